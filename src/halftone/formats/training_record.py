@@ -1,0 +1,52 @@
+"""What happened in a training run: `training.json`, beside the weights."""
+
+from pydantic import BaseModel
+
+from halftone.formats.versioned import Versioned
+
+TRAINING_FILE = "training.json"
+
+
+class Hardware(BaseModel):
+    device: str  # cpu, cuda, mps, ...
+    name: str
+    threads: int
+    workers: int
+    # Half values were rounded from fp32 kernels, so timings say nothing about half precision's speed.
+    emulated: bool
+    tf32: bool
+    compiled: bool
+    torch: str
+
+
+class EpochRow(BaseModel):
+    """Accuracies are fractions. A figure that was not measured, or not finite, is None."""
+
+    epoch: int  # from 1
+    step: int  # steps done by its end
+    image_size: int
+    lr: float
+    train_loss: float | None
+    train_top1: float | None
+    train_top5: float | None
+    val_loss: float | None = None
+    val_top1: float | None = None
+    val_top5: float | None = None
+    loss_scale: float
+    skipped_steps: int  # in this epoch
+    seconds: float  # since the start, validation included
+
+
+class TrainingRecord(Versioned):
+    hardware: Hardware
+    parameters: int
+    steps: int
+    skipped_steps: int
+    seconds: float
+    images_per_s: float
+    peak_memory_mb: float
+    kept_epoch: int
+    seconds_to_target: float | None
+    history: list[EpochRow]
+    # (step, scale from that step on); the scale is 1 outside fp16.
+    loss_scales: list[tuple[int, float]]
