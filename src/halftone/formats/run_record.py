@@ -1,0 +1,132 @@
+"""One run's results: `metrics/runs/<run>.json`. Git keeps it, so a review needs no DVC remote."""
+
+import base64
+import json
+import zlib
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel, model_validator
+
+from halftone.core.files import write_text
+from halftone.formats.training_record import TrainingRecord
+from halftone.formats.versioned import Versioned
+
+
+class Outcomes(BaseModel):
+    """Every test image's label and prediction, as base64 of zlib of the narrowest unsigned integers."""
+
+    class_count: int
+    packed_labels: str
+    # (prediction - label) modulo class_count: mostly zeros, so it compresses far better than predictions do.
+    packed_misses: str
+
+    @classmethod
+    def pack(cls, labels: np.ndarray, predictions: np.ndarray, class_count: int) -> Self:
+        def packed(values: np.ndarray) -> str:
+            return base64.b64encode(zlib.compress(values.astype(_dtype(class_count)).tobytes(), 9)).decode()
+
+        misses = (predictions.astype(np.int64) - labels) % class_count
+        return cls(class_count=class_count, packed_labels=packed(labels), packed_misses=packed(misses))
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        try:
+            labels, misses = self.labels, self._unpack(self.packed_misses)
+        except zlib.error:
+            raise ValueError("cannot be decompressed") from None
+        if len(labels) != len(misses) or len(labels) == 0 or labels.max() >= self.class_count:
+            raise ValueError("labels and predictions do not match")
+        return self
+
+    def _unpack(self, text: str) -> np.ndarray:
+        return np.frombuffer(zlib.decompress(base64.b64decode(text)), _dtype(self.class_count)).astype(
+            np.int64
+        )
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self._unpack(self.packed_labels)
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return (self.labels + self._unpack(self.packed_misses)) % self.class_count
+
+    @property
+    def correct(self) -> np.ndarray:
+        return np.equal(self._unpack(self.packed_misses), 0)
+
+
+class ClassScores(BaseModel):
+    """One entry a class, in label order. A ratio with nothing to divide by is None."""
+
+    images: list[int]
+    precision: list[float | None]
+    recall: list[float | None]
+    f1: list[float | None]
+
+
+class Calibration(BaseModel):
+    """Test images in equal-width bins of the top class's probability. An empty bin's means are None."""
+
+    error: float  # expected calibration error
+    images: list[int]
+    confidence: list[float | None]
+    accuracy: list[float | None]
+
+
+class Mistake(BaseModel):
+    row: int  # in the test split
+    label: int
+    prediction: int
+    confidence: float
+
+
+class Scores(BaseModel):
+    """Accuracies are fractions, with test-time augmentation where the recipe has it."""
+
+    images: int
+    loss: float  # mean cross-entropy, without label smoothing
+    top1: float
+    top5: float  # always 1 with five classes or fewer
+    plain_top1: float | None  # without test-time augmentation; None where there was none
+    per_class: ClassScores
+    calibration: Calibration
+    mistakes: list[Mistake]  # the most confident first
+    outcomes: Outcomes
+
+
+class RunRecord(Versioned):
+    run: str
+    variant: str
+    seed: int
+    precision: str
+    plan: dict[str, Any]  # the resolved settings
+    reduced: list[str]  # how the run falls short of its recipe, such as "3 of 70 epochs"
+    classes: list[str]
+    test_digest: str
+    training: TrainingRecord
+    test: Scores
+
+    def save(self, path: Path) -> None:
+        write_text(path, _row_by_row(self.content()) + "\n")
+
+
+def _dtype(class_count: int) -> np.dtype:
+    return np.min_scalar_type(class_count - 1).newbyteorder("<")
+
+
+def _row_by_row(value: Any, indent: str = "") -> str:
+    """JSON with one line an epoch or list of numbers: a tenth of the lines in a pull request's diff."""
+    inner = indent + "  "
+    if isinstance(value, dict) and value:
+        lines = [f"{inner}{_one_line(key)}: {_row_by_row(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(inner + _one_line(item) for item in value) + f"\n{indent}]"
+    return _one_line(value)
+
+
+def _one_line(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
