@@ -1,0 +1,39 @@
+"""A model folder's `model.json`: all that is needed, beside the weights, to use the model."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from halftone.formats.versioned import Versioned
+
+CARD_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+# A custom network's source files.
+CODE_DIR = "code"
+
+
+class Preprocessing(BaseModel, frozen=True):
+    """Shrink the short side to `stored_size`, scale it to `resize`, cut `crop`, normalise, enlarge to `input_size`."""
+
+    stored_size: int
+    resize: int
+    crop: int
+    input_size: int
+    # Scale both sides to `resize`, ignoring the aspect ratio.
+    squash: bool
+    # The crop's long side follows the aspect ratio.
+    rectangular: bool
+    interpolation: Literal["bilinear", "bicubic"]
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    tta: Literal["none", "mirror", "mirror_shift"]
+
+
+class ModelCard(Versioned):
+    classes: list[str]
+    preprocessing: Preprocessing
+    # The image size that the network was laid out for.
+    network_size: int
+    recipe: dict[str, Any]
+    precision: str
+    seed: int

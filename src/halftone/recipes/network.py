@@ -1,0 +1,71 @@
+"""The `network` block of a recipe. Each name is a file in halftone/networks."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from halftone.core.params import Settings
+
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+
+
+class ResNeXtConfig(Settings):
+    name: Literal["resnext"]
+    cardinality: PositiveInt = 4
+    base_width: PositiveInt = 64
+
+
+class ResNetConfig(Settings):
+    name: Literal["resnet"]
+    depth: Literal[50, 101, 152] = 50
+    stem: Literal["imagenet", "cifar"] = "imagenet"
+    zero_last_norm: bool = False
+    head_init: Literal["uniform", "normal"] = "uniform"
+    dropped_strides: Annotated[int, Field(ge=0, le=2)] | None = None
+
+
+class VGGConfig(Settings):
+    name: Literal["vgg"]
+    batch_norm: bool = True
+    dropout: Dropout = 0.0
+    conv_init: Literal["xavier", "kaiming"] = "xavier"
+
+
+class ProxylessWidths(Settings):
+    stem: PositiveInt
+    first_block: PositiveInt
+    stages: list[PositiveInt] = Field(min_length=6, max_length=6)
+    head: PositiveInt
+
+
+class ProxylessConfig(Settings):
+    name: Literal["proxyless"]
+    # A published network's name, a JSON file that NNI exported, or that file's content.
+    architecture: str | dict[str, NonNegativeInt] = "mobile"
+    # A published network's name, or `nni`; null is the architecture's own.
+    widths: str | ProxylessWidths | None = None
+    dropout: Dropout = 0.0
+    dropped_strides: Annotated[int, Field(ge=0, le=2)] | None = None
+
+
+class SpeedrunConfig(Settings):
+    name: Literal["speedrun"]
+    channels: list[PositiveInt] = Field(default=[64, 256, 256], min_length=1)
+
+
+class PretrainedConfig(Settings):
+    name: Literal["pretrained"]
+    model: str
+    download: bool = True
+
+
+class CustomConfig(Settings):
+    name: Literal["custom"]
+    factory: str = Field(pattern=r"^\w+(\.\w+)*:\w+$")
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+NetworkConfig = Annotated[
+    ResNeXtConfig | ResNetConfig | VGGConfig | ProxylessConfig | SpeedrunConfig | PretrainedConfig | CustomConfig,
+    Field(discriminator="name"),
+]

@@ -1,0 +1,93 @@
+"""Choosing a device, and setting the process up to use it well."""
+
+import ctypes
+import os
+import platform
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from halftone.core.errors import HalftoneError
+
+
+def pick_device(requested: str, local_rank: int = 0) -> torch.device:
+    """`auto` is CUDA, then another accelerator, then the CPU. A missing device is an error."""
+    accelerator = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    if requested == "cpu" or (requested == "auto" and accelerator is None):
+        return torch.device("cpu")
+    kind, _, first = requested.partition(":")
+    if accelerator is None or kind not in ("auto", accelerator.type):
+        valid = ", ".join(["auto", "cpu", *([accelerator.type] if accelerator else [])])
+        raise HalftoneError(f"runtime.device: PyTorch finds no {kind} device here; valid choices: {valid}")
+    index, count = int(first or 0) + local_rank, torch.accelerator.device_count()
+    if index >= count:
+        raise HalftoneError(
+            f"runtime.device and runtime.workers ask for {accelerator.type}:{index}, "
+            f"but this machine has {count} such device(s)"
+        )
+    return torch.device(accelerator.type, index)
+
+
+def prepare_process(device: torch.device, deterministic: bool = False) -> None:
+    if device.type == "cpu":
+        _keep_freed_memory()
+    elif device.type != "meta":
+        torch.accelerator.set_device_index(device.index or 0)
+    torch.backends.cudnn.benchmark = not deterministic
+    if deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+
+
+def _keep_freed_memory() -> None:
+    """glibc unmaps every large tensor on release, and the next step pays to fault its pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL("libc.so.6")
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, -1)
+
+
+def device_name(device: torch.device) -> str:
+    if device.type != "cpu":
+        describe = getattr(getattr(torch, device.type, None), "get_device_name", None)
+        return describe(device) if describe else device.type
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type not in ("cpu", "meta"):
+        torch.accelerator.synchronize(device)
+
+
+def peak_memory_mb(device: torch.device) -> float:
+    """Tensors on a GPU; the whole process elsewhere."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device) / 2**20
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 2**20
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def seed_device(device: torch.device, seed: int) -> None:
+    """Cheap enough for every step, unlike torch.manual_seed."""
+    if device.type in ("cpu", "meta"):
+        torch.default_generator.manual_seed(seed)
+    else:
+        torch.get_device_module(device).manual_seed(seed)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    refused = isinstance(error, RuntimeError) and any(
+        text in str(error) for text in ("can't allocate memory", "out of memory", "bad_alloc")
+    )
+    return refused or isinstance(error, torch.OutOfMemoryError | MemoryError)
