@@ -1,0 +1,32 @@
+"""`data/raw/manifest.json`: where the dataset's files are, and what they held."""
+
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from pydantic import Field
+
+from halftone.formats.versioned import Versioned
+
+RAW_DIR = Path("data/raw")
+MANIFEST_FILE = RAW_DIR / "manifest.json"
+UNREADABLE = "unreadable"
+
+
+class Manifest(Versioned):
+    """Paths are percent-encoded, since JSON cannot hold every file name."""
+
+    root: str
+    # SHA-256 by path from the root.
+    files: dict[str, str]
+    # Hidden files and folders.
+    hidden: list[str] = Field(default_factory=list)
+    # A descriptor's names for the labels.
+    class_names: dict[str, str] = Field(default_factory=dict)
+
+
+def encode_path(path: Path) -> str:
+    return quote(path.as_posix(), safe="/ ", errors="surrogateescape")
+
+
+def decode_path(text: str) -> str:
+    return unquote(text, errors="surrogateescape")

@@ -1,0 +1,48 @@
+"""Choosing the columns of a table, whether CSV or parquet."""
+
+import re
+
+from halftone.core.errors import HalftoneError
+from halftone.core.params import unknown_choice
+
+FILE_NAMES = {
+    "file",
+    "filename",
+    "filepath",
+    "path",
+    "image",
+    "imagename",
+    "imagepath",
+    "imageid",
+    "img",
+    "id",
+}
+LABEL_NAMES = {"label", "labels", "class", "classname", "category", "target", "finelabel"}
+SPLIT_NAMES = {"split", "set", "subset", "dataset", "partition", "usage"}
+
+
+def plain(column: str) -> str:
+    """`File Name`, `file_name` and `filename` are one name."""
+    return re.sub(r"[\W_]", "", column.casefold())
+
+
+def named_column(key: str, given: str, columns: list[str], table: str) -> str:
+    """The column that the parameter `data.<key>` names."""
+    matches = [name for name in columns if name == given] or [n for n in columns if plain(n) == plain(given)]
+    if len(matches) != 1:
+        raise HalftoneError(f"data.{key}: in {table}, {unknown_choice('column', given, columns)}")
+    return matches[0]
+
+
+def only_column(key: str, candidates: list[str], usual_names: set[str], table: str) -> str:
+    """The one candidate, or the one with a usual name. Anything else would be a guess."""
+    usual = [name for name in candidates if plain(name) in usual_names]
+    if len(usual or candidates) == 1:
+        return (usual or candidates)[0]
+    role = key.removesuffix("_column")
+    if not candidates:
+        raise HalftoneError(f"{table} has no {role} column")
+    raise HalftoneError(
+        f"{table}: the {role} column could be any of {', '.join(map(repr, candidates))}. "
+        f"Set data.{key} to one of them"
+    )

@@ -1,0 +1,68 @@
+"""What every reader returns: labelled pictures, not yet decoded."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from halftone.formats.packed import Split
+from halftone.ingest.source_files import Content
+
+_SPLIT_WORDS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "valset"), "val"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
+
+
+@dataclass(slots=True)
+class Sample:
+    name: str  # for messages
+    label: str
+    content: Content
+    # The split that the data puts it in, if any.
+    split: Split | None = None
+    # Decides its split; `name` if None. Leaves out what may change harmlessly, such as the extension.
+    key: str | None = None
+    group: str | None = None
+    # Height, width and channels where the content is bare pixels rather than an image file.
+    shape: tuple[int, int, int] | None = None
+
+
+@dataclass
+class Findings:
+    """What was noticed on the way, by the name of its count in the data report."""
+
+    lines: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Source:
+    layout: str
+    samples: list[Sample]
+    # Names for the labels, in the data's own order.
+    class_names: dict[str, str] = field(default_factory=dict)
+    # Rows of a published set rather than files that people add to.
+    is_records: bool = False
+    findings: Findings = field(default_factory=Findings)
+
+
+def split_named(name: str) -> Split | None:
+    """The split that a name such as `Valid`, `seg_test` or `train-00001.parquet` stands for."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def split_of_path(parts: list[str]) -> Split | None:
+    """The split that the innermost such part of a path names."""
+    return next(filter(None, map(split_named, reversed(parts))), None)
+
+
+def without_extension(name: str) -> str:
+    return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,3}$", "", name)
+
+
+def some_of(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

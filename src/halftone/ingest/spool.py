@@ -1,0 +1,69 @@
+"""A nameless scratch file that holds what would not fit in memory. Even a kill leaves nothing behind."""
+
+import io
+import os
+import tempfile
+import weakref
+from dataclasses import dataclass
+from typing import IO, Any
+
+from halftone.core.files import scratch_dir
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Some bytes of an open file, readable from any thread."""
+
+    file: IO[bytes]
+    offset: int
+    length: int
+
+    def read(self) -> bytes:
+        return os.pread(self.file.fileno(), self.length, self.offset)
+
+    def open(self) -> IO[bytes]:
+        return io.BufferedReader(_SpanReader(self))
+
+
+class _SpanReader(io.RawIOBase):
+    def __init__(self, span: Span) -> None:
+        self._span = span
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._span.length)[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        wanted = max(0, min(len(buffer), self._span.length - self._position))
+        block = os.pread(self._span.file.fileno(), wanted, self._span.offset + self._position)
+        buffer[: len(block)] = block
+        self._position += len(block)
+        return len(block)
+
+
+class Spool:
+    """Appended to by one thread. Keep it for as long as its spans are in use."""
+
+    def __init__(self) -> None:
+        # Not the system's temporary folder, which is often small or in memory.
+        scratch_dir().mkdir(parents=True, exist_ok=True)
+        self._file = tempfile.TemporaryFile(dir=scratch_dir())  # noqa: SIM115
+        self._size = 0
+        weakref.finalize(self, self._file.close)
+
+    def append(self, content: bytes) -> Span:
+        return self.append_stream(io.BytesIO(content))
+
+    def append_stream(self, stream: IO[bytes]) -> Span:
+        start = self._size
+        while block := stream.read(1 << 20):
+            self._size += self._file.write(block)
+        self._file.flush()
+        return Span(self._file, start, self._size - start)
