@@ -1,0 +1,82 @@
+"""An epoch's random choices. They depend on (seed, epoch, position) alone, so any step can be rebuilt."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from halftone.recipes.recipe import Augment
+
+CROP_ATTEMPTS = 10
+ASPECT_RANGE = (3 / 4, 4 / 3)
+
+
+class Stream(IntEnum):
+    ORDER = 0
+    FLIP = 1
+    SHIFT = 2
+    BOX = 3
+    COLOUR = 4
+    MIX = 5
+    DROPOUT = 6
+
+
+def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, *counters])
+
+
+def order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return generator(seed, Stream.ORDER, epoch).permutation(count)
+
+
+def flips(augment: Augment, seed: int, epoch: int, rows: np.ndarray) -> np.ndarray:
+    if augment.flip == "alternating":
+        return (generator(seed, Stream.FLIP, 0).integers(2, size=len(rows))[rows] + epoch) % 2
+    return generator(seed, Stream.FLIP, epoch).integers(2 if augment.flip == "random" else 1, size=len(rows))
+
+
+def shifts(padding: int, seed: int, epoch: int, count: int) -> np.ndarray:
+    return generator(seed, Stream.SHIFT, epoch).integers(2 * padding + 1, size=(count, 2))
+
+
+def colour_changes(augment: Augment, seed: int, epoch: int, count: int) -> np.ndarray:
+    """Factors for brightness, contrast and saturation, and a turn of the hue."""
+    strengths = np.array([augment.brightness, augment.contrast, augment.saturation, augment.hue])
+    draws = generator(seed, Stream.COLOUR, epoch).uniform(-1, 1, (count, 4))
+    return (draws * strengths + [1, 1, 1, 0]).astype(np.float32)
+
+
+def boxes(min_area: float, seed: int, epoch: int, heights: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """Random resized crops as (left, top, right, bottom) in fractions of each image, by torchvision's rule."""
+    random = generator(seed, Stream.BOX, epoch)
+    aspects = widths / heights
+    nearest = np.clip(aspects, *ASPECT_RANGE)
+    sides = np.stack([np.minimum(nearest / aspects, 1), np.minimum(aspects / nearest, 1)], axis=1)
+    left = np.arange(len(aspects))
+    for _ in range(CROP_ATTEMPTS):
+        area = random.uniform(min_area, 1, len(left))
+        stretch = np.exp(random.uniform(*np.log(ASPECT_RANGE), len(left))) / aspects[left]
+        tried = np.sqrt(np.stack([area * stretch, area / stretch], axis=1))
+        fits = (tried <= 1).all(axis=1)
+        sides[left[fits]] = tried[fits]
+        left = left[~fits]
+    corners = random.random(sides.shape) * (1 - sides)
+    return np.concatenate([corners, corners + sides], axis=1).clip(0, 1).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Mix:
+    # The image's own share of the result.
+    weight: float
+    # CutMix's patch, as rows and columns; None for mixup.
+    patch: tuple[slice, slice] | None
+
+
+def mix(augment: Augment, seed: int, step: int, size: int) -> Mix:
+    random = generator(seed, Stream.MIX, step)
+    if augment.mixup and not (augment.cutmix and random.random() < 0.5):
+        return Mix(float(random.beta(augment.mixup, augment.mixup)), None)
+    side = round(size * math.sqrt(1 - random.beta(augment.cutmix, augment.cutmix)))
+    top, left = random.integers(size - side + 1, size=2).tolist()
+    return Mix(1 - (side / size) ** 2, (slice(top, top + side), slice(left, left + side)))

@@ -1,0 +1,54 @@
+"""Routes a CPU forward pass to fast kernels, and emulates half precision where the CPU has none."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from halftone.runtime import cpu_convolution
+
+_PRODUCTS = frozenset(
+    {
+        *(torch.conv1d, torch.conv2d, torch.conv3d, torch.conv_transpose2d),
+        *(functional.linear, functional.scaled_dot_product_attention),
+        *(torch.matmul, torch.mm, torch.bmm, torch.addmm, torch.baddbmm, torch.einsum),
+        *(Tensor.matmul, Tensor.__matmul__, Tensor.mm, Tensor.bmm),
+    }
+)
+# oneDNN's AVX-512 and Arm kernels were not measured against ours, so they are left alone.
+_REPLACEMENTS: dict[Any, Callable[..., Tensor]] = (
+    {torch.conv2d: cpu_convolution.conv2d} if torch.backends.cpu.get_cpu_capability() == "AVX2" else {}
+)
+
+
+class CpuKernels(TorchFunctionMode):
+    """With `half`, products round their operands to it, multiply in fp32 and round the result.
+
+    That is what tensor cores do. Autograd mirrors the casts, so gradients overflow and underflow as they
+    would in hardware.
+    """
+
+    def __init__(self, half: torch.dtype | None) -> None:
+        super().__init__()
+        self.half = half
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function not in _PRODUCTS:
+            return function(*args, **kwargs)
+        if not torch.compiler.is_compiling():
+            function = _REPLACEMENTS.get(function, function)
+        # A network may switch autocast off around a layer to keep it in fp32.
+        if self.half is None or not torch.is_autocast_enabled("cpu"):
+            return function(*args, **kwargs)
+        with torch.autocast("cpu", enabled=False):
+            rounded = {name: self._rounded(value) for name, value in kwargs.items()}
+            return function(*map(self._rounded, args), **rounded).to(self.half)
+
+    def _rounded(self, value: Any) -> Any:
+        return value.to(self.half).float() if isinstance(value, Tensor) and value.is_floating_point() else value

@@ -1,0 +1,115 @@
+"""What a run shows: a progress bar on a terminal, plain lines elsewhere, and its log file."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from halftone.formats.training_record import EpochRow
+from halftone.training.progress import Tally
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+log = logging.getLogger("halftone")
+
+LOG_FILE = "train.log"
+SECONDS_BETWEEN_PLAIN_LINES = 5
+
+
+class _Stdout(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stdout is looked up late, because a live progress bar replaces it.
+        try:
+            print(record.getMessage(), flush=True)
+        except OSError:  # a closed pipe or terminal must not cost the checkpoint
+            self.setLevel(logging.CRITICAL)
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    """INFO is shown; the file also gets DEBUG."""
+    file = logging.FileHandler(path, encoding="utf-8")
+    file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    handlers = [file, _Stdout(logging.INFO)]
+    log.setLevel(logging.DEBUG)
+    log.propagate = logging.raiseExceptions = False
+    for handler in handlers:
+        log.addHandler(handler)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            log.removeHandler(handler)
+        file.close()
+
+
+def _figures(loss: float | None, top1: float | None, top5: float | None) -> str:
+    if loss is None or top1 is None or top5 is None:
+        return "loss not finite"
+    return f"loss {loss:.3f} top-1 {top1:.1%} top-5 {top5:.1%}"
+
+
+def epoch_line(name: str, row: EpochRow, epochs: int) -> str:
+    line = f"{name} epoch {row.epoch}/{epochs} at {row.image_size} px: "
+    line += "train " + _figures(row.train_loss, row.train_top1, row.train_top5)
+    if row.val_top1 is not None:
+        line += " | val " + _figures(row.val_loss, row.val_top1, row.val_top5)
+    if row.skipped_steps or row.loss_scale != 1:
+        line += f" | loss scale {row.loss_scale:g}, {row.skipped_steps} skipped"
+    return line
+
+
+@dataclass(frozen=True)
+class Window:
+    """The steps since the last look at the device."""
+
+    steps: int
+    images: int
+    seconds: float
+    data_seconds: float
+
+
+class StepDisplay:
+    def __init__(self, name: str, total_steps: int, visible: bool) -> None:
+        self._name, self._total, self._last_line = name, total_steps, time.monotonic()
+        self._on_terminal = visible and sys.stdout.isatty()
+        self._live: Live | None = None
+
+    def show(self, step: int, tally: Tally, rate: float, window: Window) -> None:
+        step_seconds = window.seconds / window.steps
+        eta = timedelta(seconds=round(max(0, self._total - step) * step_seconds))
+        head = f"{self._name} step {step}/{self._total} ETA {eta}"
+        figures = (
+            f"{_figures(tally.mean('loss'), tally.mean('top1'), tally.mean('top5'))} lr {rate:.3g} "
+            f"data {1000 * window.data_seconds / window.steps:.1f} ms step {1000 * step_seconds:.1f} ms "
+            f"{window.images / window.seconds:,.0f} img/s"
+        )
+        due = time.monotonic() - self._last_line >= SECONDS_BETWEEN_PLAIN_LINES or step == self._total
+        log.log(logging.INFO if due and not self._on_terminal else logging.DEBUG, "%s %s", head, figures)
+        if due:
+            self._last_line = time.monotonic()
+        if self._on_terminal:
+            self._draw(step, head, figures)
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+
+    def _draw(self, step: int, head: str, figures: str) -> None:
+        from rich.columns import Columns
+        from rich.console import Group
+        from rich.live import Live
+        from rich.progress_bar import ProgressBar
+        from rich.text import Text
+
+        if self._live is None:
+            self._live = Live(auto_refresh=False, transient=True)
+            self._live.start()
+        bar = Columns([ProgressBar(self._total, step, width=30), Text(head)])
+        self._live.update(Group(bar, Text(figures)), refresh=True)

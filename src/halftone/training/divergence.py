@@ -1,0 +1,62 @@
+"""Explains a diverged run by replaying a failed batch with hooks. A healthy run never pays for this."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from torch import Tensor, nn
+
+from halftone.core.errors import HalftoneError
+from halftone.loading.train_loader import Batch
+from halftone.training.learner import Learner
+from halftone.training.loss import summed_loss
+
+
+class Diverged(HalftoneError):
+    """Resuming would only fail again."""
+
+
+def leaf_layers(network: nn.Module) -> dict[str, nn.Module]:
+    return {name: module for name, module in network.named_modules() if not any(module.children())}
+
+
+def first_non_finite(learner: Learner, batches: Sequence[Batch], images: int) -> str:
+    found: list[str] = []
+
+    def note(where: str, value: Tensor | None) -> None:
+        if value is not None and not value.isfinite().all():
+            found.append(where)
+
+    def watch(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        if isinstance(output, Tensor):
+            note(f"the output of layer {name}", output)
+            if output.requires_grad:
+                output.register_hook(partial(note, f"the gradient at layer {name}"))
+
+    network = learner.network
+    for name, parameter in network.named_parameters():
+        note(f"the weights {name}", parameter)
+        parameter.grad = None
+    hooks = [module.register_forward_hook(partial(watch, name)) for name, module in leaf_layers(network).items()]
+    for batch in batches:
+        with learner.arithmetic.forward():
+            loss = summed_loss(network(batch.images), batch, learner.recipe.loss)
+        note("the loss", loss)
+        (loss * learner.scale.value / images).backward()
+    for hook in hooks:
+        hook.remove()
+    for name, parameter in reversed(list(network.named_parameters())):
+        note(f"the gradient of {name}", parameter.grad)
+    return found[0] if found else "the norm of the gradients"
+
+
+def diverged(learner: Learner, variant: str, precision: str, step: int, where: str) -> Diverged:
+    key = f"recipes.{variant}"
+    remedies = [f"lower {key}.optimizer.lr", f"set {key}.clip_norm"]
+    if precision == "fp16":
+        fixed = [] if learner.scale.dynamic else [f"set {key}.loss.scale=dynamic"]
+        remedies = [*fixed, "use precision=bf16", *remedies]
+    return Diverged(
+        f"{variant} diverged at step {step} in {precision} (loss scale {learner.scale.value.item():g}): "
+        f"the first non-finite values are in {where}. Try one of: {'; '.join(remedies)}."
+    )

@@ -1,0 +1,99 @@
+"""What a run leaves behind: its model folder, record and snapshots."""
+
+import logging
+import shutil
+
+import torch
+from torch import Tensor
+
+from halftone.formats.training_record import TRAINING_FILE, Hardware, TrainingRecord
+from halftone.runtime.device import device_name
+from halftone.training.display import LOG_FILE
+from halftone.training.model_folder import write_model
+from halftone.training.progress import Progress
+from halftone.training.setup import Setup
+
+log = logging.getLogger("halftone")
+
+SNAPSHOT_DIR = "snapshots"
+
+
+def hardware(setup: Setup) -> Hardware:
+    return Hardware(
+        device=setup.device.type,
+        name=device_name(setup.device),
+        threads=torch.get_num_threads(),
+        workers=setup.learner.workers,
+        emulated=setup.learner.arithmetic.emulated,
+        tf32=setup.learner.arithmetic.tf32,
+        compiled=setup.compiled,
+        torch=str(torch.__version__),
+    )
+
+
+def announce(setup: Setup) -> None:
+    job, machine = setup.job, hardware(setup)
+    log.info(
+        "%s: %s parameters, %s%s on %d × %s (%s), %s %s images, %d steps",
+        job.name,
+        f"{sum(parameter.numel() for parameter in setup.learner.network.parameters()):,}",
+        job.plan.precision,
+        " (emulated: half numerics, but not half speed)" if machine.emulated else "",
+        machine.workers,
+        setup.device.type,
+        machine.name,
+        f"{len(setup.train):,}",
+        "resident" if setup.loader.is_resident(setup.phases[0]) else "streamed",
+        setup.timeline.total_steps,
+    )
+    if job.plan.reduced:
+        log.info(
+            "Reduced from its recipe: %s. To run it in full, set preset=full and leave epochs, batch_size, "
+            "width and limit null.",
+            ", ".join(job.plan.reduced),
+        )
+    if job.quick_keys:
+        log.info("The quick preset overrides: %s.", ", ".join(job.quick_keys))
+    log.debug("Recipe: %s", setup.recipe.model_dump_json(indent=2))
+    log.debug("Seed %d. Runtime: %s", job.plan.seed, job.runtime.model_dump_json())
+    log.debug("Hardware: %s", machine.model_dump_json())
+
+
+def latest_metrics(progress: Progress) -> dict[str, float | None]:
+    validated = [row for row in progress.history if row.val_top1 is not None]
+    figures = validated[-1].model_dump(include={"val_loss", "val_top1", "val_top5"}) if validated else {}
+    return {"step": progress.step, "epoch": len(progress.history), "train_loss": progress.tally.mean("loss"), **figures}
+
+
+def keep_snapshot(setup: Setup, epoch: int, phase: int) -> None:
+    runtime, folder = setup.job.runtime, setup.job.work_dir / SNAPSHOT_DIR
+    if runtime.snapshot_every and epoch % runtime.snapshot_every == 0:
+        write_model(folder / f"epoch-{epoch:04d}", setup, setup.learner.result.state_dict(), phase)
+        for old in sorted(folder.iterdir(), reverse=True)[runtime.snapshot_keep :]:
+            shutil.rmtree(old)
+
+
+def write_results(setup: Setup, progress: Progress, weights: dict[str, Tensor]) -> None:
+    job, best = setup.job, progress.best
+    assert best is not None
+    write_model(job.model_dir, setup, weights, best.phase)
+    TrainingRecord(
+        hardware=hardware(setup),
+        parameters=sum(parameter.numel() for parameter in setup.learner.network.parameters()),
+        steps=progress.step,
+        skipped_steps=sum(row.skipped_steps for row in progress.history),
+        seconds=progress.seconds,
+        images_per_s=progress.images_per_s,
+        peak_memory_mb=progress.peak_memory_mb,
+        kept_epoch=best.epoch,
+        seconds_to_target=progress.seconds_to_target,
+        history=progress.history,
+        loss_scales=progress.loss_scales,
+    ).save(job.model_dir / TRAINING_FILE)
+    if setup.recipe.stop.target and progress.seconds_to_target is None:
+        log.info("Validation %s never reached %g.", setup.recipe.stop.metric, setup.recipe.stop.target)
+    log.info("%s: kept epoch %d; %.1f s, %.0f img/s.", job.name, best.epoch, progress.seconds, progress.images_per_s)
+    shutil.rmtree(job.model_dir / SNAPSHOT_DIR, ignore_errors=True)
+    if job.runtime.snapshot_every and (job.work_dir / SNAPSHOT_DIR).is_dir():
+        shutil.copytree(job.work_dir / SNAPSHOT_DIR, job.model_dir / SNAPSHOT_DIR)
+    shutil.copyfile(job.work_dir / LOG_FILE, job.model_dir / LOG_FILE)

@@ -1,0 +1,63 @@
+"""Learning-rate schedules, as pure functions of the step."""
+
+import math
+
+from halftone.loading.timeline import Step
+from halftone.recipes import optimization as config
+
+
+def rate_factor(schedule: config.ScheduleConfig, step: Step, total_steps: int, epochs: int) -> float:
+    """The share of the optimiser's rate that `step` uses. `epochs` is the schedule's own length."""
+    position = step.position
+    warmup = getattr(schedule, "warmup_epochs", 0)
+    if position < warmup:
+        if isinstance(schedule, config.QuadraticSchedule):
+            return schedule.start + (1 - schedule.start) * position / warmup
+        return min(1.0, (position + step.advance) / warmup)
+    remaining = 1 - (position - warmup) / (epochs - warmup)
+
+    match schedule:
+        case config.ConstantSchedule():
+            return 1.0
+        case config.LinearSchedule():
+            return remaining
+        case config.QuadraticSchedule():
+            return remaining**2
+        case config.MilestoneSchedule():
+            return schedule.gamma ** sum(milestone <= position for milestone in schedule.milestones)
+        case config.OneCycleSchedule():
+            return _cycle(schedule, step.index, total_steps, schedule.start, 1.0, schedule.end)
+        case config.CosineSchedule():
+            origin = warmup if schedule.counted_from == "warmup_end" else 0
+            elapsed = max(0, _stepped(position, schedule.per) - origin)
+            return _cosine(1.0, schedule.floor, elapsed / (epochs - origin))
+        case config.PiecewiseSchedule():
+            epoch, begin = _stepped(position, schedule.per), 0
+            for ramp in schedule.ramps:
+                if epoch < ramp.until_epoch:
+                    return ramp.start + (ramp.end - ramp.start) * (epoch - begin) / (ramp.until_epoch - begin)
+                begin = ramp.until_epoch
+            return schedule.ramps[-1].end
+
+
+def momentum(schedule: config.ScheduleConfig, step: Step, total_steps: int, usual: float) -> float:
+    if isinstance(schedule, config.OneCycleSchedule) and usual > 0:
+        return _cycle(schedule, step.index, total_steps, usual, schedule.momentum_at_peak, usual)
+    return usual
+
+
+def _stepped(position: float, per: str) -> float:
+    return math.floor(position) if per == "epoch" else position
+
+
+def _cosine(start: float, end: float, progress: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _cycle(
+    schedule: config.OneCycleSchedule, index: int, total_steps: int, start: float, peak: float, end: float
+) -> float:
+    top = schedule.rise * total_steps - 1
+    if index <= top or index == 0:
+        return _cosine(start, peak, index / top) if index else start
+    return _cosine(peak, end, min(1.0, (index - top) / (total_steps - 1 - top)))

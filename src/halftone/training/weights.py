@@ -1,0 +1,44 @@
+"""Copies of a network's tensors that training keeps beside it."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+
+class RunningStatistics:
+    """The last sound BatchNorm statistics. An overflow in the forward pass reaches them before any check."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self._buffers = [
+            buffer
+            for buffer in network.buffers()
+            if buffer.dtype == torch.float32 and buffer.dim() == 1 and buffer.numel()
+        ]
+        self._sound = torch.cat(self._buffers) if self._buffers else torch.zeros(0)
+        self._parts = list(self._sound.split([len(buffer) for buffer in self._buffers]))
+
+    def keep_unless(self, skip: Tensor) -> None:
+        if self._buffers:
+            current = torch.cat(self._buffers)
+            torch.where(skip | ~current.isfinite().all(), self._sound, current, out=self._sound)
+            torch._foreach_copy_(self._buffers, self._parts)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"sound": self._sound}
+
+
+class WeightAverage:
+    """An exponential moving average of the weights and statistics, in fp32."""
+
+    def __init__(self, network: nn.Module, decay: float) -> None:
+        self.network, self._decay = copy.deepcopy(network).float().requires_grad_(False), decay
+        self._live, self._averaged = (
+            [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
+            for module in (network, self.network)
+        )
+
+    def update(self, step: int) -> None:
+        # A short memory at first, or the random start would linger through a short run.
+        decay = min(self._decay, (1 + step) / (10 + step))
+        torch._foreach_lerp_(self._averaged, [tensor.float() for tensor in self._live], 1 - decay)

@@ -1,0 +1,44 @@
+"""One worker's part in a run, whoever launched it."""
+
+import logging
+from contextlib import nullcontext
+
+import torch
+
+from halftone.core.errors import HalftoneError
+from halftone.runtime.device import is_out_of_memory
+from halftone.training import results
+from halftone.training.checkpoints import Checkpoints
+from halftone.training.display import LOG_FILE, logging_to
+from halftone.training.job import Job
+from halftone.training.setup import Setup
+from halftone.training.team import Team
+from halftone.training.trainer import Trainer
+
+log = logging.getLogger("halftone")
+
+
+def train(job: Job, device: torch.device, checkpoints: Checkpoints | None = None) -> None:
+    """With several workers, each calls this after joining the process group."""
+    team = Team()
+    if team.leads:
+        job.work_dir.mkdir(parents=True, exist_ok=True)
+    with logging_to(job.work_dir / LOG_FILE) if team.leads else nullcontext():
+        try:
+            setup = Setup(job, device, team.rank, team.size)
+            results.announce(setup)
+            trainer = Trainer(setup, team, checkpoints or Checkpoints(job.work_dir / "checkpoints"))
+            progress = trainer.run()
+        except HalftoneError as error:
+            log.debug("error: %s", error)
+            raise
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            key = f"recipes.{job.name.partition('.')[0]}"
+            raise HalftoneError(
+                f"{job.name} ran out of memory on {device}. Raise {key}.accumulation to keep the batch size, or lower "
+                f"batch_size, {key}.evaluation.batch_size, width, data.image_size or runtime.resident_mb"
+            ) from None
+        if team.leads:
+            results.write_results(setup, progress, trainer.best_weights)
