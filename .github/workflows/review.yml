@@ -1,0 +1,93 @@
+# Posts a pull request's metrics with a verdict, and fails when accuracy got worse.
+# It reads committed results only: it trains nothing, and needs neither PyTorch nor a DVC remote.
+name: Review
+
+on:
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: review-${{ github.event.pull_request.number }}
+  cancel-in-progress: true
+
+jobs:
+  review:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    env:
+      DVC_NO_ANALYTICS: "1"
+    outputs:
+      written: ${{ steps.compare.outputs.written }}
+    steps:
+      # HEAD is the pull request merged into its base, so the first parent is the base as it stands.
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 2
+          persist-credentials: false
+
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: pyproject.toml
+
+      - name: Install everything but PyTorch
+        run: |
+          python - > "$RUNNER_TEMP/requirements.txt" <<'PYTHON'
+          import tomllib
+          with open("pyproject.toml", "rb") as file:
+              needs = tomllib.load(file)["project"]["dependencies"]
+          print(*(need for need in needs if not need.startswith(("torch", "timm"))), sep="\n")
+          PYTHON
+          if [ -f constraints.txt ]; then export PIP_CONSTRAINT="$PWD/constraints.txt"; fi
+          python -m pip install --quiet --requirement "$RUNNER_TEMP/requirements.txt"
+          python -m pip install --quiet --no-deps --editable .
+
+      - name: Compare with the base branch
+        id: compare
+        run: |
+          git tag --force base HEAD^1
+          status=0
+          {
+            halftone review base HEAD --md --fail-on worse 2> "$RUNNER_TEMP/errors.txt" || status=$?
+            printf '\n### dvc metrics diff\n\n'
+            dvc metrics diff --md base HEAD 2>> "$RUNNER_TEMP/errors.txt" || true
+            # Indented, so that it shows as plain text.
+            printf '\n'
+            sed 's/^/    /' "$RUNNER_TEMP/errors.txt"
+          } > "$RUNNER_TEMP/review.md"
+          cat "$RUNNER_TEMP/review.md" >> "$GITHUB_STEP_SUMMARY"
+          echo "written=true" >> "$GITHUB_OUTPUT"
+          exit "$status"
+
+      - uses: actions/upload-artifact@v4
+        if: ${{ !cancelled() && steps.compare.outputs.written }}
+        with:
+          name: review
+          path: ${{ runner.temp }}/review.md
+          overwrite: true
+
+  # A job of its own, so that the pull request's code never runs with a token that can write.
+  # A fork's token cannot comment; its review is in the run's summary.
+  comment:
+    needs: review
+    if: >-
+      !cancelled() && needs.review.outputs.written &&
+      github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: ubuntu-latest
+    timeout-minutes: 5
+    permissions:
+      pull-requests: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: review
+
+      - name: Post or update the comment
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+          NUMBER: ${{ github.event.pull_request.number }}
+        run: gh pr comment "$NUMBER" --body-file review.md --edit-last --create-if-none

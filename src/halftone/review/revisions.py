@@ -1,0 +1,72 @@
+"""A project's files as they are in the workspace, a Git revision or a DVC experiment."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from halftone.core.errors import HalftoneError
+
+WORKSPACE = "workspace"
+
+
+@dataclass(frozen=True)
+class Revision:
+    name: str  # as the user gave it
+    commit: str | None  # None is the workspace
+
+    @classmethod
+    def find(cls, name: str) -> Self:
+        if name == WORKSPACE:
+            return cls(name, None)
+        if (inside := _git("rev-parse", "--git-dir")).returncode:
+            reason = inside.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: ")
+            raise HalftoneError(f"cannot look up {name!r}: {reason}")
+        commit = _commit(name) or _experiment(name)
+        if commit is None:
+            raise HalftoneError(
+                f"{name!r} is not a Git revision, a DVC experiment or `workspace`: "
+                "`git log` and `dvc exp list --all-commits` show the choices"
+            )
+        return cls(name, commit)
+
+    def read(self, path: Path) -> bytes | None:
+        """The file at `path` from the project's root, which may be a folder inside the repository."""
+        if self.commit is None:
+            return path.read_bytes() if path.is_file() else None
+        shown = _git("cat-file", "blob", f"{self.commit}:./{path.as_posix()}")
+        return None if shown.returncode else shown.stdout
+
+    def source(self, path: Path) -> str:
+        return f"{path.as_posix()} in {self.name}"
+
+
+def _commit(name: str) -> str | None:
+    found = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    commit = found.stdout.decode().strip()
+    # Git also accepts ^NAME, which means everything but that commit.
+    return commit if found.returncode == 0 and commit.isalnum() else None
+
+
+def _experiment(name: str) -> str | None:
+    """DVC keeps an experiment at refs/exps/<its baseline commit, split after two digits>/<its name>."""
+    listing = _git("for-each-ref", "--format=%(objectname) %(refname)", "refs/exps/??/*/*").stdout
+    by_baseline = {}
+    for line in listing.decode(errors="replace").splitlines():
+        commit, reference = line.split(" ", 1)
+        _, _, head, tail, experiment = reference.split("/", 4)
+        if experiment == name:
+            by_baseline[head + tail] = commit
+    if len(by_baseline) <= 1:
+        return next(iter(by_baseline.values()), None)
+    if (current := _commit("HEAD")) in by_baseline:
+        return by_baseline[current]
+    commits = ", ".join(commit[:10] for commit in by_baseline.values())
+    raise HalftoneError(f"several experiments are called {name!r}: give one of their commits, {commits}")
+
+
+def _git(*arguments: str) -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(["git", *arguments], capture_output=True, check=False)
+    except FileNotFoundError:
+        raise HalftoneError("git is not installed, and a review reads revisions through it") from None

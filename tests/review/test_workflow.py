@@ -1,0 +1,75 @@
+"""The pull request workflow's own shell, run on a shallow clone of a merge as GitHub would make it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.review.project import commit, cripple_small, git, set_params, train
+
+ROOT = Path(__file__).parents[2]
+WORKFLOW = ROOT / ".github/workflows/review.yml"
+
+
+def steps():
+    return [step for job in yaml.safe_load(WORKFLOW.read_text())["jobs"].values() for step in job["steps"]]
+
+
+def test_no_expression_is_pasted_into_a_shell():
+    scripts = [step["run"] for step in steps() if "run" in step]
+    assert scripts
+    assert not any("${{" in script for script in scripts)
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="no actionlint on PATH")
+def test_actionlint_finds_nothing():
+    linted = subprocess.run(["actionlint", WORKFLOW], capture_output=True, text=True, check=False)
+    assert linted.returncode == 0, linted.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "status", "expected"),
+    [
+        (train, 0, "| equivalent |"),
+        (cripple_small, 1, "| worse | fails the gate |"),
+        (lambda: (set_params(limit=300), train()), 1, "different test sets"),
+    ],
+)
+def test_the_comment_is_written_and_the_gate_decides(project, tmp_path, change, status, expected):
+    subprocess.run([sys.executable, "-m", "dvc", "init", "--quiet"], check=True)
+    with Path(".dvc/config").open("a") as config:
+        config.write("[core]\n    check_update = false\n    analytics = false\n")
+    Path("dvc.yaml").write_text("metrics: [metrics/summary.json]\n")
+    Path("metrics/summary.json").write_text('{"small": {"top1": 0.75}}')
+    commit()
+    git("switch", "--quiet", "--create", "proposal")
+    change()
+    Path("metrics/summary.json").write_text('{"small": {"top1": 0.5}}')
+    commit()
+    git("switch", "--quiet", "main")
+    git("merge", "--quiet", "--no-ff", "--message", "Merge", "proposal")
+    git("clone", "--quiet", "--depth=2", project.as_uri(), tmp_path / "checkout")
+
+    (script,) = (step["run"] for step in steps() if step.get("id") == "compare")
+    environment = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT / "src"),
+        "RUNNER_TEMP": str(tmp_path),
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
+        "GITHUB_OUTPUT": str(tmp_path / "output"),
+    }
+    finished = subprocess.run(
+        ["bash", "-ec", script], cwd=tmp_path / "checkout", env=environment, check=False
+    )
+    comment = (tmp_path / "review.md").read_text()
+    assert finished.returncode == status, comment
+    assert expected in comment
+    assert "small.top1" in comment
+    assert "-0.25" in comment
+    assert (tmp_path / "summary.md").read_text() == comment
+    assert (tmp_path / "output").read_text() == "written=true\n"
