@@ -89,6 +89,18 @@ def test_another_seed_is_inconclusive_until_the_margin_is_wide():
     assert verdicts()["small"] == "equivalent"
 
 
+def test_a_narrow_terminal_keeps_figures_and_remarks_whole(monkeypatch):
+    set_params(seed=7)
+    cripple_small()
+    row = json.loads(run("--json").stdout)["small"]
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = run().stdout
+    assert f"{100 * row['low']:.2f} to {100 * row['high']:.2f}" in shown
+    assert "small: fails the gate" in shown
+
+
 def test_class_names_stay_text_on_the_terminal_and_in_markdown():
     cripple_small()
     shown = run().stdout

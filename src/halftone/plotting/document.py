@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
+BLANK = "–"
+
 # Control characters, line separators and direction overrides: they would rearrange a page or a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -52,5 +54,5 @@ def table(rows: list[dict[str, str | None]], text_columns: tuple[str, ...] = ())
     """A table from rows with the same keys. A column that is None in every row is left out."""
     columns = [column for column in rows[0] if any(row[column] is not None for row in rows)]
     return Table(
-        columns, [[row[column] or "–" for column in columns] for row in rows], frozenset(text_columns)
+        columns, [[row[column] or BLANK for column in columns] for row in rows], frozenset(text_columns)
     )

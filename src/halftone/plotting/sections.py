@@ -5,7 +5,7 @@ from collections import defaultdict
 from halftone.formats.diagnostics import NumericsRecord
 from halftone.formats.packed import SPLITS
 from halftone.formats.run_record import RunRecord
-from halftone.plotting.document import Block, Code, Table, paragraph, table, warning
+from halftone.plotting.document import BLANK, Block, Code, Table, paragraph, table, warning
 from halftone.plotting.results import Results, same_machine
 from halftone.plotting.wording import accuracy_interval, amount, counted, percent, precision_name, speed
 from halftone.scoring.confusion import confusions
@@ -258,7 +258,7 @@ def hardware(results: Results) -> list[Block]:
     for record in results.all_runs:
         used = record.training.hardware
         flags = {"emulated half precision": used.emulated, "TF32": used.tf32, "compiled": used.compiled}
-        mode = ", ".join(name for name, on in flags.items() if on) or "–"
+        mode = ", ".join(name for name, on in flags.items() if on) or BLANK
         setup = (f"{used.name} ({used.device})", str(used.threads), str(used.workers), used.torch, mode)
         runs_by_setup[setup].append(record.run)
     rows = [

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from halftone.plotting.document import Block, Code, Heading, Paragraph, paragraph, table, warning
+from halftone.plotting.document import BLANK, Block, Code, Heading, Paragraph, paragraph, table, warning
 from halftone.plotting.wording import amount, percent
 from halftone.review.comparison import Comparison, VariantReview
 from halftone.review.parameters import changed_parameters
@@ -95,7 +95,7 @@ def _verdicts(comparison: Comparison) -> list[Block]:
     changed = [change for change in changes if not change.identical]
     scope = f"Test top-1; changes are in points, and the margin is {100 * comparison.margin:g}."
     if len(changed) > 1:
-        scope += f" The intervals are widened to hold for all {len(changed)} changed variants at once."
+        scope += f" The intervals are widened to hold for the {len(changed)} changed variants together."
     blocks: list[Block] = [table(rows, ("Verdict", "Remark")), paragraph(scope)]
     more_seeds = Code("dvc exp run -S 'extra_seeds=[1,2]'")
     if any(not change.covers_seed_noise for change in changed):
@@ -122,7 +122,7 @@ def _parameters(comparison: Comparison) -> list[Block]:
     # Altered values say more than added or removed keys do.
     changes.sort(key=lambda change: None in change)
     rows: list[dict[str, str | None]] = [
-        {"Parameter": key, "Before": before or "–", "After": after or "–"}
+        {"Parameter": key, "Before": before or BLANK, "After": after or BLANK}
         for key, before, after in changes[:PARAMETERS_LISTED]
     ]
     blocks: list[Block] = [Heading("Changed parameters", 3), table(rows, ("Before", "After"))]
