@@ -192,5 +192,5 @@ def find_images(folder: str | os.PathLike[str]) -> list[Path]:
     """The images at any depth, sorted, without hidden and stray files."""
     files = walk_files(Path(folder))
     return [
-        path for path in files if not is_hidden(path.name) and is_image(path.name, partial(path.open, "rb"))
+        path for path in files if not is_hidden(path.name) and is_image(path.name, partial(io.FileIO, path))
     ]

@@ -32,6 +32,9 @@ class _ZipMember:
     def open(self) -> IO[bytes]:
         return self.archive.open(self.info)
 
+    def read(self) -> bytes:
+        return self.archive.read(self.info)
+
 
 class ExpansionBudget:
     """Refuses from declared sizes, before the bytes are unpacked."""

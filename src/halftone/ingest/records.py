@@ -79,8 +79,7 @@ def convert(sample: Sample, form: Form | None, short_side: int) -> tuple[bytes, 
 
 def _read(sample: Sample) -> bytes:
     try:
-        with sample.content.open() as stream:
-            return stream.read()
+        return sample.content.read()
     except (OSError, *DAMAGE_ERRORS) as error:
         raise BadImage(getattr(error, "strerror", None) or f"damaged in the archive ({error})") from None
 

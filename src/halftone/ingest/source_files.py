@@ -12,6 +12,8 @@ from halftone.core.errors import HalftoneError
 class Content(Protocol):
     def open(self) -> IO[bytes]: ...
 
+    def read(self) -> bytes: ...
+
 
 @dataclass(frozen=True, slots=True)
 class SourceFile:
@@ -28,8 +30,7 @@ class SourceFile:
         return self.name.rpartition("/")[2].lower()
 
     def read(self) -> bytes:
-        with self.content.open() as stream:
-            return stream.read()
+        return self.content.read()
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,14 +41,25 @@ class OnDisk:
 
     def open(self) -> IO[bytes]:
         stream = (self.root / self.path).open("rb")
-        # Otherwise DVC would cache the result under the old data's hash.
-        if hashlib.file_digest(stream, "sha256").hexdigest() != self.sha256:
+        try:
+            self._check(hashlib.file_digest(stream, "sha256").hexdigest())
+        except BaseException:
             stream.close()
+            raise
+        stream.seek(0)
+        return stream
+
+    def read(self) -> bytes:
+        content = (self.root / self.path).read_bytes()
+        self._check(hashlib.sha256(content).hexdigest())
+        return content
+
+    def _check(self, sha256: str) -> None:
+        # Otherwise DVC would cache the result under the old data's hash.
+        if sha256 != self.sha256:
             raise HalftoneError(
                 f"{self.root / self.path} changed after the download stage: run `dvc repro -f download`"
             )
-        stream.seek(0)
-        return stream
 
 
 def printable(name: str) -> str:

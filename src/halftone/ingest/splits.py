@@ -71,7 +71,7 @@ def apply_limit(samples: Sequence[Sample], splits: Splits, limit: int | None, se
         if limit is None or len(rows) <= limit:
             return rows
         taken: Counter[str] = Counter()
-        turns = []
+        turns: list[tuple[int, int, int]] = []
         for row in sorted(rows, key=lambda row: _draw(f"limit {_key(samples[row])}", seed)):
             taken[samples[row].label] += 1
             turns.append((taken[samples[row].label], len(turns), row))

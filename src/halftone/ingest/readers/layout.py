@@ -9,8 +9,8 @@ from halftone.formats.images import is_hidden, is_image
 from halftone.ingest.archives import ARCHIVE_SUFFIX, DAMAGE_ERRORS, read_archive
 from halftone.ingest.manifest import Manifest, decode_path
 from halftone.ingest.readers.cifar import is_cifar, read_cifar
-from halftone.ingest.readers.folders import read_folders
 from halftone.ingest.readers.idx import is_idx, read_idx
+from halftone.ingest.readers.photos import read_photos
 from halftone.ingest.readers.text import read_text
 from halftone.ingest.samples import Source, some_of
 from halftone.ingest.settings import DataSettings
@@ -18,6 +18,7 @@ from halftone.ingest.source_files import OnDisk, SourceFile, printable
 from halftone.ingest.spool import Spool
 
 _CLASS_NAMES_FILE = "classes.txt"
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".md", ".json")
 
 
 def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanup: ExitStack) -> Source:
@@ -52,8 +53,8 @@ def _with_archives_opened(files: list[SourceFile], spool: Spool, cleanup: ExitSt
     others = [file for file in files if not ARCHIVE_SUFFIX.search(file.name)]
     if any(_is_records(file) or is_image(file.name, file.content.open) for file in others):
         return files
-    if len(files) == 1:  # A lone file can only be an archive, whatever its name.
-        return read_archive(files[0], spool, cleanup)
+    if len(files) == 1 and not files[0].base_name.endswith(_TEXT_SUFFIXES):
+        return read_archive(files[0], spool, cleanup)  # Downloads often lose their extension.
     for archive in archives:
         # `train.zip` and `cats.zip` say what they hold only by their names.
         folder = ARCHIVE_SUFFIX.sub("/", archive.name) if len(archives) > 1 else ""
@@ -94,9 +95,7 @@ def _read_images(files: list[SourceFile], settings: DataSettings) -> Source:
             "dataset: found no images, CIFAR batches, IDX files or parquet with images and labels"
             + (f" among {some_of([file.name for file in files])}" if files else "")
         )
-    source = read_folders(images)
-    source.findings.lines["ignored_files"] += (file.name for file in others)
-    return source
+    return read_photos(images, others, settings)
 
 
 def _listed_names(files: list[SourceFile], source: Source, settings: DataSettings) -> dict[str, str]:

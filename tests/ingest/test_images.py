@@ -1,0 +1,128 @@
+import os
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+
+from halftone.core.errors import HalftoneError
+from halftone.formats.images import BadImage, decode_image, find_images, read_image, shrink
+from tests.ingest.datasets import encoded, picture, write, write_pictures
+
+
+@pytest.mark.parametrize("kind", ["PNG", "BMP", "TIFF", "PPM", "WEBP"])
+def test_the_format_comes_from_the_content(tmp_path, kind):
+    path = write(tmp_path / "wrong.jpg", encoded(picture(1), kind, lossless=True))
+    assert np.array_equal(read_image(path), picture(1))
+
+
+def test_cmyk_is_converted_by_colour():
+    red = Image.new("CMYK", (8, 8), (0, 255, 255, 0))
+    assert np.allclose(decode_image(encoded(red, "JPEG")).pixels, (255, 0, 0), atol=3)
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
+def test_16_bit_grey_is_scaled_not_clipped(kind):
+    grey = picture(1)[..., 0]
+    decoded = decode_image(encoded(grey.astype(np.uint16) * 257, kind))
+    assert np.array_equal(decoded.pixels, np.dstack([grey] * 3))
+    assert not decoded.dim
+
+
+def test_floats_run_from_0_to_1_or_are_refused():
+    assert (decode_image(encoded(np.full((4, 4), 0.2, np.float32), "TIFF")).pixels == 51).all()
+    with pytest.raises(BadImage, match="outside 0 to 1"):
+        decode_image(encoded(np.full((4, 4), 900, np.float32), "TIFF"))
+
+
+@pytest.mark.parametrize(
+    ("image", "options", "expected"),
+    [
+        (Image.new("RGBA", (4, 4), (10, 200, 30, 0)), {}, (255, 255, 255)),
+        (Image.new("RGBA", (4, 4), (0, 0, 255, 128)), {}, (127, 127, 255)),
+        (Image.new("LA", (4, 4), (10, 0)), {}, (255, 255, 255)),
+        (Image.new("P", (4, 4), (10, 200, 30)), {"transparency": 0}, (255, 255, 255)),
+        (Image.new("P", (4, 4), (10, 200, 30)), {}, (10, 200, 30)),
+        (Image.new("RGB", (4, 4), (1, 2, 3)), {"transparency": (1, 2, 3)}, (255, 255, 255)),
+        (Image.new("I;16", (4, 4), 500), {"transparency": 500}, (255, 255, 255)),
+        (Image.new("1", (4, 4), 1), {}, (255, 255, 255)),
+    ],
+)
+def test_modes_become_rgb_over_white(image, options, expected):
+    pixels = decode_image(encoded(image, **options)).pixels
+    assert pixels.shape == (4, 4, 3)
+    assert (pixels == expected).all()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_agrees_with_pillow(tmp_path, kind, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = write(tmp_path / "photo", encoded(picture(1, 8, 16), kind, exif=exif))
+    with Image.open(path) as image:
+        expected = np.asarray(ImageOps.exif_transpose(image))
+    assert expected.shape == ((8, 16, 3) if orientation < 5 else (16, 8, 3))
+    assert np.array_equal(read_image(path), expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"", "empty"),
+        (b"<html>Not found</html>", "not a JPEG"),
+        (encoded(picture(1, 64, 64), "JPEG")[:1500], "damaged"),
+        (encoded(picture(1, 64, 64))[:1500], "damaged"),
+    ],
+    ids=["empty", "text", "half a JPEG", "half a PNG"],
+)
+def test_a_bad_file_is_named_with_the_reason(tmp_path, content, reason):
+    with pytest.raises(HalftoneError, match=rf"bad\.jpg: {reason}"):
+        read_image(write(tmp_path / "bad.jpg", content))
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(HalftoneError, match=r"gone\.jpg: No such file"):
+        read_image(tmp_path / "gone.jpg")
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [11_000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    content = encoded(picture(1))
+    header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
+    with pytest.raises(BadImage, match="limit of 120,000,000 pixels"):
+        decode_image(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
+
+
+@given(st.sampled_from(["PNG", "JPEG", "GIF", "BMP"]), st.integers(0, 400), st.binary(min_size=1, max_size=4))
+def test_damage_anywhere_gives_pixels_or_a_reason(kind, place, damage):
+    content = encoded(picture(1), kind)
+    try:
+        pixels = decode_image(content[:place] + damage + content[place + len(damage) :]).pixels
+    except BadImage as error:
+        assert str(error)
+    else:
+        assert (pixels.dtype, pixels.ndim, pixels.shape[2]) == (np.uint8, 3, 3)
+
+
+@given(st.integers(1, 90), st.integers(1, 90), st.integers(1, 60))
+def test_shrink_keeps_the_shape_and_never_enlarges(height, width, side):
+    small = shrink(picture(1, height, width), side)
+    scale = min(1, side / min(height, width))
+    assert min(small.shape[:2]) == min(height, width, side)
+    assert small.shape[:2] == pytest.approx((height * scale, width * scale), abs=0.51)
+    assert shrink(small, side) is small
+
+
+def test_find_images_skips_what_is_hidden_or_stray(tmp_path):
+    wanted = ["a/deep/1.JPEG", "a/no extension", "b.Png", "c.dat"]
+    unwanted = [".ipynb_checkpoints/1.png", "a/._1.jpg", "__MACOSX/a/1.jpg", "b.png.bak", "@eaDir/b.jpg"]
+    write_pictures(tmp_path, wanted + unwanted)
+    write(tmp_path / "Thumbs.db", "not an image")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    os.mkfifo(tmp_path / "pipe.jpg")
+    assert find_images(tmp_path) == [tmp_path / name for name in wanted]

@@ -1,0 +1,118 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from halftone.core.errors import HalftoneError
+from halftone.formats.images import find_images, read_image, shrink
+from halftone.formats.packed import SPLITS, Encoding
+from halftone.ingest import decoding, download, packing, preprocess, records
+from tests.ingest.datasets import encoded, picture, snapshot, write, write_folders
+
+
+@pytest.fixture
+def mixed_sizes(photos):
+    """Smooth JPEGs: half at the size of 80 that the tests store, half larger."""
+    for label in "ab":
+        for n in range(16):
+            size = (100, 80) if n % 2 else (120, 180)
+            smooth = Image.fromarray(picture((label, n), 3, 3)).resize(size, Image.Resampling.BICUBIC)
+            write(photos / label / f"{n}.jpg", encoded(smooth, "JPEG"))
+    return photos
+
+
+@pytest.mark.parametrize("storage", ["raw", "jpeg"])
+def test_held_out_images_are_exactly_what_prediction_will_see(project, mixed_sizes, storage):
+    # Shorter names take their originals to other splits than were expected before decoding.
+    for n in range(10, 16):
+        shutil.copy(mixed_sizes / f"a/{n}.jpg", mixed_sizes / f"a/{chr(n + 97)}.jpg")
+    project.run(mixed_sizes, stored_size=80, storage=storage, val_fraction=0.3)
+    expected = [shrink(read_image(path), 80) for path in find_images(mixed_sizes)]
+    for name in SPLITS:
+        split = project.split(name)
+        for pixels in map(split.pixels, range(len(split))):
+            error = min(np.abs(pixels - e.astype(int)).mean() for e in expected if e.shape == pixels.shape)
+            assert error <= (3 if (name, storage) == ("train", "jpeg") else 0)
+
+
+def test_auto_storage_compresses_only_large_sets_of_large_images(project, mixed_sizes, monkeypatch):
+    def encodings(**data):
+        project.run(mixed_sizes, test_fraction=0.5, **data)
+        return [set(project.split(name).index["encoding"]) for name in ("train", "test")]
+
+    assert encodings(stored_size=80) == [{Encoding.RAW}, {Encoding.RAW}]
+    monkeypatch.setattr(records, "RAW_LIMIT_BYTES", 10_000)
+    assert encodings(stored_size=80) == [{Encoding.JPEG}, {Encoding.JPEG, Encoding.PNG}]
+    assert encodings(stored_size=32) == [{Encoding.RAW}, {Encoding.RAW}]
+
+
+def test_sizes_are_described(project, mixed_sizes):
+    project.run(mixed_sizes, stored_size=40, image_size=60)
+    info = project.split("train").info
+    assert (info.stored_size, info.native_size, info.uniform) == (69, 69, False)
+
+
+def test_output_is_the_same_for_any_number_of_threads(project, mixed_sizes, monkeypatch):
+    outputs = []
+    for threads in (1, 3):
+        monkeypatch.setattr(decoding, "usable_threads", lambda threads=threads: threads)
+        project.run(mixed_sizes, stored_size=80, storage="jpeg")
+        outputs.append((snapshot("data"), snapshot("metrics")))
+    assert outputs[0] == outputs[1]
+
+
+def test_each_image_is_decoded_once(project, mixed_sizes, monkeypatch):
+    decoded = []
+    decode = records.decode_image
+    monkeypatch.setattr(records, "decode_image", lambda content: decoded.append(content) or decode(content))
+    project.run(mixed_sizes, stored_size=80, storage="jpeg")
+    assert len(decoded) == len(set(decoded)) == 32
+
+
+def test_shards_are_bounded_and_stale_ones_removed(project, photos, monkeypatch):
+    write_folders(photos, {"a": 10, "b": 10})
+    project.run(photos)
+    whole = project.contents()
+    monkeypatch.setattr(packing, "SHARD_BYTES", 12 * 12 * 3 * 8)
+    project.run(photos)
+    assert [path.stat().st_size // 432 for path in sorted(Path("data/prepared").glob("*.bin"))] == [8, 8, 4]
+    assert project.contents() == whole
+    project.run(photos, limit=2)
+    assert len(list(Path("data/prepared").glob("*.bin"))) == 1
+
+
+def test_limit_comes_after_splitting(project, photos):
+    write_folders(photos, {"a": 40, "b": 15})
+    project.run(photos)
+    whole = project.contents()
+    report = project.run(photos, limit=4, split_seed=0)
+    assert report.class_counts["train"] == [2, 2]
+    assert max(report.images.values()) == 4
+    assert project.contents().items() < whole.items()
+    assert report.params == {"dataset": str(photos), "limit": 4, "data": {"split_seed": 0}}
+
+
+def test_an_empty_split_still_has_an_index(project, photos):
+    write_folders(photos, {"a": 5, "b": 5})
+    project.run(photos, val_fraction=0)
+    assert len(project.split("val")) == 0
+
+
+def test_digests_follow_the_source_not_the_storage(project, mixed_sizes):
+    def digests(**data):
+        project.run(mixed_sizes, **data)
+        return project.split("test").info.digests
+
+    assert digests() == digests(stored_size=32, storage="jpeg")
+    assert digests()["test"] != digests(split_seed=1)["test"]
+
+
+def test_a_file_changed_after_download_is_refused(project, photos):
+    write_folders(photos, {"a": 3, "b": 3})
+    project.configure(photos, on_bad_image="skip")
+    download.main()
+    write(photos / "a/000.png", encoded(picture("other")))
+    with pytest.raises(HalftoneError, match=r"000\.png changed after the download stage"):
+        preprocess.main()
