@@ -1,6 +1,10 @@
 """Imported first by every stage, so that --temp and --queue runs use their own copy of src/."""
 
+import os
 import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
+
+# Read when torch loads. Huge pages make large tensors cheaper to fault in and to walk.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

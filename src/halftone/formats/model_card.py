@@ -34,6 +34,9 @@ class ModelCard(Versioned):
     preprocessing: Preprocessing
     # The image size that the network was laid out for.
     network_size: int
+    # With all that came from other files spelled out.
     recipe: dict[str, Any]
+    # As params.yaml gave it.
+    plan: dict[str, Any]
     precision: str
     seed: int

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from halftone.core.errors import HalftoneError
 from halftone.core.params import Settings
 from halftone.recipes.network import NetworkConfig
 from halftone.recipes.optimization import OptimizerConfig, ScheduleConfig
@@ -69,6 +70,13 @@ class Stop(Settings):
     target: Share | None = None
     # Epochs at the final rate after the schedule's end, while the target is not met.
     extra_epochs: NonNegativeInt = 0
+
+    def check_possible(self, variant: str, validates: bool) -> None:
+        if self.target and not validates:
+            raise HalftoneError(
+                f"recipes.{variant}.stop.target needs a validation split, since the test split never stops a run: "
+                "raise data.val_fraction, or set the target to null"
+            )
 
 
 class Recipe(Settings):

@@ -1,32 +1,34 @@
 """Named ranges for profilers. While none is recording, a range is a shared no-op."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
+from halftone.runtime.device import synchronize
+
 _NOTHING = nullcontext()
-_recording = False
+_recorded_device: torch.device | None = None
 
 
 def named(name: str) -> AbstractContextManager[None]:
-    return _annotated(name) if _recording else _NOTHING
+    return _NOTHING if _recorded_device is None else _annotated(name, _recorded_device)
 
 
 @contextmanager
-def recording() -> Iterator[None]:
-    global _recording
-    _recording = True
+def recording(device: torch.device) -> Iterator[None]:
+    global _recorded_device
+    _recorded_device = device
     try:
         yield
     finally:
-        _recording = False
+        _recorded_device = None
 
 
 @contextmanager
-def _annotated(name: str) -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.enter_context(torch.profiler.record_function(name))
-        if torch.cuda.is_available():
-            stack.enter_context(torch.cuda.nvtx.range(name))
+def _annotated(name: str, device: torch.device) -> Iterator[None]:
+    nvtx = torch.cuda.nvtx.range(name) if device.type == "cuda" else _NOTHING
+    with torch.profiler.record_function(name), nvtx:
         yield
+        # Otherwise a range would time the queueing of a GPU's work, not the work.
+        synchronize(device)

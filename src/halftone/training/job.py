@@ -10,13 +10,14 @@ from halftone.core.files import file_sha256, json_sha256, scratch_dir
 from halftone.core.params import Params
 from halftone.core.runs import RunName
 from halftone.formats.packed import INFO_FILE, PREPARED_DIR, DatasetInfo, index_path
+from halftone.recipes.recipe import Recipe
 from halftone.recipes.resolve import RunPlan, quick_keys, resolve_run
 from halftone.recipes.sources import PACKAGE_DIR, custom_code, source_hashes, start_weights, with_files_inlined
 from halftone.runtime.settings import RuntimeSettings
 
 # The code that decides the weights, beside the network's own file. dvc.yaml lists the same.
 TRAINING_CODE = (
-    *("core", "loading", "recipes", "runtime", "training"),
+    *("core", "launching", "loading", "recipes", "runtime", "training"),
     *("formats/model_card.py", "formats/packed.py", "formats/training_record.py", "formats/versioned.py"),
     *("networks/build.py", "networks/layers.py", "networks/whitening.py"),
 )
@@ -25,6 +26,8 @@ TRAINING_CODE = (
 class Job(BaseModel, frozen=True):
     name: str
     plan: RunPlan
+    # The plan's, with no need of other files.
+    recipe: Recipe
     quick_keys: list[str]
     runtime: RuntimeSettings
     data_dir: Path
@@ -37,14 +40,18 @@ class Job(BaseModel, frozen=True):
     # The process whose death should stop the run.
     supervisor: int | None = None
 
+    @property
+    def variant(self) -> str:
+        return RunName.parse(self.name).variant
+
     @classmethod
     def from_params(cls, params: Params, run: RunName) -> Self:
         plan = resolve_run(params, run)
         sources = source_hashes(plan.recipe, run.variant)
-        plan = plan.model_copy(update={"recipe": with_files_inlined(plan.recipe, run.variant)})
         return cls(
             name=str(run),
             plan=plan,
+            recipe=with_files_inlined(plan.recipe, run.variant),
             quick_keys=quick_keys(params, run.variant),
             runtime=RuntimeSettings.from_params(params),
             data_dir=PREPARED_DIR.resolve(),

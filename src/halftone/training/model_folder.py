@@ -32,6 +32,7 @@ def write_model(folder: Path, setup: Setup, weights: dict[str, Tensor], phase: i
         preprocessing=setup.phases[phase].view,
         network_size=setup.network_size,
         recipe=setup.recipe.model_dump(mode="json"),
+        plan=job.plan.model_dump(mode="json"),
         precision=job.plan.precision,
         seed=job.plan.seed,
     ).save(folder / CARD_FILE)

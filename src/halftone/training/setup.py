@@ -30,13 +30,9 @@ class Setup:
     def __init__(self, job: Job, device: torch.device, rank: int = 0, workers: int = 1) -> None:
         prepare_process(device, job.runtime.deterministic)
         self.job, self.device, self.rank = job, device, rank
-        self.recipe = recipe = _final_recipe(job.plan.recipe)
+        self.recipe = recipe = _final_recipe(job.recipe)
         self.train, self.val = PackedSplit(job.data_dir, "train"), PackedSplit(job.data_dir, "val")
-        if recipe.stop.target and not len(self.val):
-            raise HalftoneError(
-                f"recipes.{job.name.partition('.')[0]}.stop.target needs a validation split, since the test split "
-                "never stops a run: raise data.val_fraction, or set the target to null"
-            )
+        recipe.stop.check_possible(job.variant, validates=len(self.val) > 0)
         self.classes = self.train.info.classes
         self.phases = fit_phases(recipe, self.train.info, job.plan.image_size)
         self.network_size = self.phases[-1].view.input_size

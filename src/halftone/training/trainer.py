@@ -35,7 +35,7 @@ class Trainer:
             setup.val, self.recipe.evaluation.batch_size, self.learner.arithmetic, team, self.job.runtime.resident_mb
         )
         self.best_weights = {name: t.to("cpu", copy=True) for name, t in self.learner.result.state_dict().items()}
-        self._display = StepDisplay(self.job.name, setup.timeline.total_steps, team.leads)
+        self.display = StepDisplay(self.job.name, setup.timeline.total_steps, team.leads)
         self._interrupts = Interrupts(self.job.supervisor)
         # Steps whose outcomes are still on the device.
         self._unread: list[tuple[Step, Tensor]] = []
@@ -54,7 +54,7 @@ class Trainer:
                         self.train_steps([step for step in steps if step.index >= self.progress.step])
                     self._finish_epoch(steps[-1])
         finally:
-            self._display.close()
+            self.display.close()
         if not self.progress.updates:
             raise self._divergence(self.setup.timeline.steps(0)[0])
         self._note_memory()
@@ -76,6 +76,10 @@ class Trainer:
             if due or step is steps[-1] or step.phase != self._warm_phase:
                 self._read_outcomes()
             self._checkpoint_if_due()
+
+    def validate(self, phase: int) -> Tally:
+        with named("validation"):
+            return self.validator.score(self.learner.result, self.setup.phases[phase].view)
 
     def _fit_loss_scale(self, step: Step, batch: list[Batch]) -> None:
         """Repeat the first batch until the scale fits, so that a short run loses none of its steps to that."""
@@ -104,17 +108,15 @@ class Trainer:
         speed.images += window.images
         speed.seconds += window.seconds
         self._warm_phase, self._data_seconds = steps[-1].phase, 0.0
-        self._display.show(self.progress.step, self.progress.tally, self.setup.learning_rate(steps[-1]), window)
+        self.display.show(self.progress.step, self.progress.tally, self.setup.learning_rate(steps[-1]), window)
 
     def _finish_epoch(self, last: Step) -> None:
         progress, epoch = self.progress, last.epoch + 1
         weights_are_finite = torch.stack([weight.isfinite().all() for weight in self.learner.network.parameters()])
         if not weights_are_finite.all() or (progress.hopeless_steps and not progress.tally.images):
             raise self._divergence(last)
-        val = Tally()
-        if len(self.setup.val) and (epoch % self.recipe.evaluation.every == 0 or epoch >= self.recipe.epochs):
-            with named("validation"):
-                val = self.validator.score(self.learner.result, self.setup.phases[last.phase].view)
+        due = epoch % self.recipe.evaluation.every == 0 or epoch >= self.recipe.epochs
+        val = self.validate(last.phase) if due else Tally()
         self._lap()
         row = EpochRow(
             epoch=epoch,
@@ -194,7 +196,7 @@ class Trainer:
 
     def _divergence(self, step: Step) -> Diverged:
         where = first_non_finite(self.learner, next(self.setup.loader.batches([step])), step.stop - step.start)
-        return diverged(self.learner, self.job.name.partition(".")[0], self.job.plan.precision, step.index, where)
+        return diverged(self.learner, self.job.variant, self.job.plan.precision, step.index, where)
 
 
 def _is_better(candidate: Best, best: Best, row: EpochRow) -> bool:

@@ -35,7 +35,7 @@ def train(job: Job, device: torch.device, checkpoints: Checkpoints | None = None
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
-            key = f"recipes.{job.name.partition('.')[0]}"
+            key = f"recipes.{job.variant}"
             raise HalftoneError(
                 f"{job.name} ran out of memory on {device}. Raise {key}.accumulation to keep the batch size, or lower "
                 f"batch_size, {key}.evaluation.batch_size, width, data.image_size or runtime.resident_mb"

@@ -1,0 +1,35 @@
+"""Runs the numerics probe on a trained model and its own training batches."""
+
+from dataclasses import replace
+
+from halftone.diagnostics.numerics import NumericsProbe, advice
+from halftone.formats.diagnostics import FormatNumerics, HalfFormat, NumericsRecord
+from halftone.formats.packed import PackedSplit
+from halftone.formats.training_record import TrainingRecord
+from halftone.inference.model import Model
+from halftone.loading.timeline import Timeline
+from halftone.loading.train_loader import TrainLoader
+from halftone.recipes.geometry import fit_phases
+
+BATCHES = 2
+IMAGES_A_BATCH = 16
+
+
+def examine(model: Model, train: PackedSplit, training: TrainingRecord) -> NumericsRecord:
+    """Changes the model's BatchNorm statistics in memory, so score it first."""
+    recipe = model.recipe.model_copy(update={"accumulation": 1})
+    phase = fit_phases(recipe, train.info, model.card.network_size)[-1]
+    small = [replace(phase, from_epoch=0, batch_size=min(phase.batch_size, IMAGES_A_BATCH))]
+    steps = Timeline(small, 1, 1, len(train), drop_last=False).steps(0)[:BATCHES]
+    loader = TrainLoader(train, recipe, small, model.card.seed, model.device, resident_mb=0)
+    batches = [batch for (batch,) in loader.batches(steps)]
+    probe = NumericsProbe(model.network, batches, recipe.loss, min(phase.batch_size, len(train)))
+
+    scale = probe.fitting_scale() if recipe.loss.scale == "dynamic" else float(recipe.loss.scale)
+    if model.card.precision == "fp16":
+        scale = min(scale, training.history[-1].loss_scale)
+    formats: dict[HalfFormat, FormatNumerics] = {
+        "fp16": probe.measure("fp16", scale),
+        "bf16": probe.measure("bf16", 1.0),
+    }
+    return NumericsRecord(images=sum(len(batch.labels) for batch in batches), formats=formats, advice=advice(formats))

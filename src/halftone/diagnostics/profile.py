@@ -1,0 +1,56 @@
+"""Profiles a few real steps and a validation pass of one variant."""
+
+from collections import defaultdict
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from halftone.runtime import ranges
+from halftone.runtime.device import pick_device
+from halftone.training.checkpoints import Checkpoints
+from halftone.training.job import Job
+from halftone.training.setup import Setup
+from halftone.training.team import Team
+from halftone.training.trainer import Trainer
+
+WARM_UP_STEPS = 2
+PROFILED_STEPS = 8
+STEP_PARTS = ("data load", "copy", "zero grad", "forward", "backward", "optimiser")
+
+
+def profile_steps(job: Job, trace_file: Path) -> dict[str, float]:
+    """Mean milliseconds a step in each part. Writes a trace that Perfetto opens."""
+    runtime = job.runtime.model_copy(update={"checkpoint_seconds": float("inf")})
+    setup = Setup(job.model_copy(update={"runtime": runtime}), pick_device(runtime.device))
+    steps = setup.timeline.steps(0)
+    profiled = steps[WARM_UP_STEPS : WARM_UP_STEPS + PROFILED_STEPS] or steps
+    on_gpu = setup.device.type == "cuda"
+    with TemporaryDirectory() as scratch:
+        trainer = Trainer(setup, Team(), Checkpoints(Path(scratch)))
+
+        def short_run() -> None:
+            with ranges.recording(setup.device), ranges.named("run"):
+                with ranges.named("epoch"):
+                    trainer.train_steps(profiled)
+                trainer.validate(profiled[-1].phase)
+
+        trainer.train_steps(steps[:WARM_UP_STEPS])
+        # A pass of its own for Nsight, which cannot share the GPU's counters with torch.profiler.
+        if on_gpu:
+            with torch.autograd.profiler.emit_nvtx() if runtime.profile_operators else nullcontext():
+                short_run()
+        with torch.profiler.profile(record_shapes=runtime.profile_operators) as profiler:
+            short_run()
+        trainer.display.close()
+    profiler.export_chrome_trace(str(trace_file))
+
+    totals: dict[str, float] = defaultdict(float)
+    for event in profiler.events():
+        parent = event.cpu_parent.name if event.cpu_parent else None
+        if event.name in STEP_PARTS and parent in ("step", "data load"):
+            totals[event.name] += event.cpu_time_total
+            if parent == "data load":
+                totals[parent] -= event.cpu_time_total
+    return {part: round(totals[part] / 1000 / len(profiled), 3) for part in STEP_PARTS}

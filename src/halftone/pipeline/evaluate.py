@@ -1,0 +1,46 @@
+"""The evaluate stage: scores a run on the test split and, for a main run, probes its numerics."""
+
+from halftone.core.params import load_params
+from halftone.core.runs import RunName
+from halftone.diagnostics.examine import examine
+from halftone.formats.diagnostics import NUMERICS_DIR
+from halftone.formats.packed import PREPARED_DIR, PackedSplit
+from halftone.formats.run_record import RunRecord
+from halftone.formats.training_record import TRAINING_FILE, TrainingRecord
+from halftone.inference.model import load_model
+from halftone.inference.split_logits import split_logits
+from halftone.runtime.device import pick_device, prepare_process
+from halftone.runtime.settings import RuntimeSettings
+from halftone.scoring.scores import score
+
+
+def evaluate(name: str) -> None:
+    run, runtime = RunName.parse(name), RuntimeSettings.from_params(load_params())
+    # With Ray, runtime.device is the cluster's, and this machine may have none.
+    device = pick_device("auto" if runtime.launcher == "ray" and runtime.device != "cpu" else runtime.device)
+    prepare_process(device, runtime.deterministic)
+    model, training = load_model(run.model_dir, device), TrainingRecord.load(run.model_dir / TRAINING_FILE)
+    test = PackedSplit(PREPARED_DIR, "test")
+    logits, plain = split_logits(model, test)
+    scores = score(logits, test.labels, None if model.card.preprocessing.tta == "none" else plain)
+    RunRecord(
+        run=name,
+        variant=run.variant,
+        seed=model.card.seed,
+        precision=model.card.precision,
+        plan=model.card.plan,
+        reduced=model.card.plan["reduced"],
+        classes=model.classes,
+        test_digest=test.info.digests["test"],
+        training=training,
+        test=scores,
+    ).save(run.record_file)
+    without = "" if scores.plain_top1 is None else f" ({scores.plain_top1:.2%} without test-time augmentation)"
+    print(
+        f"{name}: test top-1 {scores.top1:.2%}{without}, top-5 {scores.top5:.2%}, loss {scores.loss:.4f}, "
+        f"{scores.images:,} images"
+    )
+    if run == RunName(run.variant):
+        numerics = examine(model, PackedSplit(PREPARED_DIR, "train"), training)
+        numerics.save(NUMERICS_DIR / f"{name}.json")
+        print(f"{name}: {numerics.advice}")
