@@ -68,6 +68,7 @@ def test_problem_layers_are_named_however_deep_the_network():
     assert problems <= set(named)
     severity = axes.images[0].get_array()
     assert severity[2, 298] == 1
+    assert severity.mask[3].nonzero()[0].tolist() == [298]
     assert severity[4:7].max() == 0
 
 

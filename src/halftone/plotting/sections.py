@@ -187,7 +187,7 @@ def layer_table(record: NumericsRecord) -> Table:
                 "Lost, no scale": percent(layer.underflow_unscaled),
                 "Lost, scaled": percent(layer.underflow_scaled),
                 "Headroom, bits": f"{layer.headroom_bits:.1f}",
-                "Cosine with fp32": "not finite" if layer.agreement is None else f"{layer.agreement:.4f}",
+                "Cosine with fp32": BLANK if layer.agreement is None else f"{layer.agreement:.4f}",
                 "Problem": layer.problem,
             }
             for name, numerics in record.formats.items()

@@ -13,19 +13,21 @@ from halftone.formats.diagnostics import LayerNumerics, NumericsRecord
 from halftone.plotting.figures.style import SOFT, WRONG, shortened
 
 LAYERS_NAMED = 40
-SHADES = colormaps["OrRd"]
+SHADES = colormaps["OrRd"].with_extremes(bad="#cbd2d9")
 
 
 class Measure(NamedTuple):
     name: str
-    value: Callable[[LayerNumerics], float]
+    value: Callable[[LayerNumerics], float | None]
     # Five values from harmless to worst, spread evenly over the shades.
     stops: tuple[float, ...]
     pattern: str
 
     def severity(self, layer: LayerNumerics) -> float:
+        if (value := self.value(layer)) is None:
+            return math.nan
         sign = 1 if self.stops[-1] > self.stops[0] else -1
-        return float(np.interp(sign * self.value(layer), sign * np.array(self.stops), np.linspace(0, 1, 5)))
+        return float(np.interp(sign * value, sign * np.array(self.stops), np.linspace(0, 1, 5)))
 
 
 LOST = (0, 0.01, 0.1, 0.5, 1)
@@ -33,7 +35,7 @@ MEASURES = (
     Measure("lost to underflow, no scale", lambda layer: layer.underflow_unscaled, LOST, "{:.0%}"),
     Measure("lost to underflow, scaled", lambda layer: layer.underflow_scaled, LOST, "{:.0%}"),
     Measure("bits of headroom", lambda layer: layer.headroom_bits, (8, 4, 2, 1, 0), "{:g}"),
-    Measure("cosine with fp32", lambda layer: layer.agreement or 0, (1, 0.99, 0.9, 0.5, 0), "{:g}"),
+    Measure("cosine with fp32", lambda layer: layer.agreement, (1, 0.99, 0.9, 0.5, 0), "{:g}"),
 )
 
 
@@ -65,6 +67,8 @@ def numerics_figure(variant: str, record: NumericsRecord) -> Figure:
     scales = ", ".join(f"{name} {half.loss_scale:,g}" for name, half in record.formats.items())
     figure.text(0.01, 0.95, f"{variant}: half precision, from first layer to last", size=10, weight="bold")
     note = f"On {record.images:,} images. Loss scale: {scales}. Darker is worse; a cross marks a problem."
+    if np.isnan(severity).any():
+        note += " Grey: a frozen layer, or no finite gradient."
     figure.text(0.01, 0.905, note, size=8, color=SOFT)
     _draw_key(figure.add_axes((0.825, 0.37, 0.17, 0.5)), len(record.formats))
     return figure
