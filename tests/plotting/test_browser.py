@@ -26,8 +26,11 @@ def test_the_report_works_offline_in_a_browser(tmp_path, monkeypatch, count):
     (tmp_path / "alone").mkdir()
     address = (tmp_path / "metrics/report.html").rename(tmp_path / "alone/report.html").as_uri()
 
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET).new_page(offline=True)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET) as browser,
+    ):
+        page = browser.new_page(offline=True)
         requests, messages = [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: messages.append(message.text))
