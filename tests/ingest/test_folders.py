@@ -122,7 +122,7 @@ def test_bad_images_are_all_listed_and_can_be_skipped(project, photos, capsys):
     assert snapshot("data/prepared") == prepared
 
     assert project.run(photos, on_bad_image="skip").skipped == 13
-    output = capsys.readouterr().out
+    output = capsys.readouterr().err
     assert all(name in output for name in bad)
     assert snapshot("data/prepared") == prepared
 

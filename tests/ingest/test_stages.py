@@ -39,6 +39,14 @@ def test_bad_input_gives_one_message_and_no_traceback(project):
     assert "Traceback" not in result.stderr
 
 
+def test_names_survive_a_terminal_that_cannot_show_them(project, photos, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    write_folders(photos, {"猫": 3, "犬": 3})
+    project.configure(photos)
+    assert [run_stage(stage).returncode for stage in ("download", "preprocess")] == [0, 0]
+    assert DataReport.load(DATA_REPORT_FILE).classes == ["犬", "猫"]
+
+
 def test_the_manifest_follows_content_not_time(project, photos):
     def manifest():
         download.main()

@@ -35,6 +35,7 @@ TABLES = {
     "extra columns": "w;file;Class;note\n" + lines("1,5;{id}.jpg;{label};a, b"),
     "titles and blanks": "sep=;\nSurvey;;\n;;\nSite;North;\n\nphoto;kind;by\n" + lines("{id};{label};me\n;;"),
     "BOM and CRLF": ("file,label\n" + lines("{id},{label}")).replace("\n", "\r\n").encode("utf-8-sig"),
+    "invisible characters": "file,label\n" + lines("{id},{label}\0").replace(" ", " \u00a0", 1),
     "UTF-16": ("file\tlabel\n" + lines("{id}\t{label}")).encode("utf-16"),
     "Windows-1252": ("file;label\n" + lines("{id};{label}")).encode("cp1252"),
 }
@@ -48,7 +49,13 @@ def test_tables_as_people_save_them(project, photos, table, form):
     assert (report.rows_without_files, report.files_without_rows) == (0, 0)
 
 
-LABEL_TEXT = st.text(st.sampled_from("ab é猫,;|\"'=0"), min_size=1, max_size=6).map(str.strip).filter(bool)
+# Runs of white space count as one space, so labels that differ only there are one class.
+LABEL_TEXT = (
+    st.text(st.sampled_from("ab é猫,;|\"'=0"), min_size=1, max_size=6)
+    .map(str.split)
+    .filter(bool)
+    .map(" ".join)
+)
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
@@ -112,10 +119,11 @@ def test_an_ambiguous_file_column_is_named_with_its_key(project, photos, table):
         ("file,label\n" + lines("{id},{label}") + "001,a,b\n", "line 11 has more cells than the header"),
         ("file,label\n" + lines("{id},{label}").replace("007,NA", '007,"NA'), "quote left open"),
         ("file,label\n" + lines("x{id},{label}"), "no column of labels.csv names any of the images"),
+        ("file,label,site\n" + lines("{id},,{label}"), "no labelled images"),
         ("file\n" + lines("{id}"), "labels.csv has no label column"),
         ("file,label,split\n" + lines("{id},{label},train") + "001,NA,later\n", "line 11: 'later'"),
     ],
-    ids=["extra cell", "open quote", "other files", "no labels", "unknown split"],
+    ids=["extra cell", "open quote", "other files", "empty labels", "no labels", "unknown split"],
 )
 def test_a_table_that_cannot_be_trusted_is_refused(project, photos, table, text, message):
     write(table, text)
@@ -152,6 +160,13 @@ def test_a_table_for_each_split_with_the_same_file_names(project, photos):
     write(photos / "test.csv", "id,label\n" + "".join(f"{n},{1 - n % 2}\n" for n in range(6)))
     assert project.run(photos).images["test"] == 6
     assert project.contents()[picture("test/2.png").tobytes()] == ("test", "1")
+
+
+def test_split_folders_win_over_a_wrapper_that_sounds_like_one(project, photos):
+    names = [f"{'train' if n < 8 else 'val'}/{n}.png" for n in range(13)]
+    write_pictures(photos / "test run", names)
+    write(photos / "test run/labels.csv", "id,label\n" + "".join(f"{n},{n % 2}\n" for n in range(13)))
+    assert project.run(photos).images["test"] == 5
 
 
 def test_an_unlabelled_test_folder_is_left_out(project, photos):

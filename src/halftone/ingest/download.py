@@ -29,7 +29,7 @@ def main() -> None:
         files = {encode_path(Path(dataset.name)): file_sha256(dataset)}
         manifest = Manifest(root=encode_path(dataset.parent), files=files)
     manifest.save(MANIFEST_FILE)
-    print(f"{dataset}: {len(manifest.files):,} file(s) recorded in {MANIFEST_FILE}")
+    print(f"Recorded {len(manifest.files):,} file(s) in {MANIFEST_FILE}")
 
 
 def _from_descriptor(path: Path) -> Manifest:

@@ -1,5 +1,6 @@
 """The `preprocess` stage: read, split, audit and pack the data."""
 
+import sys
 from contextlib import ExitStack
 
 from halftone.core.errors import HalftoneError
@@ -98,10 +99,10 @@ def _report(
 
 def _print_summary(report: DataReport, skipped: list[str]) -> None:
     sizes = ", ".join(f"{count:,} {split}" for split, count in report.images.items())
-    print(f"Read {report.layout}: {len(report.classes):,} classes; {sizes}")
+    lines = [f"Read {report.layout}: {len(report.classes):,} classes; {sizes}"]
     for kind, examples in report.examples:
         if count := getattr(report, kind):
             shown = skipped if kind == "skipped" else examples[:3]
-            print(f"{kind.replace('_', ' ').capitalize()}: {count:,}", *shown, sep="\n  ")
-    for note in report.notes:
-        print(note)
+            lines += [f"{kind.replace('_', ' ').capitalize()}: {count:,}", *(f"  {line}" for line in shown)]
+    # stderr escapes the names that the terminal's encoding lacks; stdout would raise.
+    print(*lines, *report.notes, sep="\n", file=sys.stderr)

@@ -59,6 +59,12 @@ def split_of_path(parts: list[str]) -> Split | None:
     return next(filter(None, map(split_named, reversed(parts))), None)
 
 
+def tidy_label(label: str) -> str:
+    """Differences that nobody can see must not make classes: odd spaces, colour codes, control characters."""
+    visible = re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]", "", label)
+    return " ".join(visible.split())
+
+
 def without_extension(name: str) -> str:
     return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,3}$", "", name)
 

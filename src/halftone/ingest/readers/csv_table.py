@@ -90,7 +90,7 @@ def _rows(text: str, separator: str) -> list[Row]:
 
 def _column_fits(rows: list[Row], index: FileIndex) -> dict[int, int]:
     """For each column that names images, a weight that grows with how many, and how exactly."""
-    fits = {}
+    fits: dict[int, int] = {}
     for position in range(max((len(row.cells) for row in rows), default=0)):
         matches = map(index.match, {row.cell(position) for row in rows})
         if fit := sum(match.strength[1] for match in matches if match):

@@ -7,7 +7,7 @@ from typing import Self
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.packed import Split
-from halftone.ingest.samples import Sample, Source, some_of, split_named, without_extension
+from halftone.ingest.samples import Sample, Source, some_of, split_named, tidy_label, without_extension
 from halftone.ingest.source_files import SourceFile
 
 
@@ -94,7 +94,7 @@ def _split_samples(splits: list[tuple[Split, _Folder]]) -> Iterator[Sample]:
 
 def _class_samples(parent: _Folder, split: Split | None) -> Iterator[Sample]:
     for name, folder in parent.folders.items():
-        label = name.strip() or name
+        label = tidy_label(name) or name
         for image in folder.all_images():
             key = without_extension("/".join([label, *image.parts[folder.depth :]]))
             yield Sample(image.name, label, image.content, split, key)

@@ -16,6 +16,7 @@ from halftone.ingest.samples import (
     some_of,
     split_named,
     split_of_path,
+    tidy_label,
     without_extension,
 )
 from halftone.ingest.settings import DataSettings
@@ -90,7 +91,7 @@ def _label_column(table: Table, settings: DataSettings) -> str:
         for column in table.columns
         if column not in taken
     }
-    filled = [column for column, found in values.items() if found]
+    filled = [column for column, found in values.items() if found or plain(column) in LABEL_NAMES]
     # Row numbers and constants are no labels.
     likely = [c for c in filled if plain(c) in LABEL_NAMES or 1 < len(set(values[c])) < len(values[c])]
     return only_column("label_column", likely or filled, LABEL_NAMES, table.name)
@@ -132,7 +133,7 @@ def _claims(
     table: Table, label_column: str | None, index: FileIndex, settings: DataSettings, findings: Findings
 ) -> Iterator[_Claim]:
     split_column, group_column = _split_column(table), _group_column(table, settings)
-    table_split = split_of_path(table.name.split("/"))
+    *table_folders, table_name = table.name.split("/")
     for row in table.rows:
         where, cell = f"{table.name} line {row.line}", table.value(row, table.file_column)
         if not (match := index.match(cell)):
@@ -141,10 +142,11 @@ def _claims(
         label = table.value(row, label_column) if label_column else ""
         if "\n" in label:
             raise HalftoneError(f"{where}: the label runs over several lines. Is a quote left open above it?")
-        split = _row_split(table, row, split_column) or table_split
+        label = tidy_label(label)
+        split = _row_split(table, row, split_column) or split_named(table_name)
         file = _choose(match.files, cell, table.name, split, label, where)
         # A folder that bears the label's name is a class, even if that is `train`.
-        split = split or split_of_path([part for part in file.parts[:-1] if part != label])
+        split = split or split_of_path([part for part in (*table_folders, *file.parts[:-1]) if part != label])
         group = table.value(row, group_column) if group_column else ""
         yield _Claim(where, cell, table.name, file, match.strength, label, split, group or None)
 
