@@ -5,6 +5,7 @@ stages:
     cmd: python stages/plan.py
     deps:
     - custom
+    - stages/_bootstrap.py
     - stages/plan.py
     - src/halftone/core
     - src/halftone/formats
@@ -44,6 +45,7 @@ stages:
     deps:
     - ${dataset}
     - data/plans/data.source.checked.json
+    - stages/_bootstrap.py
     - stages/download.py
     - src/halftone/core
     - src/halftone/formats/data_report.py
@@ -60,6 +62,7 @@ stages:
     cmd: python stages/preprocess.py
     deps:
     - data/raw
+    - stages/_bootstrap.py
     - stages/preprocess.py
     - src/halftone/core
     - src/halftone/formats/data_report.py
@@ -83,6 +86,7 @@ stages:
       deps:
       - data/plans/${item}.json
       - data/prepared
+      - stages/_bootstrap.py
       - stages/train.py
       - src/halftone/core
       - src/halftone/formats/model_card.py
@@ -115,6 +119,7 @@ stages:
       deps:
       - models/${item}
       - data/prepared
+      - stages/_bootstrap.py
       - stages/evaluate.py
       - src/halftone/core
       - src/halftone/diagnostics
@@ -146,6 +151,7 @@ stages:
     deps:
     - data/plans/${item.variant}.seed-${item.seed}.json
     - data/prepared
+    - stages/_bootstrap.py
     - stages/train.py
     - src/halftone/core
     - src/halftone/formats/model_card.py
@@ -172,6 +178,7 @@ stages:
     deps:
     - models/${item.variant}.seed-${item.seed}
     - data/prepared
+    - stages/_bootstrap.py
     - stages/evaluate.py
     - src/halftone/core
     - src/halftone/diagnostics
@@ -201,6 +208,7 @@ stages:
     deps:
     - data/plans/${item.variant}.${item.precision}.json
     - data/prepared
+    - stages/_bootstrap.py
     - stages/train.py
     - src/halftone/core
     - src/halftone/formats/model_card.py
@@ -227,6 +235,7 @@ stages:
     deps:
     - models/${item.variant}.${item.precision}
     - data/prepared
+    - stages/_bootstrap.py
     - stages/evaluate.py
     - src/halftone/core
     - src/halftone/diagnostics
@@ -253,6 +262,7 @@ stages:
     deps:
     - data/plans
     - data/prepared
+    - stages/_bootstrap.py
     - stages/profile_steps.py
     - src/halftone/core
     - src/halftone/diagnostics/profile.py
@@ -279,6 +289,7 @@ stages:
     - metrics/numerics
     - metrics/profile
     - metrics/runs
+    - stages/_bootstrap.py
     - stages/plot.py
     - src/halftone/core
     - src/halftone/formats

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,67 @@ def real_data():
     if not os.environ.get("HALFTONE_TEST_DATA"):
         pytest.skip("HALFTONE_TEST_DATA is not set")
     return Path(os.environ["HALFTONE_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def sample_data(tmp_path_factory):
+    from tests.support import prepare, small
+
+    return prepare(tmp_path_factory.mktemp("sample"), small())
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    from tests.support import write_photos
+
+    return write_photos(tmp_path_factory.mktemp("photos"))
+
+
+@pytest.fixture(scope="session")
+def photo_data(tmp_path_factory, photos):
+    from tests.support import prepare, small
+
+    changes = {
+        "dataset": str(photos),
+        "data.stored_size": 100,
+        "data.storage": "jpeg",
+        "data.val_fraction": 0.25,
+    }
+    return prepare(tmp_path_factory.mktemp("prepared-photos"), small(changes))
+
+
+def _project(tmp_path, monkeypatch, prepared):
+    folder = tmp_path / "project"
+    shutil.copytree(prepared, folder / "data/prepared")
+    (folder / "custom").mkdir()
+    shutil.copy(Path(__file__).with_name("nets.py"), folder / "custom")
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, sample_data):
+    """The working folder, with prepared sample data and the tests' custom networks."""
+    return _project(tmp_path, monkeypatch, sample_data)
+
+
+@pytest.fixture
+def photo_project(tmp_path, monkeypatch, photo_data):
+    return _project(tmp_path, monkeypatch, photo_data)
+
+
+@pytest.fixture
+def dvc_project(tmp_path):
+    """From `halftone init`, with small parameters committed."""
+    from halftone.project.init import init_project
+    from tests.support import run, small, write_params
+
+    folder = tmp_path / "project"
+    init_project(folder)
+    write_params(folder, small({"dataset": "data/sources/sample.yaml"}))
+    shutil.copy(Path(__file__).with_name("nets.py"), folder / "custom")
+    run(folder, "git", "config", "user.name", "Test")
+    run(folder, "git", "config", "user.email", "test@example.com")
+    run(folder, "git", "add", "--all")
+    run(folder, "git", "commit", "--message=Small parameters")
+    return folder

@@ -1,6 +1,7 @@
 """Failures that users can act on, shown as one message and no traceback."""
 
 import errno
+import io
 import sys
 from collections.abc import Callable
 
@@ -13,6 +14,8 @@ class HalftoneError(Exception):
 
 def run_main(main: Callable[[], object]) -> None:
     """Run a stage or command, turning expected failures into a message and an exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         main()
     except HalftoneError as error:

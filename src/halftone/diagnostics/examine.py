@@ -32,4 +32,6 @@ def examine(model: Model, train: PackedSplit, training: TrainingRecord) -> Numer
         "fp16": probe.measure("fp16", scale),
         "bf16": probe.measure("bf16", 1.0),
     }
-    return NumericsRecord(images=sum(len(batch.labels) for batch in batches), formats=formats, advice=advice(formats))
+    return NumericsRecord(
+        images=sum(len(batch.labels) for batch in batches), formats=formats, advice=advice(formats)
+    )

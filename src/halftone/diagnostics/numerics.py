@@ -17,8 +17,8 @@ from halftone.runtime.precision import HALF_TYPES, Arithmetic
 from halftone.training.loss import summed_loss
 from halftone.training.loss_scale import INITIAL
 
-# A layer underflows when the values rounded to zero carry this share of its gradient's energy. Counting values
-# alone would blame every well-trained network, whose easy images leave gradients too small to matter.
+# A layer underflows when the values rounded to zero carry this share of its gradient's energy. A count of
+# values would blame every well-trained network, whose easy images leave gradients too small to matter.
 LOST_ENERGY = 0.1
 # Gradient values kept for each layer and batch.
 SAMPLE = 20_000
@@ -36,13 +36,22 @@ class NumericsProbe:
     """`batch_size` is training's: gradients shrink with it, though fewer images are probed."""
 
     def __init__(self, network: nn.Module, batches: Sequence[Batch], loss: Loss, batch_size: int) -> None:
-        self._network, self._batches, self._loss, self._batch_size = network.train(), batches, loss, batch_size
+        self._network, self._batches, self._loss, self._batch_size = (
+            network.train(),
+            batches,
+            loss,
+            batch_size,
+        )
         self._device = batches[0].images.device
         self._modules = {
-            name: module for name, module in network.named_modules() if isinstance(module, nn.Conv2d | nn.Linear)
+            name: module
+            for name, module in network.named_modules()
+            if isinstance(module, nn.Conv2d | nn.Linear)
         }
         self._layers: dict[str, _Layer] = {}
-        hooks = [module.register_forward_hook(partial(self._watch, name)) for name, module in self._modules.items()]
+        hooks = [
+            module.register_forward_hook(partial(self._watch, name)) for name, module in self._modules.items()
+        ]
         self._reference = self._weight_gradients("fp32", 1.0)
         for hook in hooks:
             hook.remove()
@@ -86,7 +95,9 @@ class NumericsProbe:
 
         def keep(gradient: Tensor) -> None:
             layer.largest_gradient = max(layer.largest_gradient, _largest(gradient))
-            picks = torch.randint(gradient.numel(), (min(SAMPLE, gradient.numel()),), generator=torch.Generator())
+            picks = torch.randint(
+                gradient.numel(), (min(SAMPLE, gradient.numel()),), generator=torch.Generator()
+            )
             layer.gradient_samples.append(gradient.take(picks.to(gradient.device)).cpu())
 
         if output.requires_grad:
@@ -100,7 +111,11 @@ class NumericsProbe:
             with arithmetic.forward():
                 loss = summed_loss(self._network(batch.images), batch, self._loss)
             (loss * (scale / self._batch_size)).backward()
-        return {name: module.weight.grad for name, module in self._modules.items() if module.weight.grad is not None}
+        return {
+            name: module.weight.grad
+            for name, module in self._modules.items()
+            if module.weight.grad is not None
+        }
 
 
 def _largest(values: Tensor) -> float:
@@ -119,7 +134,11 @@ def _cosine(first: Tensor | None, second: Tensor | None) -> float | None:
     lengths = (first.norm() * second.norm()).item()
     if not math.isfinite(lengths):
         return None
-    return round((first * second).sum().item() / lengths, 4) if lengths else float(not first.any() and not second.any())
+    return (
+        round((first * second).sum().item() / lengths, 4)
+        if lengths
+        else float(not first.any() and not second.any())
+    )
 
 
 def advice(formats: dict[HalfFormat, FormatNumerics]) -> str:
@@ -136,5 +155,9 @@ def advice(formats: dict[HalfFormat, FormatNumerics]) -> str:
     if fp16:
         return f"Use bf16, because {fp16} at loss scale {scale:g}."
     unscaled = max((layer.underflow_unscaled for layer in formats["fp16"].layers), default=0.0)
-    needs = f", without which its worst layer would lose {unscaled:.0%} of its gradient values" if unscaled >= 0.01 else ""
+    needs = (
+        f", without which its worst layer would lose {unscaled:.0%} of its gradient values"
+        if unscaled >= 0.01
+        else ""
+    )
     return f"Both bf16 and fp16 are safe on these batches, fp16 at loss scale {scale:g}{needs}."

@@ -10,6 +10,7 @@ import torch
 from halftone.runtime import ranges
 from halftone.runtime.device import pick_device
 from halftone.training.checkpoints import Checkpoints
+from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
 from halftone.training.setup import Setup
 from halftone.training.team import Team
@@ -28,7 +29,7 @@ def profile_steps(job: Job, trace_file: Path) -> dict[str, float]:
     profiled = steps[WARM_UP_STEPS : WARM_UP_STEPS + PROFILED_STEPS] or steps
     on_gpu = setup.device.type == "cuda"
     with TemporaryDirectory() as scratch:
-        trainer = Trainer(setup, Team(), Checkpoints(Path(scratch)))
+        trainer = Trainer(setup, Team(), Checkpoints(Path(scratch)), Interrupts(None))
 
         def short_run() -> None:
             with ranges.recording(setup.device), ranges.named("run"):

@@ -13,7 +13,7 @@ CODE_DIR = "code"
 
 
 class Preprocessing(BaseModel, frozen=True):
-    """Shrink the short side to `stored_size`, scale it to `resize`, cut `crop`, normalise, enlarge to `input_size`."""
+    """Shrink the short side to `stored_size`, scale it to `resize`, cut `crop`, enlarge to `input_size`."""
 
     stored_size: int
     resize: int

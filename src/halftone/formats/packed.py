@@ -79,7 +79,9 @@ class PackedSplit:
         _, shard, offset, length, height, width, encoding = self.index[row].item()
         if encoding != Encoding.RAW:
             return np.asarray(self.image(row))
-        return np.frombuffer(os.pread(self._shards[shard], length, offset), np.uint8).reshape(height, width, 3)
+        return np.frombuffer(os.pread(self._shards[shard], length, offset), np.uint8).reshape(
+            height, width, 3
+        )
 
     def image(self, row: int, reduce: float = 1.0) -> Image.Image:
         """The stored picture. A JPEG is decoded at 1/2, 1/4 or 1/8 size where `reduce` is that large."""

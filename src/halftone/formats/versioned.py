@@ -28,7 +28,7 @@ class Versioned(BaseModel):
             raise HalftoneError(f"{source} is damaged, or was not written by Halftone") from None
         if version > cls.VERSION:
             raise HalftoneError(
-                f"{source} has format version {version}, and this Halftone reads up to {cls.VERSION}: upgrade it"
+                f"{source} has format version {version}, but this Halftone reads {cls.VERSION}: upgrade it"
             )
         try:
             return cls.model_validate(cls.migrate(content, version))

@@ -53,7 +53,9 @@ class Model:
 def load_model(folder: Path, device: torch.device) -> Model:
     for name in (CARD_FILE, WEIGHTS_FILE):
         if not (folder / name).is_file():
-            raise HalftoneError(f"{folder} is not a model folder: it has no {name}. Try `dvc repro` or `dvc pull`")
+            raise HalftoneError(
+                f"{folder} is not a model folder: it has no {name}. Try `dvc repro` or `dvc pull`"
+            )
     card = ModelCard.load(folder / CARD_FILE)
     recipe = validate(Recipe, card.recipe, "recipe", str(folder / CARD_FILE))
     if isinstance(recipe.network, PretrainedConfig):
@@ -62,5 +64,7 @@ def load_model(folder: Path, device: torch.device) -> Model:
     try:
         network.load_state_dict(load_file(folder / WEIGHTS_FILE))
     except (SafetensorError, RuntimeError):
-        raise HalftoneError(f"{folder / WEIGHTS_FILE} is damaged, or does not belong with {CARD_FILE}") from None
+        raise HalftoneError(
+            f"{folder / WEIGHTS_FILE} is damaged, or does not belong with {CARD_FILE}"
+        ) from None
     return Model(to_channels_last(network, device).eval(), card, recipe, device)

@@ -39,14 +39,18 @@ def image_files(paths: Iterable[Path]) -> list[Path]:
     return files
 
 
-def predict_files(model: Model, files: list[Path], top: int = 1, problems: list[str] | None = None) -> Iterator[Prediction]:
+def predict_files(
+    model: Model, files: list[Path], top: int = 1, problems: list[str] | None = None
+) -> Iterator[Prediction]:
     """With a `problems` list, unreadable files are noted there instead of raising."""
     size = model.recipe.evaluation.batch_size
     for start in range(0, len(files), size):
         readable, pictures = [], []
         for file in files[start : start + size]:
             try:
-                pictures.append(Image.fromarray(shrink(read_image(file), model.card.preprocessing.stored_size)))
+                pictures.append(
+                    Image.fromarray(shrink(read_image(file), model.card.preprocessing.stored_size))
+                )
                 readable.append(file)
             except HalftoneError as error:
                 if problems is None:
@@ -54,7 +58,9 @@ def predict_files(model: Model, files: list[Path], top: int = 1, problems: list[
                 problems.append(str(error))
         for file, probabilities in zip(readable, _probabilities(model, pictures), strict=True):
             likeliest = np.argsort(-probabilities, kind="stable")[:top]
-            yield Prediction(file, [(model.classes[index], float(probabilities[index])) for index in likeliest])
+            yield Prediction(
+                file, [(model.classes[index], float(probabilities[index])) for index in likeliest]
+            )
 
 
 def _probabilities(model: Model, pictures: list[Image.Image]) -> np.ndarray:

@@ -1,8 +1,13 @@
-"""The train stage: starts a run in this process, in local workers, or on Ray."""
+"""The train stage: starts a run in this process, in local workers, under torchrun or on Ray."""
 
+import os
+from contextlib import nullcontext
+
+from halftone.core.errors import HalftoneError
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
 from halftone.launching.claim import claimed
+from halftone.launching.local import train_in_group, train_locally
 from halftone.runtime.device import pick_device
 from halftone.training.job import Job
 from halftone.training.worker import train
@@ -10,5 +15,29 @@ from halftone.training.worker import train
 
 def launch(name: str) -> None:
     job = Job.from_params(load_params(), RunName.parse(name))
+    if {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
+        rank, local_rank, workers = (int(os.environ[key]) for key in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
+        with claimed(job) if rank == 0 else nullcontext():
+            train_in_group(job, "env://", rank, local_rank, workers)
+        return
     with claimed(job):
-        train(job, pick_device(job.runtime.device))
+        if job.runtime.launcher == "ray":
+            _train_on_ray(job)
+        elif job.runtime.workers > 1:
+            train_locally(job)
+        else:
+            train(job, pick_device(job.runtime.device))
+
+
+def _train_on_ray(job: Job) -> None:
+    # Ray reads these as it is imported.
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if job.runtime.ray.address is None:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: stay on loopback
+    try:
+        from halftone.launching.ray_driver import train_on_ray
+    except ImportError:
+        raise HalftoneError(
+            "runtime.launcher=ray needs Ray: run `pip install -e '.[ray]'` in the project"
+        ) from None
+    train_on_ray(job)

@@ -30,7 +30,9 @@ def resized_crops(pixels: Tensor, boxes: Tensor, size: int) -> Tensor:
     axes = 2 * torch.lerp(boxes[:, :2, None], boxes[:, 2:, None], centres) - 1
     grid = torch.stack(torch.broadcast_tensors(axes[:, 0, None, :], axes[:, 1, :, None]), dim=3)
     images = pixels.permute(0, 3, 1, 2).float()
-    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False).permute(0, 2, 3, 1)
+    return functional.grid_sample(images, grid, padding_mode="border", align_corners=False).permute(
+        0, 2, 3, 1
+    )
 
 
 def colour_matrices(changes: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ import numpy as np
 from halftone.recipes.recipe import Augment
 
 CROP_ATTEMPTS = 10
-ASPECT_RANGE = (3 / 4, 4 / 3)
+WIDEST_CROP = 4 / 3
 
 
 class Stream(IntEnum):
@@ -48,15 +48,15 @@ def colour_changes(augment: Augment, seed: int, epoch: int, count: int) -> np.nd
 
 
 def boxes(min_area: float, seed: int, epoch: int, heights: np.ndarray, widths: np.ndarray) -> np.ndarray:
-    """Random resized crops as (left, top, right, bottom) in fractions of each image, by torchvision's rule."""
+    """Random resized crops as (left, top, right, bottom) in fractions of the image, by torchvision's rule."""
     random = generator(seed, Stream.BOX, epoch)
     aspects = widths / heights
-    nearest = np.clip(aspects, *ASPECT_RANGE)
+    nearest = np.clip(aspects, 1 / WIDEST_CROP, WIDEST_CROP)
     sides = np.stack([np.minimum(nearest / aspects, 1), np.minimum(aspects / nearest, 1)], axis=1)
     left = np.arange(len(aspects))
     for _ in range(CROP_ATTEMPTS):
         area = random.uniform(min_area, 1, len(left))
-        stretch = np.exp(random.uniform(*np.log(ASPECT_RANGE), len(left))) / aspects[left]
+        stretch = WIDEST_CROP ** random.uniform(-1, 1, len(left)) / aspects[left]
         tried = np.sqrt(np.stack([area * stretch, area / stretch], axis=1))
         fits = (tried <= 1).all(axis=1)
         sides[left[fits]] = tried[fits]

@@ -44,11 +44,17 @@ class EvalLoader:
     """Yields (rows, images). Kept on the device between passes if it fits in `resident_mb`."""
 
     def __init__(
-        self, split: PackedSplit, view: Preprocessing, groups: list[Group], device: torch.device, resident_mb: int = 0
+        self,
+        split: PackedSplit,
+        view: Preprocessing,
+        groups: list[Group],
+        device: torch.device,
+        resident_mb: int = 0,
     ) -> None:
         self._device, self._normalize = device, Normalizer(view, device)
         self._requests = [
-            Request(rows, shape, partial(stored_view, split, view=view, shape=shape)) for rows, shape in groups
+            Request(rows, shape, partial(stored_view, split, view=view, shape=shape))
+            for rows, shape in groups
         ]
         size = sum(3 * len(rows) * height * width for rows, (height, width) in groups)
         self._resident = list(prefetched(self._requests, device)) if size <= resident_mb * 2**20 else None

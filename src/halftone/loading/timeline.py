@@ -40,8 +40,10 @@ class Timeline:
     def __init__(
         self, phases: Sequence[FittedPhase], schedule_epochs: int, epochs: int, images: int, drop_last: bool
     ) -> None:
-        if images < SMALLEST_BATCH * math.ceil(len(phases) / epochs) * min(2, len(phases)):
-            raise HalftoneError(f"{images} training image(s) are too few: raise `limit` or `epochs`, or add images")
+        if images < SMALLEST_BATCH * (len(phases) if epochs < len(phases) else 1):
+            raise HalftoneError(
+                f"{images} training image(s) are too few: raise `limit` or `epochs`, or add images"
+            )
         self.phases, self.epochs, self.images, self.drop_last = phases, epochs, images, drop_last
         self._marks = [*(phase.from_epoch for phase in phases), schedule_epochs]
         self._spans = [
@@ -49,7 +51,9 @@ class Timeline:
             for phase, (first, last) in enumerate(pairwise(self._phase_bounds()))
             for epoch in range(first // images, math.ceil(last / images))
         ]
-        self._phase_steps = [sum(s.steps for s in self._spans if s.phase == phase) for phase in range(len(phases))]
+        self._phase_steps = [
+            sum(s.steps for s in self._spans if s.phase == phase) for phase in range(len(phases))
+        ]
         self.total_steps = sum(self._phase_steps)
 
     def steps(self, epoch: int) -> list[Step]:
@@ -75,7 +79,9 @@ class Timeline:
 
     def _span(self, epoch: int, phase: int, start: int, stop: int) -> _Span:
         whole, rest = divmod(stop - start, self.phases[phase].batch_size)
-        return _Span(epoch, phase, start, stop, max(1, whole + (rest >= SMALLEST_BATCH and not self.drop_last)))
+        return _Span(
+            epoch, phase, start, stop, max(1, whole + (rest >= SMALLEST_BATCH and not self.drop_last))
+        )
 
     def _phase_bounds(self) -> list[int]:
         """In images seen. Phases change between epochs where there are enough epochs, else within them."""
@@ -105,5 +111,7 @@ def shares(step: Step, rank: int, workers: int, accumulation: int) -> list[Share
     for part in range(rank * accumulation, (rank + 1) * accumulation):
         first, last = step.start + size * part // parts, step.start + size * (part + 1) // parts
         start = min(first, step.stop - SMALLEST_BATCH)
-        result.append(Share(slice(start, max(last, start + SMALLEST_BATCH)), slice(first - start, last - start)))
+        result.append(
+            Share(slice(start, max(last, start + SMALLEST_BATCH)), slice(first - start, last - start))
+        )
     return result

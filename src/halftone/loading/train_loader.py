@@ -67,7 +67,9 @@ class TrainLoader:
         return self.split.info.native_size if self.crops_on_device else phase.view.crop
 
     def is_resident(self, phase: FittedPhase) -> bool:
-        return not self.crops_on_host and len(self.split) * 3 * self.side(phase) ** 2 <= self.resident_mb * 2**20
+        return (
+            not self.crops_on_host and len(self.split) * 3 * self.side(phase) ** 2 <= self.resident_mb * 2**20
+        )
 
     def square(self, row: int, phase: FittedPhase) -> np.ndarray:
         if self.crops_on_device:
@@ -112,7 +114,9 @@ class _EpochPart:
 
     def batches(self, steps: list[Step]) -> Iterator[list[Batch]]:
         loader = self.loader
-        parts = [(step, shares(step, loader.rank, loader.workers, loader.recipe.accumulation)) for step in steps]
+        parts = [
+            (step, shares(step, loader.rank, loader.workers, loader.recipe.accumulation)) for step in steps
+        ]
         wanted = [span for step, own in parts for share in own for span in self._spans(step, share.positions)]
         pixels = self._pixels(wanted)
         for step, own in parts:
@@ -142,12 +146,16 @@ class _EpochPart:
 
     def _read(self, position: int) -> np.ndarray:
         if self.loader.crops_on_host:
-            return views.box_view(self.loader.split, self.rows[position], self.boxes[position], self.phase.view)
+            return views.box_view(
+                self.loader.split, self.rows[position], self.boxes[position], self.phase.view
+            )
         return self.loader.square(self.rows[position], self.phase)
 
     def _augmented(self, pixels: Tensor, span: slice) -> Tensor:
         tables, reflect = self.tables, self.settings.pad_mode == "reflect"
-        pixels = augment.flip_and_shift(pixels, tables["flips"][span], tables["shifts"][span], self.padding, reflect)
+        pixels = augment.flip_and_shift(
+            pixels, tables["flips"][span], tables["shifts"][span], self.padding, reflect
+        )
         if "boxes" in tables:
             pixels = augment.resized_crops(pixels, tables["boxes"][span], self.phase.view.crop)
         if "colours" in tables:

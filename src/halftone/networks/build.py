@@ -1,4 +1,4 @@
-"""Builds a recipe's network. Families are imported by name, so each is a dependency of its own variants only."""
+"""Builds a recipe's network. Families are imported by name, so each is a dependency of its variants only."""
 
 import importlib
 from pathlib import Path

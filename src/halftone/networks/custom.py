@@ -30,11 +30,15 @@ def build(config: CustomConfig, shape: Shape, code_root: Path) -> nn.Module:
             arguments.setdefault("width", shape.width)
         signature.bind(**arguments)
     except (ImportError, AttributeError, SyntaxError, TypeError) as error:
-        raise HalftoneError(f"network.factory: cannot call {config.factory}(num_classes=...): {error}") from None
+        raise HalftoneError(
+            f"network.factory: cannot call {config.factory}(num_classes=...): {error}"
+        ) from None
     finally:
         with suppress(ValueError):
             sys.path.remove(root)
     network = factory(**arguments)
     if not isinstance(network, nn.Module):
-        raise HalftoneError(f"network.factory: {config.factory} returned {type(network).__name__}, not a Module")
+        raise HalftoneError(
+            f"network.factory: {config.factory} returned {type(network).__name__}, not a Module"
+        )
     return network

@@ -15,7 +15,9 @@ def _timm() -> ModuleType:
     try:
         import timm
     except ImportError:
-        raise HalftoneError("pretrained networks need timm: run `pip install -e '.[timm]'` in the project") from None
+        raise HalftoneError(
+            "pretrained networks need timm: run `pip install -e '.[timm]'` in the project"
+        ) from None
     return timm
 
 
@@ -27,7 +29,7 @@ def _published_config(config: PretrainedConfig) -> Any:
         published = None
     if published is None:
         raise HalftoneError(
-            f"network.model: timm has no model {config.model!r}; `timm.list_pretrained()` lists the valid names"
+            f"network.model: timm has no model {config.model!r}; `timm.list_pretrained()` lists them"
         )
     return published
 
@@ -61,6 +63,6 @@ def build(config: PretrainedConfig, shape: Shape) -> nn.Module:
     except Exception as error:  # the hub's client raises many kinds
         reason = str(error).strip().partition("\n")[0]
         raise HalftoneError(
-            f"could not load {config.model} ({reason}). Without access to huggingface.co, set network.download to "
-            "false and init.start_from to a local copy of the weights"
+            f"could not load {config.model} ({reason}). Without access to huggingface.co, set "
+            "network.download to false and init.start_from to a local copy of the weights"
         ) from None

@@ -12,7 +12,9 @@ from halftone.recipes.proxyless_space import CANDIDATES, SKIP, SLOTS, STAGE_STRI
 NORM_EPS = 1e-3
 
 
-def _activated(in_channels: int, out_channels: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Module:
+def _activated(
+    in_channels: int, out_channels: int, kernel: int, stride: int = 1, groups: int = 1
+) -> nn.Module:
     return conv_norm(in_channels, out_channels, kernel, stride, groups, NORM_EPS).append(nn.ReLU6())
 
 
@@ -48,7 +50,9 @@ def build(config: ProxylessConfig, shape: Shape) -> nn.Module:
         if choices[slot] != SKIP:
             stride = 1 if cell or (stage == 0 and dropped == 2) else STAGE_STRIDES[stage]
             out_channels = scaled(widths.stages[stage])
-            network.add_module(slot, InvertedBlock(channels, out_channels, *CANDIDATES[choices[slot]], stride))
+            network.add_module(
+                slot, InvertedBlock(channels, out_channels, *CANDIDATES[choices[slot]], stride)
+            )
             channels = out_channels
     features = scaled(widths.head) if shape.width > 1 else widths.head
     network.mix = _activated(channels, features, 1)

@@ -20,7 +20,7 @@ class Whitening(nn.Conv2d):
         for chunk in images.split(250):
             patches = chunk.unfold(2, 2, 1).unfold(3, 2, 1).permute(0, 2, 3, 1, 4, 5).reshape(-1, 12)
             moments += patches.T @ patches * (len(chunk) / len(patches) / len(images))
-        values, vectors = torch.linalg.eigh(moments.cpu())
+        values, vectors = torch.linalg.eigh(moments.cpu() if moments.is_mps else moments)
         filters = (vectors / (values.clamp(min=0) + EIGENVALUE_FLOOR).sqrt()).T.reshape(12, 3, 2, 2)
         self.weight.copy_(torch.cat([filters, -filters]))
 

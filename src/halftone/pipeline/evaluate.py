@@ -35,7 +35,9 @@ def evaluate(name: str) -> None:
         training=training,
         test=scores,
     ).save(run.record_file)
-    without = "" if scores.plain_top1 is None else f" ({scores.plain_top1:.2%} without test-time augmentation)"
+    without = (
+        "" if scores.plain_top1 is None else f" ({scores.plain_top1:.2%} without test-time augmentation)"
+    )
     print(
         f"{name}: test top-1 {scores.top1:.2%}{without}, top-5 {scores.top5:.2%}, loss {scores.loss:.4f}, "
         f"{scores.images:,} images"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import write_json
-from halftone.core.params import PARAMS_FILE, Params, load_params, unknown_choice
+from halftone.core.params import PARAMS_FILE, Params, load_params, unknown_choice, validate
 from halftone.core.runs import RunName
 from halftone.ingest.settings import DataSettings, check_data_params
 from halftone.recipes.recipe import Recipe
@@ -19,7 +19,6 @@ from halftone.recipes.selection import Selection
 from halftone.recipes.sources import CUSTOM_DIR, source_hashes, user_files
 from halftone.review.settings import ReviewSettings
 from halftone.runtime.settings import RuntimeSettings
-from halftone.core.params import validate
 
 PLANS_DIR = Path("data/plans")
 TOP_LEVEL_KEYS = [*Selection.model_fields, "dataset", "limit", "data", "runtime", "review"]

@@ -20,9 +20,13 @@ class FittedPhase:
 
 
 def fit_phases(recipe: Recipe, data: DatasetInfo, size_override: int | None) -> list[FittedPhase]:
-    """The last phase takes the run's image size and the first its batch size; the others keep in proportion."""
-    phases = recipe.phases or [Phase(from_epoch=0, image_size=recipe.image_size, batch_size=recipe.batch_size)]
-    final_size = size_override or (recipe.image_size if recipe.enlarge else min(recipe.image_size, data.native_size))
+    """The last phase takes the run's image size and the first its batch size; others keep in proportion."""
+    phases = recipe.phases or [
+        Phase(from_epoch=0, image_size=recipe.image_size, batch_size=recipe.batch_size)
+    ]
+    final_size = size_override or (
+        recipe.image_size if recipe.enlarge else min(recipe.image_size, data.native_size)
+    )
     fitted = []
     for phase in phases:
         size = max(SMALLEST_SIZE, round(phase.image_size * final_size / phases[-1].image_size))
@@ -41,7 +45,9 @@ def fit_phases(recipe: Recipe, data: DatasetInfo, size_override: int | None) -> 
             tta=recipe.evaluation.tta,
         )
         batch_size = max(2, round(phase.batch_size * recipe.batch_size / phases[0].batch_size))
-        fitted.append(FittedPhase(phase.from_epoch, batch_size, phase.min_area or recipe.augment.min_area, view))
+        fitted.append(
+            FittedPhase(phase.from_epoch, batch_size, phase.min_area or recipe.augment.min_area, view)
+        )
     return fitted
 
 

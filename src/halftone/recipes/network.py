@@ -66,6 +66,12 @@ class CustomConfig(Settings):
 
 
 NetworkConfig = Annotated[
-    ResNeXtConfig | ResNetConfig | VGGConfig | ProxylessConfig | SpeedrunConfig | PretrainedConfig | CustomConfig,
+    ResNeXtConfig
+    | ResNetConfig
+    | VGGConfig
+    | ProxylessConfig
+    | SpeedrunConfig
+    | PretrainedConfig
+    | CustomConfig,
     Field(discriminator="name"),
 ]

@@ -65,7 +65,10 @@ def _read_export(path: Path, key: str) -> object:
 def _checked(export: object, source: str) -> dict[str, int]:
     if not isinstance(export, dict):
         raise HalftoneError(f"{source} must be a JSON object with the keys s0_c0 to s5_c0")
-    for problem, keys in (("lacks", SLOTS.keys() - export.keys()), ("has unknown", export.keys() - SLOTS.keys())):
+    for problem, keys in (
+        ("lacks", SLOTS.keys() - export.keys()),
+        ("has unknown", export.keys() - SLOTS.keys()),
+    ):
         if keys:
             raise HalftoneError(f"{source} {problem} slots: {', '.join(sorted(keys))}")
     choices = {}

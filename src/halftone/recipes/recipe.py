@@ -74,8 +74,8 @@ class Stop(Settings):
     def check_possible(self, variant: str, validates: bool) -> None:
         if self.target and not validates:
             raise HalftoneError(
-                f"recipes.{variant}.stop.target needs a validation split, since the test split never stops a run: "
-                "raise data.val_fraction, or set the target to null"
+                f"recipes.{variant}.stop.target needs a validation split, since the test split never "
+                "stops a run: raise data.val_fraction, or set the target to null"
             )
 
 
@@ -116,7 +116,9 @@ class Recipe(Settings):
         if getattr(self.schedule, "warmup_epochs", 0) >= length:
             raise ValueError(f"schedule.warmup_epochs must be below schedule.epochs ({length})")
         if self.init.whitening_images and self.network.name in ("pretrained", "custom"):
-            raise ValueError(f"init.whitening_images: a {self.network.name} network takes plain RGB; set it to 0")
+            raise ValueError(
+                f"init.whitening_images: a {self.network.name} network takes plain RGB; set it to 0"
+            )
         if self.half_weights and self.optimizer.name in ("adam", "adamw"):
             raise ValueError("half_weights: Adam's moments underflow in half precision; use sgd or muon")
         return self

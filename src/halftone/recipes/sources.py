@@ -15,7 +15,9 @@ CUSTOM_DIR = Path("custom")
 
 def with_files_inlined(recipe: Recipe, variant: str) -> Recipe:
     if isinstance(recipe.network, ProxylessConfig):
-        return recipe.model_copy(update={"network": spelled_out(recipe.network, f"recipes.{variant}.network")})
+        return recipe.model_copy(
+            update={"network": spelled_out(recipe.network, f"recipes.{variant}.network")}
+        )
     return recipe
 
 
@@ -39,11 +41,13 @@ def start_weights(recipe: Recipe) -> Path | None:
     path = Path(recipe.init.start_from).expanduser()
     if Path("models").resolve() in path.resolve().parents:
         raise HalftoneError(
-            f"init.start_from: DVC deletes {path} when it retrains; copy it into {CUSTOM_DIR}/ and name the copy"
+            f"init.start_from: DVC deletes {path} when it retrains; use a copy in {CUSTOM_DIR}/"
         )
     path = path / "model.safetensors" if path.is_dir() else path
     if not path.is_file():
-        raise HalftoneError(f"init.start_from: {path} not found; give a model folder, .pt or .safetensors file")
+        raise HalftoneError(
+            f"init.start_from: {path} not found; give a model folder, .pt or .safetensors file"
+        )
     return path
 
 

@@ -44,20 +44,25 @@ class _Convolution(torch.autograd.Function):
     def forward(context: Any, x: Tensor, weight: Tensor, stride: Pair, padding: Pair, groups: int) -> Tensor:
         context.save_for_backward(x, weight)
         context.layout = stride, padding, groups
-        if _winograd_pays(x, weight, *context.layout, WINOGRAD_CHANNELS):
+        if _winograd_pays(x, weight, stride, padding, groups, WINOGRAD_CHANNELS):
             return winograd.convolve(x, weight, groups)
         return torch.conv2d(x, weight, None, stride, padding, 1, groups)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = context.saved_tensors
         stride, padding, groups = context.layout
         for_input = for_weight = None
-        if context.needs_input_grad[0] and _winograd_pays(x, weight, *context.layout, WINOGRAD_CHANNELS):
+        if context.needs_input_grad[0] and _winograd_pays(
+            x, weight, stride, padding, groups, WINOGRAD_CHANNELS
+        ):
             for_input = winograd.input_gradient(gradient, weight, groups)
         if context.needs_input_grad[1]:
             for_weight = _faster_weight_gradient(gradient, x, weight, *context.layout)
-        left = [context.needs_input_grad[0] and for_input is None, context.needs_input_grad[1] and for_weight is None]
+        left = [
+            context.needs_input_grad[0] and for_input is None,
+            context.needs_input_grad[1] and for_weight is None,
+        ]
         if any(left):
             stock = torch.ops.aten.convolution_backward(
                 gradient, x, weight, None, stride, padding, (1, 1), False, (0, 0), groups, [*left, False]
@@ -66,12 +71,18 @@ class _Convolution(torch.autograd.Function):
         return for_input, for_weight, None, None, None
 
 
-def _winograd_pays(x: Tensor, weight: Tensor, stride: Pair, padding: Pair, groups: int, channels: int) -> bool:
+def _winograd_pays(
+    x: Tensor, weight: Tensor, stride: Pair, padding: Pair, groups: int, channels: int
+) -> bool:
     if weight.shape[2:] != (3, 3) or stride != (1, 1) or padding != (1, 1):
         return False
     down, across = winograd.tile_grid(x)
     filled = x.shape[2] * x.shape[3] / (down * across * winograd.TILE**2)
-    return min(weight.shape[1], len(weight) // groups) >= channels and filled > 0.7 and len(x) * down * across >= 64
+    return (
+        min(weight.shape[1], len(weight) // groups) >= channels
+        and filled > 0.7
+        and len(x) * down * across >= 64
+    )
 
 
 def _faster_weight_gradient(
@@ -92,14 +103,20 @@ def _by_unfolding(gradient: Tensor, x: Tensor, kernel: Pair, stride: Pair, paddi
     total = x.new_zeros(outputs, kernel[0] * kernel[1] * inputs)
     images = max(1, 2048 // (gradient.shape[2] * gradient.shape[3]))
     for gradient_chunk, chunk in zip(gradient.split(images), x.split(images), strict=True):
-        padded = functional.pad(chunk.permute(0, 2, 3, 1), (0, 0, padding[1], padding[1], padding[0], padding[0]))
-        patches = padded.unfold(1, kernel[0], stride[0]).unfold(2, kernel[1], stride[1]).permute(0, 1, 2, 4, 5, 3)
-        total.addmm_(gradient_chunk.permute(0, 2, 3, 1).reshape(-1, outputs).T, patches.reshape(-1, total.shape[1]))
+        padded = functional.pad(
+            chunk.permute(0, 2, 3, 1), (0, 0, padding[1], padding[1], padding[0], padding[0])
+        )
+        patches = (
+            padded.unfold(1, kernel[0], stride[0]).unfold(2, kernel[1], stride[1]).permute(0, 1, 2, 4, 5, 3)
+        )
+        total.addmm_(
+            gradient_chunk.permute(0, 2, 3, 1).reshape(-1, outputs).T, patches.reshape(-1, total.shape[1])
+        )
     return total.view(outputs, *kernel, inputs).permute(0, 3, 1, 2)
 
 
 def _depthwise_on_small_map(gradient: Tensor, x: Tensor, kernel: Pair, stride: Pair, padding: Pair) -> Tensor:
-    """oneDNN drops to reference code once the kernel overhangs the map. Here each output pixel adds its window."""
+    """oneDNN drops to slow reference code once the kernel overhangs the map."""
     total = x.new_zeros(*kernel, x.shape[1])
     pixels, gradients = x.permute(0, 2, 3, 1), gradient.permute(0, 2, 3, 1)
     for row in range(gradient.shape[2]):

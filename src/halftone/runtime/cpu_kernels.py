@@ -51,4 +51,6 @@ class CpuKernels(TorchFunctionMode):
             return function(*map(self._rounded, args), **rounded).to(self.half)
 
     def _rounded(self, value: Any) -> Any:
-        return value.to(self.half).float() if isinstance(value, Tensor) and value.is_floating_point() else value
+        return (
+            value.to(self.half).float() if isinstance(value, Tensor) and value.is_floating_point() else value
+        )

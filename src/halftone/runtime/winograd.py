@@ -57,7 +57,9 @@ def convolve(x: Tensor, weight: Tensor, groups: int) -> Tensor:
     down, across = tile_grid(x)
     count, _, height, width = x.shape
     filters = (_FILTER @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(36 * groups, -1, weight.shape[1])
-    result = torch.empty((count, len(weight), height, width), memory_format=torch.channels_last, device=x.device)
+    result = torch.empty(
+        (count, len(weight), height, width), memory_format=torch.channels_last, device=x.device
+    )
     for chunk, target in zip(_chunks(x), _chunks(result), strict=True):
         products = torch.bmm(_transformed(chunk, _INPUT, 1, groups), filters.transpose(1, 2))
         tiles = (_OUTPUT @ products.view(36, -1)).view(TILE, TILE, groups, len(chunk), down, across, -1)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from halftone.core.errors import HalftoneError
@@ -41,7 +41,9 @@ class Checkpoints:
 
     def save(self, step: int, checkpoint: Checkpoint) -> None:
         path = self.folder / PATTERN.replace("*", f"{step:09d}")
-        host = Checkpoint({name: t.cpu().contiguous() for name, t in checkpoint.tensors.items()}, checkpoint.progress)
+        host = Checkpoint(
+            {name: t.cpu().contiguous() for name, t in checkpoint.tensors.items()}, checkpoint.progress
+        )
         metadata = {"format_version": FORMAT_VERSION, "progress": host.progress, "crc32": _checksum(host)}
         try:
             with atomic_path(path) as partial:
@@ -64,7 +66,9 @@ class Checkpoints:
         for path in self.files():
             if checkpoint := _read(path):
                 return checkpoint
-            log.warning("warning: checkpoint %s is damaged; falling back to the one before, if any.", path.name)
+            log.warning(
+                "warning: checkpoint %s is damaged; falling back to the one before, if any.", path.name
+            )
             path.unlink()
         return None
 
@@ -77,7 +81,7 @@ def _read(path: Path) -> Checkpoint | None:
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
-            checkpoint = Checkpoint({name: file.get_tensor(name) for name in file.keys()}, metadata["progress"])  # noqa: SIM118
+            checkpoint = Checkpoint(load_file(path), metadata["progress"])
             return checkpoint if _checksum(checkpoint) == metadata["crc32"] else None
     except (SafetensorError, KeyError, ValueError):
         return None

@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -46,7 +46,8 @@ def logging_to(path: Path) -> Iterator[None]:
     finally:
         for handler in handlers:
             log.removeHandler(handler)
-        file.close()
+        with suppress(OSError):  # a full disk, which the run has reported already
+            file.close()
 
 
 def _figures(loss: float | None, top1: float | None, top5: float | None) -> str:

@@ -37,7 +37,9 @@ def first_non_finite(learner: Learner, batches: Sequence[Batch], images: int) ->
     for name, parameter in network.named_parameters():
         note(f"the weights {name}", parameter)
         parameter.grad = None
-    hooks = [module.register_forward_hook(partial(watch, name)) for name, module in leaf_layers(network).items()]
+    hooks = [
+        module.register_forward_hook(partial(watch, name)) for name, module in leaf_layers(network).items()
+    ]
     for batch in batches:
         with learner.arithmetic.forward():
             loss = summed_loss(network(batch.images), batch, learner.recipe.loss)

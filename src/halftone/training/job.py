@@ -12,7 +12,13 @@ from halftone.core.runs import RunName
 from halftone.formats.packed import INFO_FILE, PREPARED_DIR, DatasetInfo, index_path
 from halftone.recipes.recipe import Recipe
 from halftone.recipes.resolve import RunPlan, quick_keys, resolve_run
-from halftone.recipes.sources import PACKAGE_DIR, custom_code, source_hashes, start_weights, with_files_inlined
+from halftone.recipes.sources import (
+    PACKAGE_DIR,
+    custom_code,
+    source_hashes,
+    start_weights,
+    with_files_inlined,
+)
 from halftone.runtime.settings import RuntimeSettings
 
 # The code that decides the weights, beside the network's own file. dvc.yaml lists the same.
@@ -60,7 +66,7 @@ class Job(BaseModel, frozen=True):
             code_root=Path.cwd(),
             code_files=custom_code(plan.recipe),
             start_weights=start_weights(plan.recipe),
-            # DVC does not pass SIGTERM on, and a stage that outlives it would write outputs that nobody records.
+            # DVC does not pass SIGTERM on, and nobody would record the outputs of a stage that outlives it.
             supervisor=os.getppid() if "DVC_STAGE" in os.environ else None,
         )
 
@@ -69,7 +75,9 @@ def _fingerprint(plan: RunPlan, sources: dict[str, str]) -> str:
     code = [
         file
         for entry in TRAINING_CODE
-        for file in ([PACKAGE_DIR / entry] if entry.endswith(".py") else sorted((PACKAGE_DIR / entry).rglob("*.py")))
+        for file in (
+            [PACKAGE_DIR / entry] if entry.endswith(".py") else sorted((PACKAGE_DIR / entry).rglob("*.py"))
+        )
     ]
     identity: dict[str, Any] = {
         "plan": plan.model_dump(mode="json"),

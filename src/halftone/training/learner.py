@@ -53,7 +53,9 @@ class Learner:
         self._replica = network
         if workers > 1:
             foreign = recipe.network.name in ("custom", "pretrained")
-            self._replica = DistributedDataParallel(network, broadcast_buffers=False, find_unused_parameters=foreign)
+            self._replica = DistributedDataParallel(
+                network, broadcast_buffers=False, find_unused_parameters=foreign
+            )
         self._forward = self._loss_and_hits
         # A replayed CUDA graph overwrites its gradients, so it cannot accumulate them.
         self._graphed = compiled and device.type == "cuda" and workers == 1 and recipe.accumulation == 1

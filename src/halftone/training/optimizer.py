@@ -1,6 +1,7 @@
 """Parameter groups and their updates, through torch's fused kernels. A device flag can skip an update."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +37,7 @@ class Rule:
 @dataclass
 class _Slot:
     name: str
-    parameter: nn.Parameter
+    parameter: Tensor
     # Made up front: fused SGD leaves its own uninitialised when the first step is skipped.
     buffers: list[Tensor] = field(default_factory=list)
 
@@ -49,7 +50,9 @@ def rule_for(config: OptimizerConfig, module: nn.Module, name: str, is_head: boo
             return Rule("muon", config.lr, 0.0, whitening)
         lr = config.head_lr if is_head else config.other_lr
         return Rule("sgd", lr, config.sgd_decay_per_step / lr, whitening)
-    exempt = ("norm" in config.no_decay and isinstance(module, NORMS)) or ("bias" in config.no_decay and name == "bias")
+    exempt = ("norm" in config.no_decay and isinstance(module, NORMS)) or (
+        "bias" in config.no_decay and name == "bias"
+    )
     lr = config.lr * (config.head_lr_scale if is_head else 1)
     return Rule(config.name, lr, 0.0 if exempt else config.weight_decay, whitening)
 
@@ -72,7 +75,12 @@ class Optimizer:
     def rate(self, lr: float, method: str, factor: float, batch_size: int) -> float:
         # Muon's update has a fixed size whatever the batch.
         follows = self.config.lr_batch_size and method != "muon"
-        return lr * factor * self.config.lr_scale * (batch_size / (self.config.lr_batch_size or 1) if follows else 1)
+        return (
+            lr
+            * factor
+            * self.config.lr_scale
+            * (batch_size / (self.config.lr_batch_size or 1) if follows else 1)
+        )
 
     @torch.no_grad()
     def step(self, rates: Rates, divisor: Tensor, skip: Tensor) -> None:
@@ -86,21 +94,31 @@ class Optimizer:
             buffers = [list(column) for column in zip(*(slot.buffers for slot, _ in slots), strict=True)]
             factor = rates.whitening_factor if rule.whitening else rates.factor
             rate = self.rate(rule.lr, rule.method, factor, rates.batch_size)
-            common = {"lr": rate, "weight_decay": rule.decay, **on_device}
+            common: dict[str, Any] = {"lr": rate, "weight_decay": rule.decay, **on_device}
             if rule.method == "muon":
                 for weight, gradient, velocity in zip(weights, gradients, buffers[0], strict=True):
                     muon_update(weight, gradient.float() / divisor, velocity, rate, rates.momentum, skip)
             elif rule.method == "sgd":
                 momentum = getattr(self.config, "sgd_momentum", rates.momentum)
                 nesterov = getattr(self.config, "nesterov", True) and momentum > 0
-                velocities = buffers[0] if momentum else [None] * len(weights)
-                sgd(weights, gradients, velocities, momentum=momentum, dampening=0.0, nesterov=nesterov, **common)  # type: ignore[arg-type]
+                velocities: list[Any] = buffers[0] if momentum else [None] * len(weights)
+                sgd(
+                    weights,
+                    gradients,
+                    velocities,
+                    momentum=momentum,
+                    dampening=0.0,
+                    nesterov=nesterov,
+                    **common,
+                )
             else:
                 means, squares, counts = buffers
                 common |= {"beta1": rates.momentum, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
                 common |= {"decoupled_weight_decay": rule.method == "adamw"}
-                adam(weights, gradients, means, squares, [], counts, **common)  # type: ignore[arg-type]
+                adam(weights, gradients, means, squares, [], counts, **common)
 
     def state(self) -> dict[str, Tensor]:
         slots = (slot for group in self.groups.values() for slot in group)
-        return {f"{slot.name}.{number}": buffer for slot in slots for number, buffer in enumerate(slot.buffers)}
+        return {
+            f"{slot.name}.{number}": buffer for slot in slots for number, buffer in enumerate(slot.buffers)
+        }

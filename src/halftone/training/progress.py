@@ -66,7 +66,9 @@ class Progress(BaseModel):
             self.tally.top5 += outcome.top5
         if outcome.skipped:
             self.skipped_in_epoch += 1
-            self.hopeless_steps += not (dynamic_scale and outcome.scale > FLOOR and math.isfinite(outcome.loss))
+            self.hopeless_steps += not (
+                dynamic_scale and outcome.scale > FLOOR and math.isfinite(outcome.loss)
+            )
         else:
             self.updates += 1
             self.hopeless_steps = 0

@@ -62,7 +62,12 @@ def announce(setup: Setup) -> None:
 def latest_metrics(progress: Progress) -> dict[str, float | None]:
     validated = [row for row in progress.history if row.val_top1 is not None]
     figures = validated[-1].model_dump(include={"val_loss", "val_top1", "val_top5"}) if validated else {}
-    return {"step": progress.step, "epoch": len(progress.history), "train_loss": progress.tally.mean("loss"), **figures}
+    return {
+        "step": progress.step,
+        "epoch": len(progress.history),
+        "train_loss": progress.tally.mean("loss"),
+        **figures,
+    }
 
 
 def keep_snapshot(setup: Setup, epoch: int, phase: int) -> None:
@@ -92,7 +97,13 @@ def write_results(setup: Setup, progress: Progress, weights: dict[str, Tensor]) 
     ).save(job.model_dir / TRAINING_FILE)
     if setup.recipe.stop.target and progress.seconds_to_target is None:
         log.info("Validation %s never reached %g.", setup.recipe.stop.metric, setup.recipe.stop.target)
-    log.info("%s: kept epoch %d; %.1f s, %.0f img/s.", job.name, best.epoch, progress.seconds, progress.images_per_s)
+    log.info(
+        "%s: kept epoch %d; %.1f s, %.0f img/s.",
+        job.name,
+        best.epoch,
+        progress.seconds,
+        progress.images_per_s,
+    )
     shutil.rmtree(job.model_dir / SNAPSHOT_DIR, ignore_errors=True)
     if job.runtime.snapshot_every and (job.work_dir / SNAPSHOT_DIR).is_dir():
         shutil.copytree(job.work_dir / SNAPSHOT_DIR, job.model_dir / SNAPSHOT_DIR)

@@ -36,7 +36,9 @@ class Setup:
         self.classes = self.train.info.classes
         self.phases = fit_phases(recipe, self.train.info, job.plan.image_size)
         self.network_size = self.phases[-1].view.input_size
-        self.timeline = Timeline(self.phases, recipe.schedule_epochs, recipe.epochs, len(self.train), recipe.drop_last)
+        self.timeline = Timeline(
+            self.phases, recipe.schedule_epochs, recipe.epochs, len(self.train), recipe.drop_last
+        )
         self.loader = TrainLoader(
             self.train, recipe, self.phases, job.plan.seed, device, job.runtime.resident_mb, rank, workers
         )
@@ -82,11 +84,12 @@ class Setup:
             self._check_logits(network)
         if self.job.start_weights:
             load_start_weights(network, self.job.start_weights, self.classes)
-        elif self.recipe.init.whitening_images:
+        to_channels_last(network, self.device)
+        if self.recipe.init.whitening_images and not self.job.start_weights:
             whitening = network.whitening
             assert isinstance(whitening, Whitening)
             whitening.fit(self.loader.first_images(self.recipe.init.whitening_images))
-        return to_channels_last(network, self.device).train()
+        return network.train()
 
     @torch.no_grad()
     def _check_logits(self, network: nn.Module) -> None:
@@ -94,10 +97,12 @@ class Setup:
         try:
             logits = network.eval()(torch.zeros(shape).contiguous(memory_format=torch.channels_last))
         except RuntimeError as error:
-            raise HalftoneError(f"network.factory: the network fails on a batch of shape {shape}: {error}") from None
+            raise HalftoneError(
+                f"network.factory: the network fails on a batch of shape {shape}: {error}"
+            ) from None
         if getattr(logits, "shape", None) != (2, len(self.classes)):
             raise HalftoneError(
-                f"network.factory: the network must return one logit for each of the {len(self.classes)} classes"
+                f"network.factory: the network must return {len(self.classes)} logits an image"
             )
 
 

@@ -46,7 +46,9 @@ def load_start_weights(network: nn.Module, path: Path, classes: list[str]) -> No
 
 def _read(path: Path) -> dict[str, Tensor]:
     try:
-        content = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        content = (
+            load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        )
     except Exception:  # the unpickler's errors are of many kinds
         raise HalftoneError(
             f"init.start_from: {path} is damaged, or holds more than tensors; save `model.state_dict()`"

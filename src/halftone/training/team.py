@@ -1,6 +1,7 @@
 """The workers of one run. Alone, every method is the identity."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 import torch.distributed as distributed
@@ -13,7 +14,7 @@ class Team:
         self.rank = distributed.get_rank() if joined else 0
         self.size = distributed.get_world_size() if joined else 1
         # Decisions travel between hosts, so that agreeing on one never waits for a GPU.
-        self._hosts = distributed.new_group(backend="gloo") if self.size > 1 else None
+        self._hosts: Any = distributed.new_group(backend="gloo") if self.size > 1 else None
 
     @property
     def leads(self) -> bool:
@@ -30,6 +31,9 @@ class Team:
         packed = torch.tensor(values, dtype=torch.float64)
         distributed.all_reduce(packed, distributed.ReduceOp.MAX, group=self._hosts)
         return packed.tolist()
+
+    def wait_for_all(self) -> None:
+        self.largest(0)
 
     def copy_from_leader(self, tensors: Iterable[Tensor]) -> None:
         if self.size > 1:

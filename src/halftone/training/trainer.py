@@ -27,16 +27,22 @@ log = logging.getLogger("halftone")
 
 
 class Trainer:
-    def __init__(self, setup: Setup, team: Team, checkpoints: Checkpoints) -> None:
+    def __init__(self, setup: Setup, team: Team, checkpoints: Checkpoints, interrupts: Interrupts) -> None:
         self.setup, self.team, self.checkpoints = setup, team, checkpoints
         self.job, self.recipe, self.learner = setup.job, setup.recipe, setup.learner
         self.progress = Progress()
         self.validator = Validator(
-            setup.val, self.recipe.evaluation.batch_size, self.learner.arithmetic, team, self.job.runtime.resident_mb
+            setup.val,
+            self.recipe.evaluation.batch_size,
+            self.learner.arithmetic,
+            team,
+            self.job.runtime.resident_mb,
         )
-        self.best_weights = {name: t.to("cpu", copy=True) for name, t in self.learner.result.state_dict().items()}
+        self.best_weights = {
+            name: t.to("cpu", copy=True) for name, t in self.learner.result.state_dict().items()
+        }
         self.display = StepDisplay(self.job.name, setup.timeline.total_steps, team.leads)
-        self._interrupts = Interrupts(self.job.supervisor)
+        self._interrupts = interrupts
         # Steps whose outcomes are still on the device.
         self._unread: list[tuple[Step, Tensor]] = []
         self._warm_phase: int | None = None
@@ -82,7 +88,7 @@ class Trainer:
             return self.validator.score(self.learner.result, self.setup.phases[phase].view)
 
     def _fit_loss_scale(self, step: Step, batch: list[Batch]) -> None:
-        """Repeat the first batch until the scale fits, so that a short run loses none of its steps to that."""
+        """Repeat the first batch until the scale fits, so that a short run loses no steps to that."""
         while self.learner.scale.dynamic:
             outcome = Outcome(*self._unread[0][1].tolist())
             if not outcome.skipped or outcome.scale <= FLOOR:
@@ -95,24 +101,35 @@ class Trainer:
         """The only place where training waits for the device."""
         if not self._unread:
             return
-        steps, table = [step for step, _ in self._unread], torch.stack([outcome for _, outcome in self._unread])
+        steps, table = (
+            [step for step, _ in self._unread],
+            torch.stack([outcome for _, outcome in self._unread]),
+        )
         self._unread = []
         table[:, :3] = self.team.summed(table[:, :3].contiguous())
         for step, values in zip(steps, table.tolist(), strict=True):
-            self.progress.count(step.index, step.stop - step.start, Outcome(*values), self.learner.scale.dynamic)
+            self.progress.count(
+                step.index, step.stop - step.start, Outcome(*values), self.learner.scale.dynamic
+            )
             if self.progress.hopeless_steps >= HOPELESS_STEPS:
                 raise self._divergence(step)
 
-        window = Window(len(steps), sum(step.stop - step.start for step in steps), self._lap(), self._data_seconds)
+        window = Window(
+            len(steps), sum(step.stop - step.start for step in steps), self._lap(), self._data_seconds
+        )
         speed = self.progress.steady if steps[-1].phase == self._warm_phase else self.progress.warming
         speed.images += window.images
         speed.seconds += window.seconds
         self._warm_phase, self._data_seconds = steps[-1].phase, 0.0
-        self.display.show(self.progress.step, self.progress.tally, self.setup.learning_rate(steps[-1]), window)
+        self.display.show(
+            self.progress.step, self.progress.tally, self.setup.learning_rate(steps[-1]), window
+        )
 
     def _finish_epoch(self, last: Step) -> None:
         progress, epoch = self.progress, last.epoch + 1
-        weights_are_finite = torch.stack([weight.isfinite().all() for weight in self.learner.network.parameters()])
+        weights_are_finite = torch.stack(
+            [weight.isfinite().all() for weight in self.learner.network.parameters()]
+        )
         if not weights_are_finite.all() or (progress.hopeless_steps and not progress.tally.images):
             raise self._divergence(last)
         due = epoch % self.recipe.evaluation.every == 0 or epoch >= self.recipe.epochs
@@ -154,14 +171,17 @@ class Trainer:
         self._read_outcomes()
         self._note_memory()
         if self.team.leads:
-            self.checkpoints.save(self.progress.step, Checkpoint(self._state(), self.progress.model_dump_json()))
+            self.checkpoints.save(
+                self.progress.step, Checkpoint(self._state(), self.progress.model_dump_json())
+            )
             log.debug("Checkpoint at step %d.", self.progress.step)
         self.checkpoints.saved(self.progress.step, results.latest_metrics(self.progress))
+        self.team.wait_for_all()
         self._lap()
         self._last_checkpoint = self._clock
         if signal_number:
             raise Interrupted(
-                f"{self.job.name} was stopped at step {self.progress.step}; the same command continues from there",
+                f"{self.job.name} stopped at step {self.progress.step}; the same command continues from it",
                 int(signal_number),
             )
 
@@ -175,13 +195,25 @@ class Trainer:
                     tensor.copy_(checkpoint.tensors[name])
             self.team.copy_from_leader(state.values())
             self.progress = Progress.model_validate_json(progress)
-            step, total, epoch = self.progress.step, self.setup.timeline.total_steps, len(self.progress.history) + 1
-            log.info("Resuming %s from its checkpoint at step %d of %d, in epoch %d.", self.job.name, step, total, epoch)
+            step, total, epoch = (
+                self.progress.step,
+                self.setup.timeline.total_steps,
+                len(self.progress.history) + 1,
+            )
+            log.info(
+                "Resuming %s from its checkpoint at step %d of %d, in epoch %d.",
+                self.job.name,
+                step,
+                total,
+                epoch,
+            )
         self._clock = self._last_checkpoint = time.perf_counter()
 
     def _state(self) -> dict[str, Tensor]:
         parts = {**self.learner.state(), "best": self.best_weights}
-        return {f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
+        return {
+            f"{part}/{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()
+        }
 
     def _lap(self) -> float:
         """Seconds since the last call, which are added to the run's."""
@@ -195,7 +227,9 @@ class Trainer:
         )
 
     def _divergence(self, step: Step) -> Diverged:
-        where = first_non_finite(self.learner, next(self.setup.loader.batches([step])), step.stop - step.start)
+        where = first_non_finite(
+            self.learner, next(self.setup.loader.batches([step])), step.stop - step.start
+        )
         return diverged(self.learner, self.job.variant, self.job.plan.precision, step.index, where)
 
 

@@ -10,6 +10,7 @@ from halftone.runtime.device import is_out_of_memory
 from halftone.training import results
 from halftone.training.checkpoints import Checkpoints
 from halftone.training.display import LOG_FILE, logging_to
+from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
 from halftone.training.setup import Setup
 from halftone.training.team import Team
@@ -18,8 +19,13 @@ from halftone.training.trainer import Trainer
 log = logging.getLogger("halftone")
 
 
-def train(job: Job, device: torch.device, checkpoints: Checkpoints | None = None) -> None:
-    """With several workers, each calls this after joining the process group."""
+def train(
+    job: Job,
+    device: torch.device,
+    checkpoints: Checkpoints | None = None,
+    interrupts: Interrupts | None = None,
+) -> dict[str, float | None]:
+    """Returns the last metrics. With several workers, each calls this after joining the process group."""
     team = Team()
     if team.leads:
         job.work_dir.mkdir(parents=True, exist_ok=True)
@@ -27,7 +33,8 @@ def train(job: Job, device: torch.device, checkpoints: Checkpoints | None = None
         try:
             setup = Setup(job, device, team.rank, team.size)
             results.announce(setup)
-            trainer = Trainer(setup, team, checkpoints or Checkpoints(job.work_dir / "checkpoints"))
+            checkpoints = checkpoints or Checkpoints(job.work_dir / "checkpoints")
+            trainer = Trainer(setup, team, checkpoints, interrupts or Interrupts(job.supervisor))
             progress = trainer.run()
         except HalftoneError as error:
             log.debug("error: %s", error)
@@ -37,8 +44,10 @@ def train(job: Job, device: torch.device, checkpoints: Checkpoints | None = None
                 raise
             key = f"recipes.{job.variant}"
             raise HalftoneError(
-                f"{job.name} ran out of memory on {device}. Raise {key}.accumulation to keep the batch size, or lower "
-                f"batch_size, {key}.evaluation.batch_size, width, data.image_size or runtime.resident_mb"
+                f"{job.name} ran out of memory on {device}. Raise {key}.accumulation to keep the batch size, "
+                f"or lower batch_size, {key}.evaluation.batch_size, width, data.image_size or "
+                "runtime.resident_mb"
             ) from None
         if team.leads:
             results.write_results(setup, progress, trainer.best_weights)
+    return results.latest_metrics(progress)

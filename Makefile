@@ -1,0 +1,54 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+PIP := .venv/bin/python -m pip install --quiet --constraint constraints.txt
+PYTEST := .venv/bin/python -m pytest --numprocesses 2 --dist loadfile
+
+.PHONY: setup repro full lint test test-slow test-all bench gpu
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+.venv/installed-extras: .venv/installed
+	$(PIP) --editable '.[dev,ray,bench]'
+	touch $@
+
+repro: setup
+	.venv/bin/dvc repro
+	@echo
+	@echo "Open metrics/report.html. Then commit this run as your own baseline, and try a change:"
+	@echo "  source .venv/bin/activate"
+	@echo "  git add dvc.lock metrics && git commit -m 'My baseline'"
+	@echo "  dvc exp run -S precision=fp16 && dvc metrics diff"
+
+# fast_resnet's top-5 target is meant for 1,000 classes; on ten it would end the run in its first epochs.
+full: setup
+	@test -n "$(ON_CPU)" || .venv/bin/python -c 'import sys, torch; sys.exit(not torch.accelerator.is_available())' \
+	  || { echo "No GPU found, and the full recipes take days on a CPU. To go ahead: make full ON_CPU=1"; exit 1; }
+	.venv/bin/dvc exp run -S preset=full -S dataset=data/sources/cifar10.yaml -S epochs=null -S batch_size=null \
+	  -S width=null -S limit=null -S recipes.fast_resnet.stop.target=null
+
+lint: setup
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+test: setup
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv/installed-extras
+	$(PYTEST) -m slow
+
+test-all: test test-slow
+
+bench: .venv/installed-extras
+	.venv/bin/python -m benchmarks $(ARGS)
+
+# For a machine that has torch already: installs nothing and needs no DVC.
+gpu:
+	$(PYTHON) -m pytest -m gpu tests/gpu
+	$(PYTHON) -m benchmarks --only gpu $(ARGS)

@@ -1,0 +1,104 @@
+"""DistributedDataParallel workers on this machine."""
+
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Sequence
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from multiprocessing.queues import SimpleQueue
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+import torch.distributed as distributed
+
+from halftone.core.errors import HalftoneError
+from halftone.runtime.device import pick_device, prepare_process
+from halftone.training.interrupts import Interrupts
+from halftone.training.job import Job
+from halftone.training.worker import train
+
+POLL_SECONDS = 0.1
+
+
+def loopback_interface() -> str:
+    return next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+
+
+def train_in_group(job: Job, rendezvous: str, rank: int, local_rank: int, workers: int) -> None:
+    device = pick_device(job.runtime.device, local_rank)
+    prepare_process(device, job.runtime.deterministic)
+    backend = distributed.get_default_backend_for_device(device)
+    distributed.init_process_group(backend, rendezvous, rank=rank, world_size=workers)
+    train(job, device)
+    distributed.destroy_process_group()
+
+
+def train_locally(job: Job) -> None:
+    """The first worker to fail ends the others, and its cause is the one reported."""
+    count = job.runtime.workers
+    pick_device(job.runtime.device, local_rank=count - 1)
+    context = multiprocessing.get_context("spawn")
+    failures: SimpleQueue[HalftoneError] = context.SimpleQueue()
+    supervised = job.model_copy(update={"supervisor": os.getpid()})
+    threads = max(1, torch.get_num_threads() // count)
+    with TemporaryDirectory() as scratch, Interrupts(job.supervisor) as interrupts:
+        rendezvous = (Path(scratch) / "rendezvous").as_uri()
+        workers = [
+            context.Process(target=_work, args=(supervised, rendezvous, rank, threads, failures))
+            for rank in range(count)
+        ]
+        try:
+            for worker in workers:
+                worker.start()
+            _watch(workers, failures, interrupts)
+        finally:
+            for worker in workers:
+                if worker.is_alive():
+                    worker.kill()
+                    worker.join()
+
+
+def _watch(
+    workers: Sequence[BaseProcess], failures: "SimpleQueue[HalftoneError]", interrupts: Interrupts
+) -> None:
+    forwarded = False
+    while True:
+        running = [worker for worker in workers if worker.exitcode is None]
+        # A killed worker comes first: what the others then report is only the broken connection.
+        for rank, worker in enumerate(workers):
+            if worker.exitcode and worker.exitcode < 0:
+                raise HalftoneError(
+                    f"worker {rank} was killed by {signal.Signals(-worker.exitcode).name}; the same "
+                    "command continues from the last checkpoint. If memory ran out, lower batch_size or runtime.workers"
+                )
+        if not failures.empty():
+            raise failures.get()
+        if failed := [rank for rank, worker in enumerate(workers) if worker.exitcode]:
+            raise HalftoneError(f"worker {failed[0]} exited with code {workers[failed[0]].exitcode}")
+        if not running:
+            return
+        if interrupts.pending and not forwarded:
+            forwarded = True
+            for worker in running:
+                worker.terminate()
+        wait([worker.sentinel for worker in running], POLL_SECONDS)
+
+
+def _work(job: Job, rendezvous: str, rank: int, threads: int, failures: "SimpleQueue[HalftoneError]") -> None:
+    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ.setdefault(variable, loopback_interface())
+    torch.set_num_threads(threads)
+    try:
+        train_in_group(job, rendezvous, rank, rank, job.runtime.workers)
+    except BaseException as error:
+        if not isinstance(error, HalftoneError):
+            error = HalftoneError(f"worker {rank} failed:\n{traceback.format_exc(limit=-10)}")
+        failures.put(error)
+        sys.stdout.flush()
+        # A normal exit could wait for a collective that will never finish.
+        os._exit(1)

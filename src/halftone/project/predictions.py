@@ -1,0 +1,65 @@
+"""Showing predictions: as a table, CSV or a grid of pictures."""
+
+import csv
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from halftone.formats.images import read_image, shrink
+from halftone.inference.predict import Prediction
+
+# A spreadsheet runs a cell that starts with one of these.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+GRID_PICTURES = 64
+GRID_COLUMNS = 8
+
+
+def print_table(predictions: Sequence[Prediction]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def shown(text: str) -> Text:
+        return Text("".join(letter if letter.isprintable() else "?" for letter in text))
+
+    columns = (Column(name, overflow="fold") for name in ("path", "label", "probability", "next"))
+    table = Table(*columns, box=None)
+    for prediction in predictions:
+        (label, probability), *others = prediction.ranking
+        rest = ", ".join(f"{name} {share:.1%}" for name, share in others)
+        table.add_row(shown(str(prediction.path)), shown(label), f"{probability:.1%}", shown(rest))
+    console = Console()
+    (console if console.is_terminal else Console(width=10_000)).print(table)
+
+
+def csv_text(predictions: Sequence[Prediction]) -> str:
+    def inert(text: str) -> str:
+        return f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text
+
+    output = io.StringIO()
+    writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(["path", "label", "probability"])
+    for prediction in predictions:
+        label, probability = prediction.ranking[0]
+        writer.writerow([inert(str(prediction.path)), inert(label), round(probability, 6)])
+    return output.getvalue()
+
+
+def draw_grid(predictions: Sequence[Prediction], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    shown = predictions[:GRID_PICTURES]
+    columns = min(GRID_COLUMNS, len(shown))
+    rows = math.ceil(len(shown) / columns)
+    figure = Figure(figsize=(1.8 * columns, 2.1 * rows), layout="constrained")
+    for number, prediction in enumerate(shown, 1):
+        label, probability = prediction.ranking[0]
+        axes = figure.add_subplot(rows, columns, number)
+        axes.imshow(shrink(read_image(prediction.path), 256))
+        axes.set_title(
+            f"{label[:20]} {probability:.0%}\n{prediction.path.name[-24:]}", fontsize=8, parse_math=False
+        )
+        axes.set_axis_off()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, format="jpeg" if path.suffix.lower() in (".jpg", ".jpeg") else "png")

@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from torchvision.transforms.v2 import RandomResizedCrop
+from torchvision.transforms.v2 import functional as reference
+
+from halftone.formats.packed import PackedSplit
+from halftone.loading import augment, draws, views
+from halftone.loading.eval_loader import EvalLoader, aspects_of, by_mean_aspect
+from halftone.loading.timeline import Timeline
+from halftone.loading.train_loader import TrainLoader
+from halftone.recipes.geometry import fit_phases
+from halftone.recipes.recipe import Augment, Recipe
+from tests.support import REFERENCE, STATEFUL, TINY, published
+
+CPU = torch.device("cpu")
+
+
+def epoch_of(prepared, recipe, resident_mb=100, workers=1, epoch=0):
+    """The epoch's images and labels in order, gathered from all workers."""
+    split, recipe = PackedSplit(prepared, "train"), Recipe.model_validate(recipe)
+    phases = fit_phases(recipe, split.info, None)
+    steps = Timeline(phases, 3, 3, len(split), False).steps(epoch)
+    loaders = [
+        TrainLoader(split, recipe, phases, 0, CPU, resident_mb, rank, workers) for rank in range(workers)
+    ]
+    by_step = zip(*(loader.batches(steps) for loader in loaders), strict=True)
+    batches = [batch for step in by_step for own in step for batch in own]
+    return tuple(torch.cat([getattr(b, name)[b.counted] for b in batches]) for name in ("images", "labels"))
+
+
+@pytest.mark.parametrize("recipe", [TINY, STATEFUL])
+@pytest.mark.parametrize("data", ["sample_data", "photo_data"])
+def test_batches_depend_on_neither_storage_nor_workers(request, data, recipe):
+    prepared = request.getfixturevalue(data)
+    alone = epoch_of(prepared, recipe)
+    torch.testing.assert_close(epoch_of(prepared, recipe, resident_mb=0), alone, rtol=0, atol=0)
+    torch.testing.assert_close(epoch_of(prepared, {**recipe, "accumulation": 2}, workers=3), alone)
+    assert not torch.equal(epoch_of(prepared, recipe, epoch=1)[1], alone[1])
+
+
+def test_images_keep_their_labels_and_are_normalised(sample_data):
+    images, labels = epoch_of(sample_data, {**TINY, "augment": {"padding": 0, "flip": "none"}})
+    split = PackedSplit(sample_data, "train")
+    rows = draws.order(0, 0, len(split))
+    pixels = torch.from_numpy(np.stack([split.pixels(row) for row in rows])).permute(0, 3, 1, 2)
+    torch.testing.assert_close(
+        images, reference.normalize(pixels / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+    )
+    assert labels.tolist() == split.labels[rows].tolist()
+
+
+@given(size=st.integers(5, 20), padding=st.integers(0, 4), reflect=st.booleans(), seed=st.integers(0, 99))
+def test_flips_and_shifts_match_torchvision(size, padding, reflect, seed):
+    torch.manual_seed(seed)
+    pixels = torch.randint(256, (4, size, size, 3), dtype=torch.uint8)
+    flips, shifts = torch.randint(2, (4,)), torch.randint(2 * padding + 1, (4, 2))
+    ours = augment.flip_and_shift(pixels, flips, shifts, padding, reflect)
+    for image, flip, (top, left), result in zip(pixels, flips, shifts.tolist(), ours, strict=True):
+        padded = reference.pad(
+            image.permute(2, 0, 1), [padding], padding_mode="reflect" if reflect else "constant"
+        )
+        expected = reference.crop(reference.hflip(padded) if flip else padded, top, left, size, size)
+        assert torch.equal(result.permute(2, 0, 1), expected)
+
+
+def test_alternating_flip_shows_both_sides_of_every_image():
+    def flips_by_row(epoch):
+        rows = draws.order(0, epoch, 500)
+        return draws.flips(Augment(flip="alternating"), 0, epoch, rows)[np.argsort(rows)]
+
+    assert (flips_by_row(4) + flips_by_row(5) == 1).all() and 200 < flips_by_row(0).sum() < 300
+
+
+def test_resized_crops_are_drawn_as_torchvision_draws_them():
+    torch.manual_seed(0)
+    image = torch.empty(3, 300, 500)
+    theirs = np.array([RandomResizedCrop.get_params(image, [0.08, 1], [3 / 4, 4 / 3]) for _ in range(3000)])
+    boxes = draws.boxes(0.08, 0, 0, np.full(3000, 300), np.full(3000, 500)) * [500, 300, 500, 300]
+    ours = np.stack([boxes[:, 1], boxes[:, 0], boxes[:, 3] - boxes[:, 1], boxes[:, 2] - boxes[:, 0]], axis=1)
+    np.testing.assert_allclose(ours.mean(0), theirs.mean(0), atol=6)
+    np.testing.assert_allclose(ours.std(0), theirs.std(0), atol=6)
+
+
+def test_a_device_crop_takes_the_box():
+    pixels = torch.randint(256, (1, 16, 16, 3), dtype=torch.uint8)
+    cropped = augment.resized_crops(pixels, torch.tensor([[0.25, 0.5, 0.75, 1.0]]), 8)
+    torch.testing.assert_close(cropped, pixels[:, 8:, 4:12].float())
+
+
+@pytest.mark.parametrize("change", ["brightness", "contrast", "saturation"])
+def test_colour_changes_match_torchvision(change):
+    pixels = torch.randint(256, (1, 6, 6, 3), dtype=torch.uint8)
+    factors = [1.3 if name == change else 1.0 for name in ("brightness", "contrast", "saturation")]
+    ours = augment.change_colours(pixels, *augment.colour_matrices(torch.tensor([[*factors, 0.0]])))
+    theirs = getattr(reference, f"adjust_{change}")(pixels.permute(0, 3, 1, 2) / 255, 1.3)
+    torch.testing.assert_close(ours.permute(0, 3, 1, 2) / 255, theirs, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("kind", ["mixup", "cutmix"])
+def test_mixed_labels_weigh_what_the_pixels_do(sample_data, kind):
+    split, plain = PackedSplit(sample_data, "train"), epoch_of(sample_data, TINY)[0][:16]
+    recipe = Recipe.model_validate({**TINY, "augment": {kind: 5}})
+    phases = fit_phases(recipe, split.info, None)
+    steps = Timeline(phases, 1, 1, len(split), False).steps(0)
+    (batch,) = next(TrainLoader(split, recipe, phases, 0, CPU, 100).batches(steps))
+    assert torch.equal(batch.other_labels, batch.labels.flip(0)) and 0.05 < batch.weight < 0.95
+    if kind == "mixup":
+        torch.testing.assert_close(batch.images, torch.lerp(plain.flip(0), plain, batch.weight))
+    else:
+        rows, columns = (batch.images != plain).any(0).any(0).nonzero().T
+        patch = (..., slice(rows.min(), rows.max() + 1), slice(columns.min(), columns.max() + 1))
+        assert torch.equal(batch.images[patch], plain.flip(0)[patch])
+        assert plain[patch].numel() / plain.numel() == pytest.approx(1 - batch.weight.item())
+
+
+def rectangular_view(prepared):
+    info = PackedSplit(prepared, "val").info.model_copy(update={"native_size": 352})
+    return fit_phases(published("fast_resnet"), info, None)[-1].view
+
+
+def test_rectangular_crops_are_the_originals(sample_data):
+    for aspect, *shape in REFERENCE["rectangular_crops"]:
+        assert views.crop_shape(rectangular_view(sample_data), aspect) == tuple(shape)
+
+
+def test_rectangular_validation_sees_each_image_once(photo_data):
+    split, view = PackedSplit(photo_data, "train"), rectangular_view(photo_data)
+    batches = list(EvalLoader(split, view, by_mean_aspect(aspects_of(split), view, 4), CPU))
+    assert sorted(row for rows, _ in batches for row in rows) == list(range(len(split)))
+    assert batches[0][1].shape[2] > 288 == batches[0][1].shape[3] and batches[-1][1].shape[3] > 288
+
+
+def test_the_centre_view_is_torchvisions_resize_and_crop(photos, sample_data):
+    image = Image.open(next(photos.rglob("*.png"))).resize((512, 384))
+    view = rectangular_view(sample_data).model_copy(update={"resize": 192, "crop": 160})
+    theirs = np.asarray(reference.center_crop(reference.resize(image, [192]), [160]))
+    assert np.abs(views.centre_view(image, view, (160, 160)).astype(int) - theirs).max() <= 1
+
+
+def test_small_crops_decode_jpegs_at_reduced_size(photo_data):
+    split = PackedSplit(photo_data, "train")
+    assert split.image(0, reduce=4.5).width == -(-split.image(0).width // 4)
+    view = rectangular_view(photo_data).model_copy(update={"crop": 16})
+    exact = np.asarray(split.image(0).resize((16, 16), Image.Resampling.BILINEAR)).astype(int)
+    assert np.abs(views.box_view(split, 0, np.array([0, 0, 1, 1.0]), view) - exact).mean() < 8

@@ -1,0 +1,66 @@
+"""Custom networks for tests; copied into each project's custom/ folder."""
+
+import os
+from collections import OrderedDict
+
+import torch
+from torch import nn
+
+
+def with_state(num_classes):
+    return nn.Sequential(
+        nn.Conv2d(3, 16, 3, 2, 1, bias=False),
+        nn.BatchNorm2d(16),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(2),
+        nn.Flatten(),
+        nn.Dropout(0.2),
+        nn.Linear(64, num_classes),
+    )
+
+
+def without_state(num_classes):
+    return nn.Sequential(nn.Conv2d(3, 8, 5, 4), nn.Tanh(), nn.Flatten(), nn.Linear(8 * 36, num_classes))
+
+
+def planted(num_classes, fault=None):
+    """The same function in fp32 whatever the fault, but `planted` works at a scale that fp16 cannot hold."""
+    torch.manual_seed(0)
+    layers = OrderedDict(
+        first=nn.Conv2d(3, 8, 3, 2),
+        relu=nn.ReLU(),
+        shrink=Times(1.0),
+        planted=nn.Conv2d(8, 8, 3, 2, bias=False),
+        restore=Times(1.0),
+        flatten=nn.Flatten(),
+        head=nn.Linear(8 * 36, num_classes),
+    )
+    if fault == "overflow":
+        layers.update(shrink=Times(1e3), restore=Times(1e-6))
+        layers["planted"].weight.data *= 1e3
+    elif fault == "underflow":
+        layers.update(restore=Times(1e-12))
+    return nn.Sequential(layers)
+
+
+class Times(nn.Module):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x):
+        return x.float() * self.factor
+
+
+class Troubled(nn.Linear):
+    def __init__(self, num_classes, trouble):
+        super().__init__(3, num_classes)
+        self.trouble, self.calls = trouble, 0
+
+    def forward(self, x):
+        self.calls += self.training
+        if self.calls == 3 and self.trouble == "memory":
+            torch.empty(2**60, dtype=torch.uint8)
+        if self.calls == 3 and self.trouble == "rank 1" and torch.distributed.get_rank() == 1:
+            raise ValueError(f"planted failure in process {os.getpid()}")
+        return super().forward(x.mean((2, 3)))

@@ -1,0 +1,192 @@
+"""Small real projects for tests: the committed params.yaml, changed by dotted key, on a few sample images."""
+
+import copy
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import yaml
+from PIL import Image
+
+from halftone.core.params import load_params
+from halftone.core.runs import RunName
+from halftone.recipes.resolve import resolve_run
+
+ROOT = Path(__file__).resolve().parents[1]
+REFERENCE = json.loads((ROOT / "tests/reference_values.json").read_text())
+# Stages call `python`, which must be this one.
+ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+TINY = {
+    "network": {"name": "speedrun", "channels": [16, 16]},
+    "epochs": 3,
+    "batch_size": 16,
+    "image_size": 28,
+    "optimizer": {"name": "sgd", "lr": 0.5, "weight_decay": 1e-4},
+    "schedule": {"name": "one_cycle"},
+}
+# Dropout, BatchNorm, two image sizes, mixing and an average: all the state that a resume must carry.
+STATEFUL = {
+    **TINY,
+    "network": {"name": "custom", "factory": "custom.nets:with_state"},
+    "optimizer": {"name": "adam", "lr": 0.01},
+    "phases": [
+        {"from_epoch": 0, "image_size": 16, "batch_size": 16},
+        {"from_epoch": 2, "image_size": 28, "batch_size": 10, "rectangular": True},
+    ],
+    "augment": {"crop": "resized", "min_area": 0.5, "brightness": 0.2, "mixup": 0.2, "cutmix": 1},
+    "average_decay": 0.9,
+}
+STATELESS = {**TINY, "network": {"name": "custom", "factory": "custom.nets:without_state"}}
+STATELESS["optimizer"] = {"name": "sgd", "lr": 0.05}
+
+
+def changed(params, changes):
+    params = copy.deepcopy(params)
+    for key, value in changes.items():
+        *parents, last = key.split(".")
+        block = params
+        for parent in parents:
+            block = block.setdefault(parent, {})
+        block[last] = copy.deepcopy(value)
+    return params
+
+
+def committed(changes=None):
+    return changed(load_params(ROOT / "params.yaml"), changes or {})
+
+
+def small(changes=None):
+    """Split sizes are odd on purpose."""
+    base = {
+        "dataset": str(ROOT / "data/sources/sample.yaml"),
+        "variants": ["tiny"],
+        "limit": 101,
+        "precision": "fp32",
+        "runtime.device": "cpu",
+        "recipes.tiny": TINY,
+    }
+    return changed(committed(base), changes or {})
+
+
+def published(variant, changes=None):
+    return resolve_run(committed({"preset": "full", **(changes or {})}), RunName(variant)).recipe
+
+
+def write_params(folder, params):
+    (folder / "params.yaml").write_text(yaml.safe_dump(params, sort_keys=False))
+
+
+def run(folder, *command, check=True, env=None):
+    done = subprocess.run(
+        list(map(str, command)),
+        cwd=folder,
+        env={**os.environ, **ENVIRONMENT, **(env or {})},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=1200,
+    )
+    assert not check or done.returncode == 0, done.stdout
+    return done
+
+
+def start(folder, *command, env=None):
+    """In a process group of its own, as from a terminal. Output goes to `process.log`."""
+    log = folder.parent / f"output-{time.monotonic_ns()}.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            cwd=folder,
+            env={**os.environ, **ENVIRONMENT, **(env or {})},
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    process.log = log
+    return process
+
+
+def wait_for(condition, process, pause=0.002):
+    deadline = time.monotonic() + 600
+    while not (result := condition()):
+        assert process.poll() is None and time.monotonic() < deadline, process.log.read_text()
+        time.sleep(pause)
+    return result
+
+
+def stage(name, *arguments):
+    return [sys.executable, ROOT / "stages" / f"{name}.py", *arguments]
+
+
+def prepare(folder, params):
+    from halftone.ingest import download, preprocess
+
+    folder.mkdir(parents=True, exist_ok=True)
+    write_params(folder, params)
+    with chdir(folder):
+        download.main()
+        preprocess.main()
+    return folder / "data/prepared"
+
+
+def checkpoint_steps(folder):
+    names = [name for _, _, files in os.walk(folder / ".work/runs") for name in files]
+    return sorted(int(name[5:14]) for name in names if name.startswith("step-"))
+
+
+def job_for(params, name="tiny"):
+    from halftone.training.job import Job
+
+    return Job.from_params(params, RunName.parse(name))
+
+
+def train(params, name="tiny", stop_after=None):
+    """The train stage's work, in this process. `stop_after` that many steps acts as a signal does."""
+    from halftone.launching.claim import claimed
+    from halftone.runtime.device import pick_device
+    from halftone.training import worker
+    from halftone.training.interrupts import Interrupts
+
+    class Countdown(Interrupts):
+        asked = 0
+
+        @property
+        def pending(self):
+            self.asked += 1
+            return 15 if self.asked == stop_after else 0
+
+    job = job_for(params, name)
+    with claimed(job):
+        worker.train(job, pick_device(job.runtime.device), interrupts=Countdown(None))
+    return job.model_dir
+
+
+def weights_bytes(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def training_record(folder):
+    from halftone.formats.training_record import TrainingRecord
+
+    return TrainingRecord.load(folder / "training.json")
+
+
+def write_photos(folder):
+    """Three classes that differ in colour, in many shapes and both formats, with a test split."""
+    random = np.random.default_rng(0)
+    for split, count in (("train", 14), ("test", 5)):
+        for channel, name in enumerate(("=red", "green [b]", "blue $x$")):
+            (folder / split / name).mkdir(parents=True)
+            for number in range(count):
+                pixels = random.integers(0, 170, (12, 12, 3), dtype=np.uint8)
+                pixels[..., channel] += np.uint8(random.integers(20, 80))
+                size = tuple(random.integers(72, 190, 2).tolist())
+                image = Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC)
+                image.save(folder / split / name / f"{number}.{'png' if number % 3 else 'jpg'}")
+    return folder
