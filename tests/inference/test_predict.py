@@ -1,0 +1,126 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from typer.testing import CliRunner
+
+from halftone import api
+from halftone.cli import app
+from halftone.formats.packed import PackedSplit
+from halftone.inference.model import with_augmentation
+from halftone.inference.split_logits import split_logits
+from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
+from tests.support import ROOT, STATEFUL, run, small, train, training_record
+
+RECIPES = {
+    "rectangular": {**STATEFUL, "image_size": 64, "epochs": 6, "evaluation": {"resize_ratio": 1.14}},
+    "shifted": {**STATEFUL, "phases": [], "augment": {}, "evaluation": {"tta": "mirror_shift"}},
+    "enlarged": {**STATEFUL, "phases": [], "augment": {}, "image_size": 128, "enlarge": True},
+}
+
+
+def shipped(project, recipe):
+    """The model folder alone, far from the project and its custom code."""
+    folder = train(small({"recipes.tiny": RECIPES[recipe]})).rename(project.parent / "shipped")
+    shutil.rmtree(project / "custom")
+    return folder
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_predicting_the_test_files_gives_evaluates_answers(photo_project, photos, recipe):
+    model = api.load_model(shipped(photo_project, recipe))
+    logits = torch.from_numpy(split_logits(model, PackedSplit(photo_project / "data/prepared", "test"))[0])
+    confidence, classes = logits.softmax(1).max(1)
+    evaluated = sorted(zip(confidence.tolist(), (model.classes[index] for index in classes), strict=True))
+    predicted = sorted((row["probability"], row["label"]) for row in api.predict(model, photos / "test"))
+    assert [label for _, label in predicted] == [label for _, label in evaluated]
+    assert [p for p, _ in predicted] == pytest.approx([p for p, _ in evaluated], abs=1e-5)
+
+
+def test_the_command_writes_each_format_and_names_bad_files(photo_project, photos):
+    model, folder = (
+        shipped(photo_project, "rectangular"),
+        shutil.copytree(photos / "test", photo_project / "new"),
+    )
+    (folder / "broken.jpg").write_bytes(b"\xff\xd8 not a picture")
+    done = run(
+        photo_project,
+        "halftone",
+        "predict",
+        model,
+        "new",
+        "--csv",
+        "out.csv",
+        "--grid",
+        "out.png",
+        check=False,
+    )
+    assert done.returncode == 1 and "broken.jpg" in done.stdout and "Traceback" not in done.stdout
+    assert "green [b]" in done.stdout and Image.open("out.png").width > 1000
+    rows = list(csv.DictReader((photo_project / "out.csv").read_text("utf-8-sig").splitlines()))
+    assert len(rows) == 15 and {row["label"] for row in rows} == {"'=red", "green [b]", "blue $x$"}
+
+    printed = CliRunner().invoke(app, ["predict", str(model), "new/=red", "--json"]).stdout
+    assert json.loads(printed) == api.predict(api.load_model(model), ["new/=red"])
+    assert list(json.loads(printed)[0]) == ["path", "label", "probability"]
+
+
+@pytest.mark.parametrize(
+    "recipe", ["rectangular", *(pytest.param(n, marks=pytest.mark.slow) for n in list(RECIPES)[1:])]
+)
+def test_an_exported_model_agrees_in_onnxruntime(photo_project, recipe):
+    folder = shipped(photo_project, recipe)
+    assert (
+        CliRunner().invoke(app, ["export", str(folder), "--onnx", "m.onnx"], catch_exceptions=False).exit_code
+        == 0
+    )
+    session, model = onnxruntime.InferenceSession("m.onnx"), api.load_model(folder)
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
+    split, view = PackedSplit(photo_project / "data/prepared", "test"), model.card.preprocessing
+    loader = EvalLoader(split, view, by_own_aspect(aspects_of(split), view, 4), model.device, resident_mb=100)
+    expected = split_logits(model, split)[0]
+    for (rows, _), pixels in zip(loader, loader._resident, strict=True):
+        np.testing.assert_allclose(
+            session.run(["logits"], {"pixels": pixels.numpy()})[0], expected[rows], atol=1e-4
+        )
+
+
+def test_test_time_augmentation_weighs_six_views():
+    images = torch.arange(16.0).view(1, 1, 4, 4)
+
+    def pixel(x):
+        return x[:, 0, 1, 1:2]
+
+    expected = (5 + 6) / 4 + (0 + 1 + 10 + 11) / 8
+    assert with_augmentation(pixel, images, pixel(images), "mirror_shift").item() == expected
+
+
+def test_a_broken_model_folder_is_named(project):
+    folder = train(small({"epochs": 1}))
+    card = json.loads((folder / "model.json").read_text())
+    for name, content, words in (
+        ("model.safetensors", "junk", "model.safetensors is damaged"),
+        ("model.json", json.dumps({**card, "format_version": 99}), "format version 99"),
+        ("model.json", "{", "model.json is damaged"),
+    ):
+        (folder / name).write_text(content)
+        with pytest.raises(api.HalftoneError, match=words):
+            api.load_model(folder)
+    with pytest.raises(api.HalftoneError, match="not a model folder"):
+        api.load_model(ROOT / "docs")
+
+
+@pytest.mark.slow
+def test_a_pretrained_model_brings_its_own_preprocessing(photo_project, photos):
+    folder = train(small({"batch_size": 8, "epochs": 4, "width": 0.1, "data.image_size": 64}), "finetune")
+    model = api.load_model(folder)
+    assert (model.card.preprocessing.interpolation, model.card.preprocessing.resize) == ("bicubic", 67)
+    assert training_record(folder).parameters == 11_178_051
+    assert np.mean([row["label"] in row["path"] for row in api.predict(model, photos / "test")]) > 0.7
+    with pytest.raises(api.HalftoneError, match="timm has no model 'resnet19'"):
+        train(small({"recipes.finetune.network.model": "resnet19"}), "finetune")

@@ -1,0 +1,155 @@
+import os
+import re
+import signal
+import socket
+import sys
+import sysconfig
+import tempfile
+import venv
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import (
+    STATEFUL,
+    checkpoint_steps,
+    run,
+    small,
+    stage,
+    start,
+    training_record,
+    wait_for,
+    weights_bytes,
+    write_params,
+)
+
+pytestmark = pytest.mark.slow
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
+RUN = {"recipes.tiny": STATEFUL, "epochs": 10, "runtime.workers": 2, "runtime.checkpoint_seconds": 0.05}
+
+
+def files_in(folder):
+    return sorted(
+        str(path.relative_to(folder)) for path in folder.rglob("*.*") if "__pycache__" not in path.parts
+    )
+
+
+def stop_tree(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """Two nodes of one CPU, whose Python has the libraries but no Halftone."""
+    venv.create(tmp_path / "node-python", symlinks=True)
+    python = tmp_path / "node-python/bin/python"
+    # A path file adds the folder without reading the path files in it, among them Halftone's.
+    (site,) = (tmp_path / "node-python").glob("lib/*/site-packages")
+    (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    assert "No module named 'halftone'" in run(tmp_path, python, "-c", "import halftone", check=False).stdout
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    address = f"127.0.0.1:{port}"
+
+    with ExitStack() as stack:
+        # Short, since Ray's socket paths are limited in length.
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True))
+        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}"]
+        for name, arguments in (("head", head), ("other", [f"--address={address}"])):
+            home = tmp_path / name
+            home.mkdir()
+            # Keeps the head from asking cloud metadata servers where it is.
+            (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+            node = start(
+                home,
+                *(
+                    python,
+                    "-m",
+                    "ray.scripts.scripts",
+                    "start",
+                    "--block",
+                    "--disable-usage-stats",
+                    *arguments,
+                ),
+                *("--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=200000000"),
+                env={**LOOPBACK, "HOME": str(home), "XDG_CACHE_HOME": str(home), "PYTHONUNBUFFERED": "1"},
+            )
+            stack.callback(stop_tree, node)
+            wait_for(lambda node=node: "Ray runtime started" in node.log.read_text(), node, pause=0.2)
+        yield address
+
+
+def test_a_two_node_cluster_survives_a_killed_worker(dvc_project, cluster, tmp_path):
+    write_params(dvc_project, small({**RUN, "dataset": "data/sources/sample.yaml"}))
+    run(dvc_project, "dvc", "exp", "run", "train@tiny")
+    model = dvc_project / "models/tiny"
+    local = files_in(model), weights_bytes(model)
+
+    storage = tmp_path / "storage"
+    settings = ["runtime.launcher=ray", f"runtime.ray.address='{cluster}'", f"runtime.ray.storage={storage}"]
+    arguments = [word for setting in settings for word in ("-S", setting)]
+    process = start(dvc_project, "dvc", "exp", "run", *arguments, env={**LOOPBACK, "RAY_DEDUP_LOGS": "0"})
+
+    def announced():
+        pattern = r"worker (\d) \(pid (\d+)\) on node (\w+): code in (\S+), data in (\S+)"
+        return re.findall(pattern, process.log.read_text())
+
+    try:
+        wait_for(lambda: len(announced()) == 2 and list(storage.glob("*/step-*")), process, pause=0.02)
+        os.kill(int(max(announced())[1]), signal.SIGKILL)
+        assert process.wait(600) == 0, process.log.read_text()
+    finally:
+        stop_tree(process)
+
+    workers = announced()
+    assert len(workers) == 4 and len({node for _, _, node, _, _ in workers}) == 2
+    assert all("py_modules_files/_ray_pkg_" in code for *_, code, _ in workers)
+    assert {Path(data).parents[2] for *_, data in workers} == {tmp_path / "head", tmp_path / "other"}
+    assert "Resuming tiny" in (model / "train.log").read_text()
+    assert (files_in(model), weights_bytes(model)) == local
+    assert (dvc_project / "metrics/summary.json").is_file() and not list(storage.iterdir())
+
+
+def test_embedded_ray_stops_on_a_signal_and_any_launcher_continues(project):
+    write_params(project, small(RUN))
+    run(project, *stage("train", "tiny"))
+    unbroken = weights_bytes(project / "models/tiny")
+
+    write_params(project, small({**RUN, "runtime.launcher": "ray"}))
+    process = start(project, *stage("train", "tiny"))
+    try:
+        wait_for(lambda: list(project.glob(".work/runs/*/ray/*/step-*")), process, pause=0.02)
+        started = psutil.Process(process.pid).children(recursive=True)
+        process.terminate()
+        assert process.wait(120) == 143, process.log.read_text()
+    finally:
+        stop_tree(process)
+    assert all(left.status() == psutil.STATUS_ZOMBIE for left in psutil.wait_procs(started, 60)[1])
+    assert checkpoint_steps(project)
+
+    write_params(project, small(RUN))
+    assert "Resuming" in run(project, *stage("train", "tiny")).stdout
+    assert weights_bytes(project / "models/tiny") == unbroken
+    assert training_record(project / "models/tiny").hardware.workers == 2
+
+
+def test_a_diverged_run_is_not_retried(project):
+    write_params(project, small({"runtime.launcher": "ray", "recipes.tiny.optimizer.lr": 1e30}))
+    done = run(project, *stage("train", "tiny"), check=False)
+    assert done.returncode == 1 and "error: tiny diverged" in done.stdout
+    assert done.stdout.count("worker 0 (pid") == 1
+
+
+def test_without_ray_the_message_says_how_to_install_it(project):
+    write_params(project, small({"runtime.launcher": "ray"}))
+    script = "import runpy, sys; sys.modules['ray'] = None; sys.path[0] = sys.argv[1]; sys.argv[:2] = []; "
+    script += "runpy.run_path(sys.argv[0], run_name='__main__')"
+    train = stage("train", "tiny")[1:]
+    done = run(project, sys.executable, "-c", script, train[0].parent, *train, check=False)
+    assert done.returncode == 1 and "pip install -e '.[ray]'" in done.stdout

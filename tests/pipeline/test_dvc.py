@@ -1,0 +1,185 @@
+"""The pipeline under real DVC."""
+
+import json
+import os
+import re
+import signal
+
+import psutil
+import pytest
+
+from halftone.core.params import load_params
+from tests.support import (
+    STATEFUL,
+    changed,
+    checkpoint_steps,
+    run,
+    start,
+    wait_for,
+    weights_bytes,
+    write_params,
+)
+
+
+def stages_run(project, *command):
+    return re.findall(r"Running stage '(.+?)'", run(project, "dvc", *command).stdout)
+
+
+def trained(project, *command):
+    return [name for name in stages_run(project, *command) if name.startswith("train")]
+
+
+def change(project, changes):
+    write_params(project, changed(load_params(project / "params.yaml"), changes))
+
+
+def append(path, line="# edited"):
+    path.write_text(path.read_text() + line + "\n")
+
+
+def commit(project):
+    run(project, "git", "add", "--all")
+    run(project, "git", "commit", "--allow-empty", "--message=Results")
+
+
+def summary(project):
+    return json.loads((project / "metrics/summary.json").read_text())
+
+
+def test_the_daily_workflow(dvc_project):
+    project = dvc_project
+    expected = ["plan", "download", "preprocess", "train@tiny", "evaluate@tiny", "profile", "plot"]
+    assert sorted(stages_run(project, "repro")) == sorted(expected)
+    assert set(summary(project)["tiny"]) == {"top1", "loss", "images_per_s", "peak_memory_mb"}
+    fp32 = weights_bytes(project / "models/tiny")
+    commit(project)
+    change(project, {"runtime.log_every": 3, "runtime.checkpoint_seconds": 7})
+    assert stages_run(project, "repro") == []
+
+    assert stages_run(project, "exp", "run", "-S", "precision=fp16").count("train@tiny") == 1
+    table = run(project, "dvc", "metrics", "diff", "--md").stdout.strip().splitlines()
+    assert len(table) <= 6 and re.search(r"HEAD +\| workspace +\| Change", table[0])
+    assert any("tiny.images_per_s" in row for row in table)
+    run(project, "dvc", "plots", "diff")
+    page = (project / "dvc_plots/index.html").read_text()
+    assert '"rev": "HEAD"' in page and '"rev": "workspace"' in page and "val_top1" in page
+
+    refused = run(project, "dvc", "exp", "run", "-S", "precision=fp61", check=False)
+    assert refused.returncode and "Traceback" not in refused.stdout and "'bf16', 'fp16'" in refused.stdout
+    assert (project / "models/tiny/model.json").is_file() and (project / "metrics/summary.json").is_file()
+
+    assert stages_run(project, "exp", "run", "-S", "precision=fp32") == []
+    assert weights_bytes(project / "models/tiny") == fp32
+
+
+@pytest.mark.slow
+def test_only_what_changed_reruns(dvc_project):
+    project = dvc_project
+    change(project, {"variants": ["tiny", "vgg16", "mine"], "epochs": 1, "recipes.mine": {**STATEFUL}})
+    assert trained(project, "repro") == ["train@tiny", "train@vgg16", "train@mine"]
+    append(project / "src/halftone/plotting/outputs.py")
+    assert stages_run(project, "repro") == ["plot"]
+    change(project, {"recipes.tiny.optimizer.lr": 0.3})
+    assert trained(project, "repro") == ["train@tiny"]
+    append(project / "src/halftone/networks/vgg.py")
+    assert trained(project, "repro") == ["train@vgg16"]
+    append(project / "custom/nets.py")
+    assert trained(project, "repro") == ["train@mine"]
+    change(project, {"variants": ["tiny"]})
+    assert trained(project, "repro") == [] and list(summary(project)) == ["tiny"]
+
+
+@pytest.mark.slow
+def test_seeds_precisions_and_profiles_are_stages_of_their_own(dvc_project):
+    project = dvc_project
+    change(project, {"extra_seeds": [1]})
+    run(project, "dvc", "repro")
+    assert trained(project, "exp", "run", "-S", "extra_seeds=[1,2]") == ["train_seed@tiny-2"]
+    records = [json.loads(path.read_text()) for path in (project / "metrics/runs").iterdir()]
+    assert summary(project)["tiny"]["top1"] == pytest.approx(
+        sum(r["test"]["top1"] for r in records) / 3, abs=1e-4
+    )
+    compared = trained(
+        project, "exp", "run", "-S", "compare_precisions=[bf16,fp16]", "-S", "runtime.profile=true"
+    )
+    assert compared == ["train_precision@tiny-bf16", "train_precision@tiny-fp16"]
+    assert "emulated" in (project / "metrics/report.md").read_text()
+    assert (project / "metrics/profile/tiny.trace.json").is_file()
+
+
+@pytest.mark.slow
+def test_a_remote_carries_results_to_a_clone_and_back_in_time(dvc_project, tmp_path):
+    project, clone = dvc_project, tmp_path / "clone"
+    run(project, "dvc", "remote", "add", "--default", "folder", tmp_path / "remote")
+    models = []
+    for seed in (0, 1):
+        change(project, {"seed": seed})
+        run(project, "dvc", "repro")
+        run(project, "dvc", "push")
+        commit(project)
+        models.append(weights_bytes(project / "models/tiny"))
+    run(tmp_path, "git", "clone", "--config", "core.autocrlf=true", project, clone)
+    run(clone, "dvc", "pull")
+    assert stages_run(clone, "repro") == [] and weights_bytes(clone / "models/tiny") == models[1]
+    run(project, "git", "checkout", "HEAD~1")
+    run(project, "dvc", "checkout")
+    assert weights_bytes(project / "models/tiny") == models[0] != models[1]
+
+
+@pytest.mark.slow
+def test_a_queued_run_uses_the_code_it_was_queued_with(dvc_project):
+    project, code = dvc_project, dvc_project / "src/halftone/training/trainer.py"
+    append(code, "print('code as queued')")
+    run(project, "dvc", "exp", "run", "--queue", "--name", "queued", "train@tiny")
+    append(code, "print('code edited later')")
+    run(project, "dvc", "exp", "run", "--run-all")
+    shown = run(project, "dvc", "queue", "logs", "queued").stdout
+    assert "code as queued" in shown and "code edited later" not in shown and "kept epoch" in shown
+
+
+@pytest.mark.slow
+def test_killed_pipelines_resume_in_place_in_temp_and_in_the_queue(dvc_project):
+    project = dvc_project
+    change(project, {"recipes.tiny": STATEFUL, "epochs": 30, "runtime.checkpoint_seconds": 0})
+    commit(project)
+    for command, ending in (
+        (["repro"], "ctrl-c"),
+        (["repro"], "dvc alone"),
+        (["exp", "run", "--temp"], "kill"),
+    ):
+        reached = max(checkpoint_steps(project), default=0)
+        process = start(project, "dvc", *command, "train@tiny")
+        wait_for(lambda past=reached + 9: max(checkpoint_steps(project), default=0) > past, process)
+        stage_processes = psutil.Process(process.pid).children(recursive=True)
+        if ending == "dvc alone":
+            process.terminate()
+        else:
+            os.killpg(process.pid, signal.SIGINT if ending == "ctrl-c" else signal.SIGKILL)
+        assert process.wait(120) != 0
+        psutil.wait_procs(stage_processes, 5)
+        assert not reached or f"checkpoint at step {reached} of" in process.log.read_text()
+    run(project, "dvc", "exp", "run", "--queue", "--name", "queued", "train@tiny")
+    run(project, "dvc", "exp", "run", "--run-all")
+    assert "Resuming tiny" in run(project, "dvc", "queue", "logs", "queued").stdout
+    run(project, "dvc", "exp", "apply", "queued")
+    resumed = weights_bytes(project / "models/tiny")
+    assert "Resuming" not in run(project, "dvc", "repro", "--force", "--single-item", "train@tiny").stdout
+    assert weights_bytes(project / "models/tiny") == resumed
+
+
+@pytest.mark.slow
+def test_review_on_real_runs(dvc_project):
+    project = dvc_project
+    change(project, {"limit": 600, "recipes.tiny": {**STATEFUL, "phases": [], "augment": {}, "epochs": 8}})
+    run(project, "dvc", "repro")
+    commit(project)
+
+    def verdict(*arguments):
+        done = run(project, "halftone", "review", *arguments, "--json", "--fail-on", "worse", check=False)
+        return json.JSONDecoder().raw_decode(done.stdout[done.stdout.index("{") :])[0]["tiny"][
+            "verdict"
+        ], done.returncode
+
+    assert verdict("HEAD", "HEAD") == ("equivalent", 0)
+    run(project, "dvc", "exp", "run", "-S", "recipes.tiny.optimizer.lr=1e-6")
+    assert verdict() == ("worse", 1)
