@@ -137,10 +137,7 @@ stages:
       - src/halftone/training/loss.py
       - src/halftone/training/loss_scale.py
       outs:
-      - metrics/runs/${item}.json:
-          cache: false
-      - metrics/numerics/${item}.json:
-          cache: false
+      - data/scores/${item}
 
   # No stages while extra_seeds is empty.
   train_seed:
@@ -196,8 +193,7 @@ stages:
     - src/halftone/training/loss.py
     - src/halftone/training/loss_scale.py
     outs:
-    - metrics/runs/${item.variant}.seed-${item.seed}.json:
-        cache: false
+    - data/scores/${item.variant}.seed-${item.seed}
 
   # No stages while compare_precisions is empty.
   train_precision:
@@ -253,8 +249,7 @@ stages:
     - src/halftone/training/loss.py
     - src/halftone/training/loss_scale.py
     outs:
-    - metrics/runs/${item.variant}.${item.precision}.json:
-        cache: false
+    - data/scores/${item.variant}.${item.precision}
 
   # Does nothing while runtime.profile is false.
   profile:
@@ -285,10 +280,9 @@ stages:
     cmd: python stages/plot.py
     deps:
     - data/prepared
+    - data/scores
     - metrics/data.json
-    - metrics/numerics
     - metrics/profile
-    - metrics/runs
     - stages/_bootstrap.py
     - stages/plot.py
     - src/halftone/core
@@ -306,6 +300,10 @@ stages:
     - metrics/report.md:
         cache: false
     - metrics/curves:
+        cache: false
+    - metrics/runs:
+        cache: false
+    - metrics/numerics:
         cache: false
     metrics:
     - metrics/summary.json:

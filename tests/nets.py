@@ -40,6 +40,8 @@ def planted(num_classes, fault=None):
         layers["planted"].weight.data *= 1e3
     elif fault == "underflow":
         layers.update(restore=Times(1e-12))
+    elif fault == "faint":
+        layers.update(restore=Times(1e-6))
     return nn.Sequential(layers)
 
 

@@ -30,13 +30,13 @@ def test_a_planted_layer_is_named_in_fp16_and_clean_in_bf16(project, fault):
     assert all(layer.problem is None and layer.agreement > 0.99 for layer in record.formats["bf16"].layers)
 
 
-def test_a_healthy_network_is_safe_and_the_scale_saves_values(project):
-    record = numerics(project, None)
+def test_faint_gradients_are_safe_thanks_to_the_scale(project):
+    record = numerics(project, "faint")
     layers = record.formats["fp16"].layers
     assert "safe" in record.advice and all(
         layer.agreement > 0.999 and layer.headroom_bits > 0 for layer in layers
     )
-    assert layers[0].underflow_scaled < layers[0].underflow_unscaled
+    assert layers[1].underflow_scaled < 0.01 and layers[1].underflow_unscaled > 0.9
 
 
 def test_the_trace_names_every_range_and_recording_ends(project):

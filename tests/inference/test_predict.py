@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from halftone import api
 from halftone.cli import app
+from halftone.formats.model_card import Preprocessing
 from halftone.formats.packed import PackedSplit
 from halftone.inference.model import with_augmentation
 from halftone.inference.split_logits import split_logits
@@ -21,6 +22,12 @@ RECIPES = {
     "rectangular": {**STATEFUL, "image_size": 64, "epochs": 6, "evaluation": {"resize_ratio": 1.14}},
     "shifted": {**STATEFUL, "phases": [], "augment": {}, "evaluation": {"tta": "mirror_shift"}},
     "enlarged": {**STATEFUL, "phases": [], "augment": {}, "image_size": 128, "enlarge": True},
+    "resnet": {
+        **STATEFUL,
+        "network": {"name": "resnet", "zero_last_norm": True},
+        "width": 0.125,
+        "image_size": 64,
+    },
 }
 
 
@@ -81,7 +88,10 @@ def test_an_exported_model_agrees_in_onnxruntime(photo_project, recipe):
     )
     session, model = onnxruntime.InferenceSession("m.onnx"), api.load_model(folder)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
-    split, view = PackedSplit(photo_project / "data/prepared", "test"), model.card.preprocessing
+    view = Preprocessing.model_validate_json(session.get_modelmeta().custom_metadata_map["preprocessing"])
+    # The tests' custom network pools to 2 × 2, which ONNX can do for one size only.
+    assert view.rectangular == (recipe == "resnet")
+    model.card.preprocessing, split = view, PackedSplit(photo_project / "data/prepared", "test")
     loader = EvalLoader(split, view, by_own_aspect(aspects_of(split), view, 4), model.device, resident_mb=100)
     expected = split_logits(model, split)[0]
     for (rows, _), pixels in zip(loader, loader._resident, strict=True):

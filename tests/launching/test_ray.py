@@ -1,5 +1,6 @@
 import os
 import re
+import secrets
 import signal
 import socket
 import sys
@@ -27,6 +28,7 @@ from tests.support import (
 
 pytestmark = pytest.mark.slow
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
+LOOPBACK |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 RUN = {"recipes.tiny": STATEFUL, "epochs": 10, "runtime.workers": 2, "runtime.checkpoint_seconds": 0.05}
 
 

@@ -20,7 +20,7 @@ import runpy, sys
 sys.argv[:1] = []
 sys.path[0] = sys.argv[0].rpartition("/")[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
-print("torch" in sys.modules, *(getattr(m, "__file__", 0) for name, m in sys.modules.items() if "halftone" in name))
+print("torch" in sys.modules, *(m.__file__ for name, m in sys.modules.items() if "halftone" in name))
 """
 
 

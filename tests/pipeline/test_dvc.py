@@ -68,7 +68,7 @@ def test_the_daily_workflow(dvc_project):
     assert refused.returncode and "Traceback" not in refused.stdout and "'bf16', 'fp16'" in refused.stdout
     assert (project / "models/tiny/model.json").is_file() and (project / "metrics/summary.json").is_file()
 
-    assert stages_run(project, "exp", "run", "-S", "precision=fp32") == []
+    assert stages_run(project, "exp", "run", "-S", "precision=fp32") == ["plot"]
     assert weights_bytes(project / "models/tiny") == fp32
 
 
@@ -87,6 +87,10 @@ def test_only_what_changed_reruns(dvc_project):
     assert trained(project, "repro") == ["train@mine"]
     change(project, {"variants": ["tiny"]})
     assert trained(project, "repro") == [] and list(summary(project)) == ["tiny"]
+    assert [path.name for path in (project / "metrics/runs").iterdir()] == ["tiny.json"]
+    assert stages_run(project, "repro") == []
+    change(project, {"variants": ["vgg16"]})
+    assert not {"train@vgg16", "evaluate@vgg16"} & set(stages_run(project, "repro"))
 
 
 @pytest.mark.slow

@@ -7,6 +7,10 @@ from typing import Self
 
 from halftone.core.errors import HalftoneError
 
+SCORES_DIR = Path("data/scores")
+RECORD_FILE, NUMERICS_FILE = "run.json", "numerics.json"
+RECORDS_DIR = Path("metrics/runs")
+
 
 @dataclass(frozen=True)
 class RunName:
@@ -35,5 +39,10 @@ class RunName:
         return Path("models") / str(self)
 
     @property
+    def scores_dir(self) -> Path:
+        """What `evaluate` makes and DVC caches. `plot` copies it to where Git keeps it."""
+        return SCORES_DIR / str(self)
+
+    @property
     def record_file(self) -> Path:
-        return Path("metrics/runs") / f"{self}.json"
+        return RECORDS_DIR / f"{self}.json"

@@ -1,5 +1,6 @@
 """ONNX export, checked against onnxruntime before the file takes its name."""
 
+import importlib.util
 import json
 import logging
 import warnings
@@ -13,6 +14,7 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import atomic_path
 from halftone.inference.model import Model, with_augmentation
 from halftone.loading.augment import Normalizer
+from halftone.loading.views import crop_shape
 
 # In probability; the two runtimes only sum in different orders.
 TOLERANCE = 1e-3
@@ -32,23 +34,39 @@ class _PixelsToLogits(nn.Module):
 
 def export_onnx(model: Model, path: Path) -> float:
     """Returns the largest difference in probability between onnxruntime and PyTorch."""
-    try:
-        import onnxruntime
-        import onnxscript  # noqa: F401
-    except ImportError:
-        raise HalftoneError("export needs ONNX: run `pip install -e '.[onnx]'` in the project") from None
+    if not all(importlib.util.find_spec(name) for name in ("onnxruntime", "onnxscript")):
+        raise HalftoneError("export needs ONNX: run `pip install -e '.[onnx]'` in the project")
     if path.is_dir():
         raise HalftoneError(f"--onnx: {path} is a folder; name a file")
-    view, module = model.card.preprocessing, _PixelsToLogits(model).eval()
-    generator = torch.Generator().manual_seed(0)
-    example, unseen = (
-        torch.randint(256, (count, view.crop, view.crop, 3), dtype=torch.uint8, generator=generator)
-        for count in (2, 3)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    problem = ""
+    # Not every network can be exported for sides of any length; a square is the fallback.
+    for rectangular in (True, False) if model.card.preprocessing.rectangular else (False,):
+        try:
+            content, difference = _exported(model, rectangular)
+        except Exception as error:  # the exporter and onnxruntime raise many kinds
+            problem = str(error).strip().partition("\n")[0]
+            continue
+        if difference <= TOLERANCE:
+            with atomic_path(path) as partial:
+                partial.write_bytes(content)
+            return difference
+        problem = f"onnxruntime's probabilities differ from PyTorch's by {difference:.3g}"
+    raise HalftoneError(f"the model could not be exported, and nothing was written: {problem}")
+
+
+def _exported(model: Model, rectangular: bool) -> tuple[bytes, float]:
+    import onnxruntime
+
+    view = model.card.preprocessing.model_copy(update={"rectangular": rectangular})
+    module, generator = _PixelsToLogits(model).eval(), torch.Generator().manual_seed(0)
+    example, *unseen = (
+        torch.randint(256, (count, *crop_shape(view, aspect), 3), dtype=torch.uint8, generator=generator)
+        for count, aspect in ((2, 1.0), (3, 2.5), (1, 0.6))
     )
     free = {0: torch.export.Dim.DYNAMIC}
-    if view.rectangular:
+    if rectangular:
         free |= {1: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO}
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             module,
@@ -59,19 +77,13 @@ def export_onnx(model: Model, path: Path) -> float:
             dynamo=True,
             verbose=False,
         )
-        expected = module(unseen)[1].numpy()
+        expected = [module(pixels)[1].numpy() for pixels in unseen]
     assert program is not None
     program.model.metadata_props.update(
         classes=json.dumps(model.classes), preprocessing=view.model_dump_json()
     )
-    with atomic_path(path) as partial:
-        partial.write_bytes(program.model_proto.SerializeToString())
-        session = onnxruntime.InferenceSession(partial, providers=["CPUExecutionProvider"])
-        difference = float(
-            np.abs(session.run(["probabilities"], {"pixels": unseen.numpy()})[0] - expected).max()
-        )
-        if not difference <= TOLERANCE:
-            raise HalftoneError(
-                f"onnxruntime's probabilities differ from PyTorch's by {difference:.3g}; nothing written"
-            )
-    return difference
+    content = program.model_proto.SerializeToString()
+    onnxruntime.set_default_logger_severity(4)
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    actual = [session.run(["probabilities"], {"pixels": pixels.numpy()})[0] for pixels in unseen]
+    return content, float(np.abs(np.concatenate(actual) - np.concatenate(expected)).max())

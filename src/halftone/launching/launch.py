@@ -1,6 +1,7 @@
 """The train stage: starts a run in this process, in local workers, under torchrun or on Ray."""
 
 import os
+import secrets
 from contextlib import nullcontext
 
 from halftone.core.errors import HalftoneError
@@ -34,6 +35,8 @@ def _train_on_ray(job: Job) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     if job.runtime.ray.address is None:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: stay on loopback
+        # Ray would keep its token in the home folder, and the embedded Ray starts with a passing one.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     try:
         from halftone.launching.ray_driver import train_on_ray
     except ImportError:

@@ -74,7 +74,7 @@ def _watch(
             if worker.exitcode and worker.exitcode < 0:
                 raise HalftoneError(
                     f"worker {rank} was killed by {signal.Signals(-worker.exitcode).name}; the same "
-                    "command continues from the last checkpoint. If memory ran out, lower batch_size or runtime.workers"
+                    "command continues from the last checkpoint. If memory ran out, lower batch_size"
                 )
         if not failures.empty():
             raise failures.get()

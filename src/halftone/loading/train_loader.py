@@ -57,10 +57,15 @@ class TrainLoader:
 
     def first_images(self, count: int) -> Tensor:
         """Normalised and not augmented, in the first epoch's order."""
-        view = self.phases[0].view.model_copy(update={"input_size": self.phases[0].view.crop})
+        phase = self.phases[0]
+        view = phase.view.model_copy(update={"input_size": phase.view.crop})
         rows, shape = draws.order(self.seed, 0, len(self.split))[:count].tolist(), (view.crop, view.crop)
-        request = Request(rows, shape, lambda row: views.stored_view(self.split, row, view, shape))
-        return augment.Normalizer(view, self.device)(*prefetched([request], self.device))
+        if self.is_resident(phase) and not self.crops_on_device:
+            pixels = self.resident(phase)[rows]
+        else:
+            request = Request(rows, shape, lambda row: views.stored_view(self.split, row, view, shape))
+            (pixels,) = prefetched([request], self.device)
+        return augment.Normalizer(view, self.device)(pixels)
 
     def side(self, phase: FittedPhase) -> int:
         """Of the squares that reach the device."""

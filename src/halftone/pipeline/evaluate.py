@@ -1,9 +1,8 @@
 """The evaluate stage: scores a run on the test split and, for a main run, probes its numerics."""
 
 from halftone.core.params import load_params
-from halftone.core.runs import RunName
+from halftone.core.runs import NUMERICS_FILE, RECORD_FILE, RunName
 from halftone.diagnostics.examine import examine
-from halftone.formats.diagnostics import NUMERICS_DIR
 from halftone.formats.packed import PREPARED_DIR, PackedSplit
 from halftone.formats.run_record import RunRecord
 from halftone.formats.training_record import TRAINING_FILE, TrainingRecord
@@ -34,7 +33,7 @@ def evaluate(name: str) -> None:
         test_digest=test.info.digests["test"],
         training=training,
         test=scores,
-    ).save(run.record_file)
+    ).save(run.scores_dir / RECORD_FILE)
     without = (
         "" if scores.plain_top1 is None else f" ({scores.plain_top1:.2%} without test-time augmentation)"
     )
@@ -44,5 +43,5 @@ def evaluate(name: str) -> None:
     )
     if run == RunName(run.variant):
         numerics = examine(model, PackedSplit(PREPARED_DIR, "train"), training)
-        numerics.save(NUMERICS_DIR / f"{name}.json")
+        numerics.save(run.scores_dir / NUMERICS_FILE)
         print(f"{name}: {numerics.advice}")

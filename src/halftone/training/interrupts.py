@@ -3,12 +3,16 @@
 import os
 import signal
 import threading
+import time
 from types import FrameType
 from typing import Any, Self
+
+import psutil
 
 from halftone.core.errors import HalftoneError
 
 SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+SECONDS_BETWEEN_LOOKS = 0.25
 
 
 class Interrupted(HalftoneError):
@@ -19,7 +23,7 @@ class Interrupted(HalftoneError):
 
 class Interrupts:
     def __init__(self, supervisor: int | None) -> None:
-        self._supervisor, self._received = supervisor, 0
+        self._supervisor, self._received, self._last_look = supervisor, 0, time.monotonic()
         self._previous: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -41,5 +45,18 @@ class Interrupts:
     @property
     def pending(self) -> int:
         """The signal's number, or 0."""
-        orphaned = self._supervisor is not None and os.getppid() != self._supervisor
-        return self._received or (signal.SIGTERM if orphaned else 0)
+        if self._supervisor is not None and time.monotonic() - self._last_look >= SECONDS_BETWEEN_LOOKS:
+            self._last_look = time.monotonic()
+            # An orphan's ancestors are no longer its own.
+            if self._supervisor not in (parent.pid for parent in psutil.Process().parents()):
+                self._received = self._received or signal.SIGTERM
+        return self._received
+
+
+def dvc_process() -> int | None:
+    """DVC does not pass SIGTERM on, and nobody would record the outputs of a stage that outlives it."""
+    if "DVC_STAGE" not in os.environ:
+        return None
+    return next(
+        (parent.pid for parent in psutil.Process().parents() if not parent.name().endswith("sh")), None
+    )

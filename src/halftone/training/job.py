@@ -1,6 +1,5 @@
 """Everything that a worker needs to know to train one run."""
 
-import os
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,6 +19,7 @@ from halftone.recipes.sources import (
     with_files_inlined,
 )
 from halftone.runtime.settings import RuntimeSettings
+from halftone.training.interrupts import dvc_process
 
 # The code that decides the weights, beside the network's own file. dvc.yaml lists the same.
 TRAINING_CODE = (
@@ -66,8 +66,7 @@ class Job(BaseModel, frozen=True):
             code_root=Path.cwd(),
             code_files=custom_code(plan.recipe),
             start_weights=start_weights(plan.recipe),
-            # DVC does not pass SIGTERM on, and nobody would record the outputs of a stage that outlives it.
-            supervisor=os.getppid() if "DVC_STAGE" in os.environ else None,
+            supervisor=dvc_process(),
         )
 
 

@@ -3,11 +3,9 @@
 import shutil
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
-from halftone.core.errors import HalftoneError
 from halftone.core.files import atomic_path
 from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard
 from halftone.training.setup import Setup
@@ -16,14 +14,12 @@ from halftone.training.setup import Setup
 def write_model(folder: Path, setup: Setup, weights: dict[str, Tensor], phase: int) -> None:
     job = setup.job
     plain = {
-        name: (tensor.float() if tensor.is_floating_point() else tensor).cpu().contiguous().clone()
+        name: (tensor.float() if tensor.is_floating_point() else tensor).cpu().contiguous()
         for name, tensor in weights.items()
     }
-    try:
-        with atomic_path(folder / WEIGHTS_FILE) as partial:
-            save_file(plain, partial)
-    except SafetensorError as error:
-        raise HalftoneError(f"could not write {folder} ({error}). Free some space and run it again") from None
+    with atomic_path(folder / WEIGHTS_FILE) as partial:
+        # save_file would leave the file readable by its owner alone.
+        partial.write_bytes(save(plain))
     for file in job.code_files:
         (folder / CODE_DIR / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(job.code_root / file, folder / CODE_DIR / file)

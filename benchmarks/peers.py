@@ -1,0 +1,128 @@
+"""The peers: a plain PyTorch loop and Lightning, on Halftone's own network, pixels and batch size.
+
+Both get what a careful user would give them: persistent loader workers, pinned memory, cuDNN autotuning
+and no read from the device. For `speedrun` they use SGD, which is cheaper than its Muon.
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from benchmarks.meter import Meter
+from halftone.formats.packed import PackedSplit
+from halftone.networks.build import build_network
+from halftone.recipes.geometry import fit_phases
+from halftone.runtime.precision import HALF_TYPES
+from halftone.training.job import Job
+
+MOST_WORKERS = 12
+
+
+class InMemory(Dataset[tuple[Tensor, int]]):
+    """As torchvision's CIFAR10."""
+
+    def __init__(self, split: PackedSplit, transform: Any) -> None:
+        self.pixels = np.stack([split.pixels(row) for row in range(len(split))])
+        self.labels, self.transform = split.labels.tolist(), transform
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, row: int) -> tuple[Tensor, int]:
+        return self.transform(Image.fromarray(self.pixels[row])), self.labels[row]
+
+
+class Peer:
+    def __init__(self, job: Job, device: torch.device, image_folder: Path | None) -> None:
+        self.job, self.recipe, self.device = job, job.recipe, device
+        split, augment = PackedSplit(job.data_dir, "train"), job.recipe.augment
+        self.classes = len(split.info.classes)
+        self.size = fit_phases(job.recipe, split.info, job.plan.image_size)[-1].view.crop
+        steps = [
+            transforms.RandomCrop(self.size, augment.padding)
+            if augment.crop == "shift"
+            else transforms.RandomResizedCrop(self.size, (augment.min_area, 1)),
+            transforms.RandomHorizontalFlip(),
+        ]
+        if any(jitter := (augment.brightness, augment.contrast, augment.saturation, augment.hue)):
+            steps.append(transforms.ColorJitter(*jitter))
+        steps += [
+            transforms.ToTensor(),
+            transforms.Normalize(job.recipe.normalize.mean, job.recipe.normalize.std),
+        ]
+        transform = transforms.Compose(steps)
+        self.loader = DataLoader(
+            ImageFolder(image_folder, transform) if image_folder else InMemory(split, transform),
+            job.recipe.batch_size,
+            shuffle=True,
+            drop_last=True,
+            num_workers=min(os.cpu_count() or 1, MOST_WORKERS),
+            persistent_workers=True,
+            pin_memory=device.type == "cuda",
+        )
+        torch.backends.cudnn.benchmark = True
+
+    def network(self) -> nn.Module:
+        return build_network(self.recipe, self.classes, self.size)
+
+    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
+        trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        if self.recipe.optimizer.name == "adam":
+            return torch.optim.Adam(trained, 1e-3, weight_decay=5e-4)
+        return torch.optim.SGD(trained, 1e-3, momentum=0.9, weight_decay=1e-4)
+
+    def load_only(self, meter: Meter) -> None:
+        while True:
+            for images, _ in self.loader:
+                meter.tick(len(images))
+
+    def plain_loop(self, meter: Meter) -> None:
+        network, half = self.network().to(self.device), HALF_TYPES.get(self.job.plan.precision)
+        optimizer = self.optimizer(network)
+        scaler = torch.GradScaler(self.device.type, enabled=half == torch.float16)
+        while True:
+            for images, labels in self.loader:
+                images, labels = (
+                    images.to(self.device, non_blocking=True),
+                    labels.to(self.device, non_blocking=True),
+                )
+                optimizer.zero_grad()
+                with torch.autocast(self.device.type, half, enabled=half is not None):
+                    loss = nn.functional.cross_entropy(network(images), labels)
+                scaler.scale(loss).backward()
+                scaler.step(optimizer)
+                scaler.update()
+                meter.tick(len(images))
+
+    def lightning(self, meter: Meter) -> None:
+        import lightning
+
+        peer = self
+
+        class Classifier(lightning.LightningModule):
+            def __init__(self) -> None:
+                super().__init__()
+                self.network = peer.network()
+
+            def training_step(self, batch: list[Tensor]) -> Tensor:
+                return nn.functional.cross_entropy(self.network(batch[0]), batch[1])
+
+            def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+                meter.tick(len(batch[0]))
+
+            def configure_optimizers(self) -> torch.optim.Optimizer:
+                return peer.optimizer(self.network)
+
+        precision: Any = {"fp16": "16-mixed", "bf16": "bf16-mixed"}.get(self.job.plan.precision, "32-true")
+        trainer = lightning.Trainer(
+            accelerator=self.device.type, devices=1, precision=precision, max_epochs=-1, barebones=True
+        )
+        trainer.fit(Classifier(), self.loader)

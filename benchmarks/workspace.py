@@ -1,0 +1,41 @@
+"""Prepared data and parameters for a benchmark, made by the real stages without DVC."""
+
+import copy
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from halftone.core.files import json_sha256
+from halftone.core.params import Params, load_params
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def params_with(changes: dict[str, Any], base: Params | None = None) -> Params:
+    params = copy.deepcopy(base or load_params(ROOT / "params.yaml"))
+    for key, value in changes.items():
+        *parents, last = key.split(".")
+        block = params
+        for parent in parents:
+            block = block.setdefault(parent, {})
+        block[last] = value
+    return params
+
+
+def stage(name: str, *arguments: str) -> list[str]:
+    return [sys.executable, str(ROOT / "stages" / f"{name}.py"), *arguments]
+
+
+def prepared(dataset: Path, changes: dict[str, Any] | None = None) -> Path:
+    """A project folder with `dataset` prepared; kept for later runs."""
+    changes = {"dataset": str(dataset.resolve()), "preset": "full", "data.val_fraction": 0, **(changes or {})}
+    folder = ROOT / ".work/benchmarks" / json_sha256(changes)[:12]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "params.yaml").write_text(yaml.safe_dump(params_with(changes), sort_keys=False))
+    if not (folder / "metrics/data.json").is_file():
+        for name in ("download", "preprocess"):
+            subprocess.run(stage(name), cwd=folder, check=True, stdout=sys.stderr)
+    return folder

@@ -1,0 +1,38 @@
+"""Files that earlier releases wrote. They are never regenerated: a new format gets a folder of its own."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from halftone.api import load_model
+from halftone.core.params import load_params
+from halftone.core.runs import RunName
+from halftone.formats.data_report import DataReport
+from halftone.formats.diagnostics import NumericsRecord, ProfileRecord
+from halftone.formats.packed import PackedSplit
+from halftone.formats.run_record import RunRecord
+from halftone.inference.split_logits import split_logits
+from halftone.recipes.resolve import resolve_run
+from halftone.scoring.scores import score
+from tests.support import training_record
+
+RELEASES = sorted(Path(__file__).parent.glob("v*"))
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_stored_model_still_gives_its_recorded_scores(release):
+    record, test = RunRecord.load(release / "run.json"), PackedSplit(release / "prepared", "test")
+    logits = split_logits(load_model(release / "model", "cpu"), test)[0]
+    np.testing.assert_array_equal(logits.argmax(1), record.test.outcomes.predictions)
+    assert score(logits, test.labels).loss == pytest.approx(record.test.loss, abs=1e-4)
+    assert training_record(release / "model") == record.training
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_stored_metrics_and_parameters_still_open(release):
+    assert len(DataReport.load(release / "data.json").classes) == 10
+    assert NumericsRecord.load(release / "numerics.json").formats["fp16"].layers
+    assert ProfileRecord.load(release / "steps.json").milliseconds["tiny"]["forward"] > 0
+    params = load_params(release / "params.yaml")
+    assert [resolve_run(params, RunName(variant)).precision for variant in params["recipes"]] == ["fp32"] * 10
