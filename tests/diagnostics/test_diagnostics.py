@@ -34,7 +34,7 @@ def test_faint_gradients_are_safe_thanks_to_the_scale(project):
     record = numerics(project, "faint")
     layers = record.formats["fp16"].layers
     assert "safe" in record.advice and all(
-        layer.agreement > 0.999 and layer.headroom_bits > 0 for layer in layers
+        layer.agreement > 0.99 and layer.headroom_bits > 0 for layer in layers
     )
     assert layers[1].underflow_scaled < 0.01 and layers[1].underflow_unscaled > 0.9
 

@@ -27,9 +27,17 @@ from tests.support import (
 )
 
 pytestmark = pytest.mark.slow
+# Without the first, Ray swaps 127.0.0.1 for the outward address and listens on every interface.
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "GLOO_SOCKET_IFNAME": "lo"}
 LOOPBACK |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-RUN = {"recipes.tiny": STATEFUL, "epochs": 10, "runtime.workers": 2, "runtime.checkpoint_seconds": 0.05}
+RUN = {"recipes.tiny": STATEFUL, "epochs": 10, "runtime.workers": 2, "runtime.checkpoint_seconds": 0.03}
+# The same setting makes `ray start` decline a second node, so the command alone sees it switched on.
+RAY_COMMAND = """
+import types
+from ray.scripts import scripts
+scripts.ray_constants = types.SimpleNamespace(**{**vars(scripts.ray_constants), "ENABLE_RAY_CLUSTER": True})
+scripts.main()
+"""
 
 
 def files_in(folder):
@@ -72,8 +80,8 @@ def cluster(tmp_path):
                 home,
                 *(
                     python,
-                    "-m",
-                    "ray.scripts.scripts",
+                    "-c",
+                    RAY_COMMAND,
                     "start",
                     "--block",
                     "--disable-usage-stats",
@@ -100,10 +108,19 @@ def test_a_two_node_cluster_survives_a_killed_worker(dvc_project, cluster, tmp_p
 
     def announced():
         pattern = r"worker (\d) \(pid (\d+)\) on node (\w+): code in (\S+), data in (\S+)"
-        return re.findall(pattern, process.log.read_text())
+        # Nodes on one machine each forward every line.
+        return set(re.findall(pattern, process.log.read_text()))
 
     try:
-        wait_for(lambda: len(announced()) == 2 and list(storage.glob("*/step-*")), process, pause=0.02)
+        wait_for(
+            lambda: len(announced()) == 2 and list(storage.glob("*/step-0000000[1-9]*")), process, pause=0.02
+        )
+        listening = [
+            link.laddr.ip
+            for link in psutil.net_connections()
+            if link.laddr and link.laddr.port == int(cluster.split(":")[1])
+        ]
+        assert listening and all(host.endswith("127.0.0.1") for host in listening)
         os.kill(int(max(announced())[1]), signal.SIGKILL)
         assert process.wait(600) == 0, process.log.read_text()
     finally:

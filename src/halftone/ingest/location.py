@@ -8,7 +8,7 @@ from halftone.core.errors import HalftoneError
 from halftone.ingest.descriptor import is_descriptor
 
 SOURCES_DIR = Path("data/sources")
-_STAGE_OUTPUTS = ("data/raw", "data/prepared", "data/plans", "models", "metrics")
+_STAGE_OUTPUTS = ("data/raw", "data/prepared", "data/plans", "data/scores", "models", "metrics")
 
 
 def check_location(dataset: Path) -> None:

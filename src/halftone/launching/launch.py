@@ -33,6 +33,8 @@ def launch(name: str) -> None:
 def _train_on_ray(job: Job) -> None:
     # Ray reads these as it is imported.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # Repeated every second wherever Ray runs without its dashboard, and harmless.
+    os.environ.setdefault("RAY_DEDUP_LOGS_SKIP_REGEX", "State API may be temporarily unavailable")
     if job.runtime.ray.address is None:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: stay on loopback
         # Ray would keep its token in the home folder, and the embedded Ray starts with a passing one.

@@ -48,7 +48,15 @@ def train_on_ray(job: Job) -> None:
 @contextmanager
 def _connected(job: Job) -> Iterator[None]:
     address = job.runtime.ray.address
-    variables = {"THP_MEM_ALLOC_ENABLE": "1", "RAY_TRAIN_V2_ENABLED": "1"}
+    variables = {
+        "THP_MEM_ALLOC_ENABLE": "1",
+        "RAY_TRAIN_V2_ENABLED": "1",
+        "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
+    }
+    # Training waits at each checkpoint until Ray's controller next looks, by default for 2 s.
+    variables["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = os.environ.setdefault(
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.25"
+    )
     common: dict[str, Any] = {"logging_level": logging.WARNING}
     with TemporaryDirectory() as home:
         if address is None:
@@ -125,7 +133,7 @@ def _fit(job: Job, storage: RayStorage) -> Any:
 
 
 def _supervised_fit(trainer: TorchTrainer, mailbox: Any, job: Job) -> Any:
-    """Ray would retry every failure; the ones that the workers can explain end the run at once."""
+    """Fits in a thread, since on the main one Ray takes Ctrl-C and aborts without a checkpoint."""
     outcome: list[Any] = []
 
     def fit() -> None:
@@ -137,9 +145,11 @@ def _supervised_fit(trainer: TorchTrainer, mailbox: Any, job: Job) -> Any:
     with Interrupts(job.supervisor) as interrupts:
         threading.Thread(target=fit, daemon=True).start()
         while not outcome:
-            if failure := ray.get(mailbox.exchange.remote(interrupts.pending)):
-                raise failure
+            if signal_number := interrupts.pending:
+                mailbox.stop.remote(signal_number)
             time.sleep(POLL_SECONDS)
+    if failure := ray.get(mailbox.failure.remote()):
+        raise failure
     if isinstance(outcome[0], HalftoneError):
         raise outcome[0]
     return outcome[0]

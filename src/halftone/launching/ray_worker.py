@@ -1,5 +1,6 @@
 """What runs on Ray's workers. They share no disk with the project: files reach them through Ray."""
 
+import logging
 import os
 import shutil
 import threading
@@ -22,7 +23,8 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import atomic_path
 from halftone.recipes.sources import PACKAGE_DIR
 from halftone.training.checkpoints import Checkpoints
-from halftone.training.interrupts import Interrupts
+from halftone.training.divergence import Diverged
+from halftone.training.interrupts import Interrupted, Interrupts
 from halftone.training.job import Job
 from halftone.training.worker import train
 
@@ -40,8 +42,10 @@ class Mailbox:
     def __init__(self) -> None:
         self._signal, self._failure = 0, None
 
-    def exchange(self, signal_number: int) -> HalftoneError | None:
+    def stop(self, signal_number: int) -> None:
         self._signal = signal_number
+
+    def failure(self) -> HalftoneError | None:
         return self._failure
 
     def signal(self) -> int:
@@ -111,11 +115,17 @@ def _report(metrics: Mapping[str, Any], folder: Path | None, name: str) -> None:
 def work(config: dict[str, Shipment]) -> None:
     shipment, context = config["shipment"], ray.train.get_context()
     torch.set_num_threads(shipment.cores)
+    # Ray logs every report in full through the root logger.
+    logging.getLogger().setLevel(logging.WARNING)
     # A node's workers share one copy, and a replaced worker finds it again.
     node = ray.get_runtime_context().get_node_id()[:8]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "halftone" / "ray"
     inputs = cache / f"{shipment.job.work_dir.name}-{ray.get_runtime_context().get_job_id()}-{node}"
     cache.mkdir(parents=True, exist_ok=True)
+    if ray.get(shipment.mailbox.failure.remote()):
+        # Ray restarts after any failure, also one that would only happen again.
+        shutil.rmtree(inputs, ignore_errors=True)
+        return
     with FileLock(cache / "lock"):
         _unpack(shipment.inputs, inputs)
     rank = context.get_world_rank()
@@ -127,10 +137,10 @@ def work(config: dict[str, Shipment]) -> None:
         with TemporaryDirectory() as scratch:
             _train(shipment, inputs, Path(scratch), leads=rank == 0)
     except HalftoneError as failure:
-        shutil.rmtree(inputs, ignore_errors=True)
         ray.get(shipment.mailbox.fail.remote(failure))
-        # The driver now ends the job. Raising would only make Ray start over.
-        threading.Event().wait()
+        # These reach all workers together. Any other may leave some waiting, and only Ray can end those.
+        if not isinstance(failure, Interrupted | Diverged):
+            raise
     if context.get_local_rank() == 0:
         shutil.rmtree(inputs, ignore_errors=True)
 

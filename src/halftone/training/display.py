@@ -21,6 +21,9 @@ log = logging.getLogger("halftone")
 LOG_FILE = "train.log"
 SECONDS_BETWEEN_PLAIN_LINES = 5
 
+# Only the leading worker adds handlers; a launcher's own must not repeat every line.
+log.propagate = False
+
 
 class _Stdout(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -38,7 +41,7 @@ def logging_to(path: Path) -> Iterator[None]:
     file.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     handlers = [file, _Stdout(logging.INFO)]
     log.setLevel(logging.DEBUG)
-    log.propagate = logging.raiseExceptions = False
+    logging.raiseExceptions = False
     for handler in handlers:
         log.addHandler(handler)
     try:

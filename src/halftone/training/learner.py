@@ -1,8 +1,9 @@
 """One training step, for every recipe and precision. Nothing here reads from the device."""
 
+import inspect
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -52,10 +53,13 @@ class Learner:
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._replica = network
         if workers > 1:
+            # torch renamed this argument.
+            known = inspect.signature(DistributedDataParallel).parameters
+            own_buffers: Any = {
+                "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False
+            }
             foreign = recipe.network.name in ("custom", "pretrained")
-            self._replica = DistributedDataParallel(
-                network, broadcast_buffers=False, find_unused_parameters=foreign
-            )
+            self._replica = DistributedDataParallel(network, find_unused_parameters=foreign, **own_buffers)
         self._forward = self._loss_and_hits
         # A replayed CUDA graph overwrites its gradients, so it cannot accumulate them.
         self._graphed = compiled and device.type == "cuda" and workers == 1 and recipe.accumulation == 1
