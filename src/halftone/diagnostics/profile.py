@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+from torch.profiler import ProfilerActivity
 
 from halftone.runtime import ranges
 from halftone.runtime.device import pick_device
@@ -42,7 +43,8 @@ def profile_steps(job: Job, trace_file: Path) -> dict[str, float]:
         if on_gpu:
             with torch.autograd.profiler.emit_nvtx() if runtime.profile_operators else nullcontext():
                 short_run()
-        with torch.profiler.profile(record_shapes=runtime.profile_operators) as profiler:
+        activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_gpu else [])]
+        with torch.profiler.profile(activities=activities, record_shapes=runtime.profile_operators) as profiler:
             short_run()
         trainer.display.close()
     profiler.export_chrome_trace(str(trace_file))

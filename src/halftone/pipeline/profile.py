@@ -1,5 +1,7 @@
 """The profile stage. While `runtime.profile` is off it writes an empty record and never imports torch."""
 
+import os
+
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
 from halftone.formats.diagnostics import PROFILE_DIR, PROFILE_FILE, ProfileRecord
@@ -11,6 +13,8 @@ def profile() -> None:
     params = load_params()
     milliseconds = {}
     if RuntimeSettings.from_params(params).profile:
+        # Silences the profiler's own log, which reports a missing GPU as an error.
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
         from halftone.diagnostics.profile import profile_steps
         from halftone.training.job import Job
 
