@@ -162,7 +162,7 @@ def test_killed_pipelines_resume_in_place_in_temp_and_in_the_queue(dvc_project):
         assert process.wait(120) != 0
         psutil.wait_procs(stage_processes, 5)
         assert not reached or f"checkpoint at step {reached} of" in process.log.read_text()
-    run(project, "dvc", "exp", "run", "--queue", "--name", "queued", "train@tiny")
+    run(project, "dvc", "exp", "run", "--queue", "--name", "queued")
     run(project, "dvc", "exp", "run", "--run-all")
     assert "Resuming tiny" in run(project, "dvc", "queue", "logs", "queued").stdout
     run(project, "dvc", "exp", "apply", "queued")

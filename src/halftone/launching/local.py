@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import sys
+import time
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import wait
@@ -67,26 +68,29 @@ def _watch(
     workers: Sequence[BaseProcess], failures: "SimpleQueue[HalftoneError]", interrupts: Interrupts
 ) -> None:
     forwarded = False
-    while True:
-        running = [worker for worker in workers if worker.exitcode is None]
-        # A killed worker comes first: what the others then report is only the broken connection.
-        for rank, worker in enumerate(workers):
-            if worker.exitcode and worker.exitcode < 0:
-                raise HalftoneError(
-                    f"worker {rank} was killed by {signal.Signals(-worker.exitcode).name}; the same "
-                    "command continues from the last checkpoint. If memory ran out, lower batch_size"
-                )
-        if not failures.empty():
-            raise failures.get()
-        if failed := [rank for rank, worker in enumerate(workers) if worker.exitcode]:
-            raise HalftoneError(f"worker {failed[0]} exited with code {workers[failed[0]].exitcode}")
-        if not running:
-            return
+    while running := [worker for worker in workers if worker.exitcode is None]:
+        if any(worker.exitcode for worker in workers):
+            break
         if interrupts.pending and not forwarded:
             forwarded = True
             for worker in running:
                 worker.terminate()
         wait([worker.sentinel for worker in running], POLL_SECONDS)
+        if not failures.empty():
+            # A killed worker's peers may report the broken connection before its own end shows.
+            time.sleep(POLL_SECONDS)
+            break
+
+    codes = [worker.exitcode or 0 for worker in workers]
+    if min(codes) < 0:
+        raise HalftoneError(
+            f"worker {codes.index(min(codes))} was killed by {signal.Signals(-min(codes)).name}; the same "
+            "command continues from the last checkpoint. If memory ran out, lower batch_size"
+        )
+    if not failures.empty():
+        raise failures.get()
+    if any(codes):
+        raise HalftoneError(f"worker {codes.index(max(codes))} exited with code {max(codes)}")
 
 
 def _work(job: Job, rendezvous: str, rank: int, threads: int, failures: "SimpleQueue[HalftoneError]") -> None:
