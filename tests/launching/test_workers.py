@@ -134,11 +134,11 @@ def test_workers_resume_exactly_and_leave_no_orphans(project, recipe):
 
 @pytest.mark.slow
 def test_one_worker_resumes_the_checkpoint_of_two(project):
-    params = small({**UNEVEN, "epochs": 8, "runtime.checkpoint_seconds": 0})
+    # At the usual rate, eight epochs amplify rounding to 1e-3 even on one worker.
+    changes = {**UNEVEN, "epochs": 8, "recipes.tiny.optimizer.lr": 0.01, "runtime.checkpoint_seconds": 0}
+    params = small(changes)
     alone = outcome(train(params))
-    write_params(
-        project, small({**UNEVEN, "epochs": 8, "runtime.checkpoint_seconds": 0, "runtime.workers": 2})
-    )
+    write_params(project, small({**changes, "runtime.workers": 2}))
     process = start(project, *stage("train", "tiny"))
     wait_for(lambda: checkpoint_steps(project), process)
     process.terminate()

@@ -44,7 +44,9 @@ def profile_steps(job: Job, trace_file: Path) -> dict[str, float]:
             with torch.autograd.profiler.emit_nvtx() if runtime.profile_operators else nullcontext():
                 short_run()
         activities = [ProfilerActivity.CPU, *([ProfilerActivity.CUDA] if on_gpu else [])]
-        with torch.profiler.profile(activities=activities, record_shapes=runtime.profile_operators) as profiler:
+        with torch.profiler.profile(
+            activities=activities, record_shapes=runtime.profile_operators
+        ) as profiler:
             short_run()
         trainer.display.close()
     profiler.export_chrome_trace(str(trace_file))

@@ -74,11 +74,11 @@ class PackedSplit:
     def __len__(self) -> int:
         return len(self.index)
 
-    def pixels(self, row: int) -> np.ndarray:
+    def pixels(self, row: int, reduce: float = 1.0) -> np.ndarray:
         """The stored picture, height × width × 3."""
         _, shard, offset, length, height, width, encoding = self.index[row].item()
         if encoding != Encoding.RAW:
-            return np.asarray(self.image(row))
+            return np.asarray(self.image(row, reduce))
         return np.frombuffer(os.pread(self._shards[shard], length, offset), np.uint8).reshape(
             height, width, 3
         )
@@ -89,7 +89,7 @@ class PackedSplit:
         record = os.pread(self._shards[shard], length, offset)
         if encoding == Encoding.RAW:
             return Image.frombytes("RGB", (width, height), record)
-        image = Image.open(io.BytesIO(record))
+        image = Image.open(io.BytesIO(record), formats=[Encoding(encoding).name])
         if reduce >= 2:
             image.draft("RGB", (max(1, int(width / reduce)), max(1, int(height / reduce))))
         return image if image.mode == "RGB" else image.convert("RGB")

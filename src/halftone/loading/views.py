@@ -1,6 +1,7 @@
 """Cutting and scaling one picture on the host. Evaluation and prediction share this, so they agree."""
 
 import numpy as np
+import torch
 from PIL import Image
 
 from halftone.formats.model_card import Preprocessing
@@ -41,6 +42,12 @@ def box_view(split: PackedSplit, row: int, box: np.ndarray, view: Preprocessing)
     left, top, right, bottom = box.tolist()
     record = split.index[row]
     spare = min((right - left) * int(record["width"]), (bottom - top) * int(record["height"])) / view.crop
-    image = split.image(row, reduce=spare)
-    scaled = (left * image.width, top * image.height, right * image.width, bottom * image.height)
-    return np.asarray(image.resize((view.crop, view.crop), _FILTERS[view.interpolation], scaled))
+    pixels = split.pixels(row, reduce=spare)
+    height, width, _ = pixels.shape
+    first_row, first_column = int(top * height), int(left * width)
+    rows = slice(first_row, first_row + max(1, round((bottom - top) * height)))
+    columns = slice(first_column, first_column + max(1, round((right - left) * width)))
+    # torch's uint8 kernel gives Pillow's result several times faster.
+    crop = torch.from_numpy(pixels[rows, columns].copy()[None]).permute(0, 3, 1, 2)
+    resized = torch.nn.functional.interpolate(crop, view.crop, mode=view.interpolation, antialias=True)
+    return resized.numpy()[0].transpose(1, 2, 0)
