@@ -144,7 +144,7 @@ def test_a_queued_run_uses_the_code_it_was_queued_with(dvc_project):
 @pytest.mark.slow
 def test_killed_pipelines_resume_in_place_in_temp_and_in_the_queue(dvc_project):
     project = dvc_project
-    change(project, {"recipes.tiny": STATEFUL, "epochs": 30, "runtime.checkpoint_seconds": 0})
+    change(project, {"recipes.tiny": STATEFUL, "epochs": 60, "runtime.checkpoint_seconds": 0})
     commit(project)
     for command, ending in (
         (["repro"], "ctrl-c"),

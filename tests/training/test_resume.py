@@ -20,7 +20,7 @@ from tests.support import (
     write_params,
 )
 
-LONG = {"recipes.tiny": STATEFUL, "precision": "fp16", "epochs": 24, "runtime.checkpoint_seconds": 0}
+LONG = {"recipes.tiny": STATEFUL, "precision": "fp16", "epochs": 60, "runtime.checkpoint_seconds": 0}
 
 
 def results(folder):
@@ -134,7 +134,7 @@ def test_signals_kills_and_a_full_disk_lose_nothing(project):
 
 
 def test_two_identical_runs_at_once_take_turns(project):
-    write_params(project, small({**LONG, "epochs": 6}))
+    write_params(project, small({**LONG, "epochs": 15}))
     first = start(project, *stage("train", "tiny"))
     wait_for(lambda: checkpoint_steps(project), first)
     first.send_signal(signal.SIGSTOP)
@@ -143,4 +143,4 @@ def test_two_identical_runs_at_once_take_turns(project):
     first.send_signal(signal.SIGCONT)
     assert (first.wait(120), second.wait(120)) == (0, 0)
     together = results(project / "models/tiny")
-    assert together == results(train(small({**LONG, "epochs": 6})))
+    assert together == results(train(small({**LONG, "epochs": 15})))
