@@ -129,7 +129,7 @@ def test_a_broken_model_folder_is_named(project):
 def test_a_pretrained_model_brings_its_own_preprocessing(photo_project, photos):
     import timm
 
-    folder = train(small({"batch_size": 8, "epochs": 4, "width": 0.1, "data.image_size": 64}), "finetune")
+    folder = train(small({"batch_size": 19, "epochs": 16, "width": 0.1, "data.image_size": 64}), "finetune")
     model = api.load_model(folder)
     assert (model.card.preprocessing.interpolation, model.card.preprocessing.resize) == ("bicubic", 67)
     assert training_record(folder).parameters == 11_178_051
