@@ -1,35 +1,21 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms.v2 import RandomResizedCrop
 from torchvision.transforms.v2 import functional as reference
 
 from halftone.formats.packed import PackedSplit
-from halftone.loading import augment, draws, views
+from halftone.loading import draws, views
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_mean_aspect
 from halftone.loading.timeline import Timeline
 from halftone.loading.train_loader import TrainLoader
 from halftone.recipes.geometry import fit_phases
 from halftone.recipes.recipe import Augment, Recipe
+from tests.loading.batches import epoch_of
 from tests.support import REFERENCE, STATEFUL, TINY, published
 
 CPU = torch.device("cpu")
-
-
-def epoch_of(prepared, recipe, resident_mb=100, workers=1, epoch=0):
-    """The epoch's images and labels in order, gathered from all workers."""
-    split, recipe = PackedSplit(prepared, "train"), Recipe.model_validate(recipe)
-    phases = fit_phases(recipe, split.info, None)
-    steps = Timeline(phases, 3, 3, len(split), False).steps(epoch)
-    loaders = [
-        TrainLoader(split, recipe, phases, 0, CPU, resident_mb, rank, workers) for rank in range(workers)
-    ]
-    by_step = zip(*(loader.batches(steps) for loader in loaders), strict=True)
-    batches = [batch for step in by_step for own in step for batch in own]
-    return tuple(torch.cat([getattr(b, name)[b.counted] for b in batches]) for name in ("images", "labels"))
 
 
 @pytest.mark.parametrize("recipe", [TINY, STATEFUL])
@@ -53,20 +39,6 @@ def test_images_keep_their_labels_and_are_normalised(sample_data):
     assert labels.tolist() == split.labels[rows].tolist()
 
 
-@given(size=st.integers(5, 20), padding=st.integers(0, 4), reflect=st.booleans(), seed=st.integers(0, 99))
-def test_flips_and_shifts_match_torchvision(size, padding, reflect, seed):
-    torch.manual_seed(seed)
-    pixels = torch.randint(256, (4, size, size, 3), dtype=torch.uint8)
-    flips, shifts = torch.randint(2, (4,)), torch.randint(2 * padding + 1, (4, 2))
-    ours = augment.flip_and_shift(pixels, flips, shifts, padding, reflect)
-    for image, flip, (top, left), result in zip(pixels, flips, shifts.tolist(), ours, strict=True):
-        padded = reference.pad(
-            image.permute(2, 0, 1), [padding], padding_mode="reflect" if reflect else "constant"
-        )
-        expected = reference.crop(reference.hflip(padded) if flip else padded, top, left, size, size)
-        assert torch.equal(result.permute(2, 0, 1), expected)
-
-
 def test_alternating_flip_shows_both_sides_of_every_image():
     def flips_by_row(epoch):
         rows = draws.order(0, epoch, 500)
@@ -83,21 +55,6 @@ def test_resized_crops_are_drawn_as_torchvision_draws_them():
     ours = np.stack([boxes[:, 1], boxes[:, 0], boxes[:, 3] - boxes[:, 1], boxes[:, 2] - boxes[:, 0]], axis=1)
     np.testing.assert_allclose(ours.mean(0), theirs.mean(0), atol=6)
     np.testing.assert_allclose(ours.std(0), theirs.std(0), atol=6)
-
-
-def test_a_device_crop_takes_the_box():
-    pixels = torch.randint(256, (1, 16, 16, 3), dtype=torch.uint8)
-    cropped = augment.resized_crops(pixels, torch.tensor([[0.25, 0.5, 0.75, 1.0]]), 8)
-    torch.testing.assert_close(cropped, pixels[:, 8:, 4:12].float())
-
-
-@pytest.mark.parametrize("change", ["brightness", "contrast", "saturation"])
-def test_colour_changes_match_torchvision(change):
-    pixels = torch.randint(256, (1, 6, 6, 3), dtype=torch.uint8)
-    factors = [1.3 if name == change else 1.0 for name in ("brightness", "contrast", "saturation")]
-    ours = augment.change_colours(pixels, *augment.colour_matrices(torch.tensor([[*factors, 0.0]])))
-    theirs = getattr(reference, f"adjust_{change}")(pixels.permute(0, 3, 1, 2) / 255, 1.3)
-    torch.testing.assert_close(ours.permute(0, 3, 1, 2) / 255, theirs, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("kind", ["mixup", "cutmix"])

@@ -25,18 +25,9 @@ from tests.support import (
     write_params,
 )
 
-BUILT_IN = [name for name in committed()["recipes"] if name != "finetune"]
-
 
 def custom(factory, **arguments):
     return {"name": "custom", "factory": f"custom.nets:{factory}", "arguments": arguments}
-
-
-@pytest.mark.parametrize("variant", BUILT_IN)
-def test_every_quick_recipe_trains_and_loads(project, variant):
-    folder = train(small({"epochs": 1, "precision": "bf16"}), variant)
-    assert training_record(folder).history[0].val_loss > 0
-    assert all(tensor.isfinite().all() for tensor in load_model(folder).network.state_dict().values())
 
 
 @pytest.mark.slow

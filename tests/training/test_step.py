@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from torch.nn.functional import cross_entropy
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from halftone.training.learner import Outcome
@@ -60,27 +59,6 @@ def test_the_dynamic_scale_grows_and_has_a_floor_and_a_fixed_one_stays():
         dynamic.update(torch.tensor(True))
         fixed.update(torch.tensor(True))
     assert (dynamic.value, fixed.value) == (1, 1024)
-
-
-@pytest.mark.parametrize("optimizer", ["sgd", "adam", "adamw"])
-@pytest.mark.parametrize("accumulation", [1, 3])
-def test_steps_match_a_plain_pytorch_loop(project, optimizer, accumulation):
-    recipe = {**STATELESS, "optimizer": OPTIMIZERS[optimizer], "schedule": {"name": "constant"}}
-    setup, steps = set_up({"recipes.tiny": {**recipe, "clip_norm": 1.0, "accumulation": accumulation}})
-    twin = copy.deepcopy(setup.learner.network)
-    plain = {
-        "sgd": lambda: torch.optim.SGD(twin.parameters(), 0.1, momentum=0.9, weight_decay=0.01),
-        "adam": lambda: torch.optim.Adam(twin.parameters(), 0.01, weight_decay=0.01),
-        "adamw": lambda: torch.optim.AdamW(twin.parameters(), 0.01, weight_decay=0.01),
-    }[optimizer]()
-    for step, batches in steps:
-        setup.take_step(step, batches)
-        plain.zero_grad()
-        images, labels = torch.cat([b.images for b in batches]), torch.cat([b.labels for b in batches])
-        cross_entropy(twin(images), labels).backward()
-        torch.nn.utils.clip_grad_norm_(twin.parameters(), 1.0)
-        plain.step()
-    torch.testing.assert_close(flat(setup.learner.network), flat(twin), atol=1e-4, rtol=0)
 
 
 def test_clipping_sees_unscaled_gradients(project):

@@ -1,0 +1,32 @@
+"""The training loader's output, for tests."""
+
+import torch
+
+from halftone.formats.packed import PackedSplit
+from halftone.loading.timeline import Timeline
+from halftone.loading.train_loader import TrainLoader
+from halftone.recipes.geometry import fit_phases
+from halftone.recipes.recipe import Recipe
+from halftone.runtime.device import pick_device
+
+
+def batches_of(prepared, recipe, resident_mb=100, workers=1, epoch=0, device="cpu"):
+    """The epoch's micro-batches in order, gathered from all workers."""
+    split, recipe = PackedSplit(prepared, "train"), Recipe.model_validate(recipe)
+    phases = fit_phases(recipe, split.info, None)
+    steps = Timeline(phases, 3, 3, len(split), False).steps(epoch)
+    loaders = [
+        TrainLoader(split, recipe, phases, 0, pick_device(device), resident_mb, rank, workers)
+        for rank in range(workers)
+    ]
+    by_step = zip(*(loader.batches(steps) for loader in loaders), strict=True)
+    return [batch for step in by_step for own in step for batch in own]
+
+
+def epoch_of(*arguments, **options):
+    """The epoch's images and labels."""
+    batches = batches_of(*arguments, **options)
+    return tuple(
+        torch.cat([getattr(batch, name)[batch.counted] for batch in batches]).cpu()
+        for name in ("images", "labels")
+    )
