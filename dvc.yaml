@@ -97,9 +97,11 @@ stages:
       - src/halftone/loading
       - src/halftone/networks/build.py
       - src/halftone/networks/layers.py
+      - src/halftone/networks/pooling.py
       - src/halftone/networks/whitening.py
       - src/halftone/recipes
       - src/halftone/runtime
+      - src/halftone/tasks
       - src/halftone/training
       params: &training_runtime
       - runtime.device
@@ -129,12 +131,13 @@ stages:
       - src/halftone/loading
       - src/halftone/networks/build.py
       - src/halftone/networks/layers.py
+      - src/halftone/networks/pooling.py
       - src/halftone/networks/whitening.py
       - src/halftone/pipeline/evaluate.py
       - src/halftone/recipes
       - src/halftone/runtime
       - src/halftone/scoring/scores.py
-      - src/halftone/training/loss.py
+      - src/halftone/tasks
       - src/halftone/training/loss_scale.py
       outs:
       - data/scores/${item}
@@ -159,9 +162,11 @@ stages:
     - src/halftone/loading
     - src/halftone/networks/build.py
     - src/halftone/networks/layers.py
+    - src/halftone/networks/pooling.py
     - src/halftone/networks/whitening.py
     - src/halftone/recipes
     - src/halftone/runtime
+    - src/halftone/tasks
     - src/halftone/training
     params: *training_runtime
     outs:
@@ -185,12 +190,13 @@ stages:
     - src/halftone/loading
     - src/halftone/networks/build.py
     - src/halftone/networks/layers.py
+    - src/halftone/networks/pooling.py
     - src/halftone/networks/whitening.py
     - src/halftone/pipeline/evaluate.py
     - src/halftone/recipes
     - src/halftone/runtime
     - src/halftone/scoring/scores.py
-    - src/halftone/training/loss.py
+    - src/halftone/tasks
     - src/halftone/training/loss_scale.py
     outs:
     - data/scores/${item.variant}.seed-${item.seed}
@@ -215,9 +221,11 @@ stages:
     - src/halftone/loading
     - src/halftone/networks/build.py
     - src/halftone/networks/layers.py
+    - src/halftone/networks/pooling.py
     - src/halftone/networks/whitening.py
     - src/halftone/recipes
     - src/halftone/runtime
+    - src/halftone/tasks
     - src/halftone/training
     params: *training_runtime
     outs:
@@ -241,12 +249,13 @@ stages:
     - src/halftone/loading
     - src/halftone/networks/build.py
     - src/halftone/networks/layers.py
+    - src/halftone/networks/pooling.py
     - src/halftone/networks/whitening.py
     - src/halftone/pipeline/evaluate.py
     - src/halftone/recipes
     - src/halftone/runtime
     - src/halftone/scoring/scores.py
-    - src/halftone/training/loss.py
+    - src/halftone/tasks
     - src/halftone/training/loss_scale.py
     outs:
     - data/scores/${item.variant}.${item.precision}
@@ -267,6 +276,7 @@ stages:
     - src/halftone/pipeline/profile.py
     - src/halftone/recipes
     - src/halftone/runtime
+    - src/halftone/tasks
     - src/halftone/training
     params:
     - runtime.profile

@@ -21,10 +21,9 @@ from halftone.loading.timeline import Step
 from halftone.loading.train_loader import Batch
 from halftone.runtime.device import pick_device
 from halftone.training.checkpoints import Checkpoints
+from halftone.training.distributed import Distributed
 from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
-from halftone.training.setup import Setup
-from halftone.training.team import Team
 from halftone.training.trainer import Trainer
 
 
@@ -60,7 +59,7 @@ def halftone(job: Job, device: torch.device, meter: Meter) -> None:
             return outcome
 
     setup = TimedSetup(job, device)
-    trainer = Trainer(setup, Team(), Checkpoints(job.work_dir), Interrupts(None))
+    trainer = Trainer(setup, Distributed(), Checkpoints(job.work_dir), Interrupts(None))
     for epoch in itertools.count():
         trainer.train_steps(setup.timeline.steps(epoch))
 

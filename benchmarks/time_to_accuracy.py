@@ -23,10 +23,9 @@ from halftone.inference.model import with_augmentation
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
 from halftone.runtime.device import pick_device, synchronize
 from halftone.training.checkpoints import Checkpoints
+from halftone.training.distributed import Distributed
 from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
-from halftone.training.setup import Setup
-from halftone.training.team import Team
 from halftone.training.trainer import Trainer
 
 # Prepares a run off the clock, and returns the timed part, which gives top-1.
@@ -43,7 +42,7 @@ def halftone(seed: int, changes: dict[str, Any]) -> Callable[[], float]:
     loader = EvalLoader(
         test, view, by_own_aspect(aspects_of(test), view, 2000), setup.device, resident_mb=1024
     )
-    trainer = Trainer(setup, Team(), Checkpoints(job.work_dir), Interrupts(None))
+    trainer = Trainer(setup, Distributed(), Checkpoints(job.work_dir), Interrupts(None))
 
     def run() -> float:
         network.whitening.fit(setup.loader.first_images(job.recipe.init.whitening_images))

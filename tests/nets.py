@@ -2,6 +2,7 @@
 
 import os
 from collections import OrderedDict
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -66,3 +67,30 @@ class Troubled(nn.Linear):
         if self.calls == 3 and self.trouble == "rank 1" and torch.distributed.get_rank() == 1:
             raise ValueError(f"planted failure in process {os.getpid()}")
         return super().forward(x.mean((2, 3)))
+
+
+class Uncapturable(nn.Linear):
+    """Networks that a CUDA graph cannot hold: one reads from the device, one counts in Python."""
+
+    def __init__(self, num_classes, how):
+        super().__init__(3, num_classes)
+        self.how, self.calls = how, 0
+
+    def forward(self, x):
+        self.calls += 1
+        factor = x.abs().max().item() if self.how == "reads" else 1 + self.calls % 2
+        return super().forward(x.mean((2, 3))) * factor
+
+
+def noting_collectives(num_classes):
+    """Appends a line to collectives.txt for each all-reduce that the main worker waits for at once."""
+    all_reduce = torch.distributed.all_reduce
+
+    def noted(*args, async_op=False, **kwargs):
+        if not async_op and torch.distributed.get_rank() == 0:
+            with Path("collectives.txt").open("a") as file:
+                file.write("blocking\n")
+        return all_reduce(*args, async_op=async_op, **kwargs)
+
+    torch.distributed.all_reduce = noted
+    return without_state(num_classes)

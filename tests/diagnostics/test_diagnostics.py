@@ -44,4 +44,4 @@ def test_the_trace_names_every_range_and_recording_ends(project):
     names = {event.get("name") for event in json.loads((project / "trace.json").read_text())["traceEvents"]}
     assert {"run", "epoch", "step", "validation", *STEP_PARTS} <= names
     assert list(milliseconds) == list(STEP_PARTS) and all(value > 0 for value in milliseconds.values())
-    assert ranges.named("step") is ranges.named("epoch")
+    assert ranges.profile_range("step") is ranges.profile_range("epoch")

@@ -7,27 +7,21 @@ from halftone.api import load_model
 from halftone.diagnostics.examine import examine
 from halftone.diagnostics.profile import profile_steps
 from halftone.formats.packed import PackedSplit
-from halftone.training.interrupts import Interrupted
-from halftone.training.setup import Setup
+from halftone.training.validation import Validator
+from tests.gpu.cards import needs_real_card, on_gpu
 from tests.support import (
     STATEFUL,
     STATELESS,
-    committed,
     job_for,
     run,
-    small,
     stage,
     train,
     training_record,
-    weights_bytes,
     write_params,
 )
+from tests.training.stepping import Stepper
 
 pytestmark = pytest.mark.gpu
-
-
-def on_gpu(changes):
-    return small({"runtime.device": "cuda", **changes})
 
 
 @pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16", "fp16"])
@@ -35,56 +29,38 @@ def test_each_precision_learns(project, precision):
     record = training_record(
         train(on_gpu({"precision": precision, "epochs": 12, "batch_size": 25}), "speedrun")
     )
-    assert record.hardware.device == "cuda" and not record.hardware.emulated
+    assert record.hardware.device == "cuda" and record.hardware.captured and not record.hardware.emulated
     assert record.history[-1].val_top1 > 0.4 and not (precision == "fp32" and record.hardware.tf32)
 
 
-@pytest.mark.parametrize("variant", committed()["variants"])
-def test_a_step_never_waits_for_the_gpu(project, variant):
-    setup = Setup(job_for(on_gpu({"precision": "fp16", "batch_size": 8}), variant), torch.device("cuda", 0))
-    steps = setup.timeline.steps(0)
-    pairs = zip(steps, setup.loader.batches(steps), strict=True)
-    setup.take_step(*next(pairs))
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        outcome = setup.take_step(*next(pairs))
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert outcome.is_cuda and outcome[0].isfinite()
-
-
-@pytest.mark.parametrize("half_weights", [False, True])
-def test_cuda_graphs_train_as_eager_steps_do(project, half_weights):
-    changes = {"precision": "fp16", "recipes.tiny.drop_last": True, "recipes.tiny.half_weights": half_weights}
-    eager, graphed = (
-        training_record(train(on_gpu({**changes, "runtime.compile": c}))) for c in (False, True)
-    )
-    assert graphed.history[-1].train_loss == pytest.approx(eager.history[-1].train_loss, rel=0.03)
-
-
-def test_a_deterministic_run_resumes_to_the_same_bytes(project):
-    network = {"name": "vgg", "dropout": 0.2}
-    recipe = {**STATEFUL, "network": network, "width": 0.125, "phases": []}
-    params = on_gpu({"recipes.tiny": recipe, "precision": "fp16", "runtime.deterministic": True})
-    try:
-        unbroken = weights_bytes(train(params))
-        with pytest.raises(Interrupted):
-            train(params, stop_after=9)
-        assert weights_bytes(train(params)) == unbroken
-    finally:
-        torch.use_deterministic_algorithms(False)
-
-
-def test_diagnostics_run(project):
+def test_the_numerics_probe_runs(project):
     folder = train(on_gpu({"precision": "fp16"}))
-    record = examine(
-        load_model(folder), PackedSplit(project / "data/prepared", "train"), training_record(folder)
-    )
+    train_split = PackedSplit(project / "data/prepared", "train")
+    record = examine(load_model(folder), train_split, training_record(folder))
     assert all(layer.agreement > 0.9 for layer in record.formats["fp16"].layers)
-    assert (
-        profile_steps(job_for(on_gpu({"runtime.profile_operators": True})), project / "trace.json")["forward"]
-        > 0
-    )
+
+
+@needs_real_card
+def test_the_profiler_runs(project):
+    job = job_for(on_gpu({"runtime.profile_operators": True}))
+    assert profile_steps(job, project / "trace.json")["forward"] > 0
+
+
+def test_prediction_is_in_fp32_and_leaves_the_callers_tf32_alone(project):
+    model, seen = load_model(train(on_gpu({"epochs": 1}))), []
+    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv
+    model.network.register_forward_hook(lambda *_: seen.extend(b.fp32_precision for b in backends))
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
+    model.logits(torch.zeros(2, 3, 28, 28, device="cuda"))
+    assert set(seen) == {"ieee"} and torch.backends.cudnn.allow_tf32 and torch.backends.cuda.matmul.allow_tf32
+
+
+def test_cudnn_does_not_tune_for_rectangular_batches(photo_project):
+    run, tuning = Stepper({"recipes.tiny": STATEFUL}, device="cuda"), []
+    run.result.register_forward_hook(lambda *_: tuning.append(torch.backends.cudnn.benchmark))
+    for phase in run.run.phases:
+        Validator(run.run).score(phase.view)
+    assert tuning == [True, False] and torch.backends.cudnn.benchmark
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")

@@ -14,12 +14,12 @@ def batches_of(prepared, recipe, resident_mb=100, workers=1, epoch=0, device="cp
     """The epoch's micro-batches in order, gathered from all workers."""
     split, recipe = PackedSplit(prepared, "train"), Recipe.model_validate(recipe)
     phases = fit_phases(recipe, split.info, None)
-    steps = Timeline(phases, 3, 3, len(split), False).steps(epoch)
+    timeline = Timeline(phases, 3, 3, len(split), False)
     loaders = [
-        TrainLoader(split, recipe, phases, 0, pick_device(device), resident_mb, rank, workers)
+        TrainLoader(split, recipe, timeline, 0, pick_device(device), resident_mb, rank, workers)
         for rank in range(workers)
     ]
-    by_step = zip(*(loader.batches(steps) for loader in loaders), strict=True)
+    by_step = zip(*(loader.batches(timeline.steps(epoch)) for loader in loaders), strict=True)
     return [batch for step in by_step for own in step for batch in own]
 
 

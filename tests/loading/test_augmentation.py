@@ -10,7 +10,7 @@ from PIL import Image
 from torchvision.transforms.v2 import functional as reference
 
 from halftone.formats.packed import PackedSplit
-from halftone.loading import draws
+from halftone.loading import sampling
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
 from halftone.recipes.geometry import fit_phases
 from halftone.recipes.recipe import Recipe
@@ -24,7 +24,7 @@ UNSCALED = {**TINY, "normalize": {"mean": [0, 0, 0], "std": [1, 1, 1]}}
 def stored(prepared):
     """The first epoch's images on the 0-1 scale, and their rows."""
     split = PackedSplit(prepared, "train")
-    rows = draws.order(0, 0, len(split))
+    rows = sampling.order(0, 0, len(split))
     return [torch.from_numpy(split.pixels(row).copy()).permute(2, 0, 1) / 255 for row in rows], rows
 
 
@@ -38,7 +38,7 @@ def loaded(prepared, device, augment, **changes):
 def test_flips_and_shifts(sample_data, device, pad_mode, padding):
     ours, settings = loaded(sample_data, device, {"padding": padding, "pad_mode": pad_mode})
     images, rows = stored(sample_data)
-    flips, shifts = draws.flips(settings, 0, 0, rows), draws.shifts(padding, 0, 0, len(rows))
+    flips, shifts = sampling.flips(settings, 0, 0, rows), sampling.shifts(padding, 0, 0, len(rows))
     assert 30 < flips.sum() < 70 and shifts.min() == 0 and shifts.max() == 2 * padding
     for result, image, flip, (top, left) in zip(ours, images, flips, shifts.tolist(), strict=True):
         padded = reference.pad(image, [padding], padding_mode=pad_mode.replace("zeros", "constant"))
@@ -51,7 +51,7 @@ def test_resized_crops_of_photos_take_their_boxes(photo_data, device):
     ours, _ = loaded(photo_data, device, augment, image_size=64)
     images, _ = stored(photo_data)
     sizes = np.array([image.shape[1:] for image in images])
-    for result, image, box in zip(ours, images, draws.boxes(0.2, 0, 0, *sizes.T), strict=True):
+    for result, image, box in zip(ours, images, sampling.boxes(0.2, 0, 0, *sizes.T), strict=True):
         left, top, right, bottom = box * np.tile(image.shape[:0:-1], 2)
         region = int(top), int(left), round(bottom - top), round(right - left)
         torch.testing.assert_close(
@@ -62,7 +62,7 @@ def test_resized_crops_of_photos_take_their_boxes(photo_data, device):
 def test_resized_crops_of_small_images_take_their_boxes(sample_data, device):
     ours, _ = loaded(sample_data, device, {"crop": "resized", "min_area": 0.2, "flip": "none"})
     images, rows = stored(sample_data)
-    boxes = draws.boxes(0.2, 0, 0, *np.full((2, len(rows)), 28))
+    boxes = sampling.boxes(0.2, 0, 0, *np.full((2, len(rows)), 28))
     for result, image, box in zip(ours, images, boxes, strict=True):
         # Pillow takes a box between pixels, which torchvision cannot.
         picture = Image.fromarray(image[0].numpy())
@@ -86,7 +86,7 @@ def test_colour_jitter(photo_data, device, column, change):
     still = {"padding": 0, "flip": "none"}
     plain, _ = loaded(photo_data, device, still)
     ours, settings = loaded(photo_data, device, {**still, change: 0.4})
-    amounts = draws.colour_changes(settings, 0, 0, len(plain))[:, column]
+    amounts = sampling.colour_changes(settings, 0, 0, len(plain))[:, column]
     assert 0.3 < np.abs(amounts - (change != "hue")).max() <= 0.4
     adjust = turned_hue if change == "hue" else getattr(reference, f"adjust_{change}")
     expected = torch.stack(

@@ -6,13 +6,11 @@ from torchvision.transforms.v2 import RandomResizedCrop
 from torchvision.transforms.v2 import functional as reference
 
 from halftone.formats.packed import PackedSplit
-from halftone.loading import draws, views
+from halftone.loading import crops, sampling
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_mean_aspect
-from halftone.loading.timeline import Timeline
-from halftone.loading.train_loader import TrainLoader
 from halftone.recipes.geometry import fit_phases
-from halftone.recipes.recipe import Augment, Recipe
-from tests.loading.batches import epoch_of
+from halftone.recipes.recipe import Augment
+from tests.loading.batches import batches_of, epoch_of
 from tests.support import REFERENCE, STATEFUL, TINY, published
 
 CPU = torch.device("cpu")
@@ -31,7 +29,7 @@ def test_batches_depend_on_neither_storage_nor_workers(request, data, recipe):
 def test_images_keep_their_labels_and_are_normalised(sample_data):
     images, labels = epoch_of(sample_data, {**TINY, "augment": {"padding": 0, "flip": "none"}})
     split = PackedSplit(sample_data, "train")
-    rows = draws.order(0, 0, len(split))
+    rows = sampling.order(0, 0, len(split))
     pixels = torch.from_numpy(np.stack([split.pixels(row) for row in rows])).permute(0, 3, 1, 2)
     torch.testing.assert_close(
         images, reference.normalize(pixels / 255, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
@@ -41,8 +39,8 @@ def test_images_keep_their_labels_and_are_normalised(sample_data):
 
 def test_alternating_flip_shows_both_sides_of_every_image():
     def flips_by_row(epoch):
-        rows = draws.order(0, epoch, 500)
-        return draws.flips(Augment(flip="alternating"), 0, epoch, rows)[np.argsort(rows)]
+        rows = sampling.order(0, epoch, 500)
+        return sampling.flips(Augment(flip="alternating"), 0, epoch, rows)[np.argsort(rows)]
 
     assert (flips_by_row(4) + flips_by_row(5) == 1).all() and 200 < flips_by_row(0).sum() < 300
 
@@ -51,7 +49,7 @@ def test_resized_crops_are_drawn_as_torchvision_draws_them():
     torch.manual_seed(0)
     image = torch.empty(3, 300, 500)
     theirs = np.array([RandomResizedCrop.get_params(image, [0.08, 1], [3 / 4, 4 / 3]) for _ in range(3000)])
-    boxes = draws.boxes(0.08, 0, 0, np.full(3000, 300), np.full(3000, 500)) * [500, 300, 500, 300]
+    boxes = sampling.boxes(0.08, 0, 0, np.full(3000, 300), np.full(3000, 500)) * [500, 300, 500, 300]
     ours = np.stack([boxes[:, 1], boxes[:, 0], boxes[:, 3] - boxes[:, 1], boxes[:, 2] - boxes[:, 0]], axis=1)
     np.testing.assert_allclose(ours.mean(0), theirs.mean(0), atol=6)
     np.testing.assert_allclose(ours.std(0), theirs.std(0), atol=6)
@@ -59,11 +57,8 @@ def test_resized_crops_are_drawn_as_torchvision_draws_them():
 
 @pytest.mark.parametrize("kind", ["mixup", "cutmix"])
 def test_mixed_labels_weigh_what_the_pixels_do(sample_data, kind):
-    split, plain = PackedSplit(sample_data, "train"), epoch_of(sample_data, TINY)[0][:16]
-    recipe = Recipe.model_validate({**TINY, "augment": {kind: 5}})
-    phases = fit_phases(recipe, split.info, None)
-    steps = Timeline(phases, 1, 1, len(split), False).steps(0)
-    (batch,) = next(TrainLoader(split, recipe, phases, 0, CPU, 100).batches(steps))
+    plain = epoch_of(sample_data, TINY)[0][:16]
+    batch = batches_of(sample_data, {**TINY, "augment": {kind: 5}})[0]
     assert torch.equal(batch.other_labels, batch.labels.flip(0)) and 0.05 < batch.weight < 0.95
     if kind == "mixup":
         torch.testing.assert_close(batch.images, torch.lerp(plain.flip(0), plain, batch.weight))
@@ -81,7 +76,7 @@ def rectangular_view(prepared):
 
 def test_rectangular_crops_are_the_originals(sample_data):
     for aspect, *shape in REFERENCE["rectangular_crops"]:
-        assert views.crop_shape(rectangular_view(sample_data), aspect) == tuple(shape)
+        assert crops.crop_shape(rectangular_view(sample_data), aspect) == tuple(shape)
 
 
 def test_rectangular_validation_sees_each_image_once(photo_data):
@@ -95,7 +90,7 @@ def test_the_centre_view_is_torchvisions_resize_and_crop(photos, sample_data):
     image = Image.open(next(photos.rglob("*.png"))).resize((512, 384))
     view = rectangular_view(sample_data).model_copy(update={"resize": 192, "crop": 160})
     theirs = np.asarray(reference.center_crop(reference.resize(image, [192]), [160]))
-    assert np.abs(views.centre_view(image, view, (160, 160)).astype(int) - theirs).max() <= 1
+    assert np.abs(crops.centre_view(image, view, (160, 160)).astype(int) - theirs).max() <= 1
 
 
 def test_small_crops_decode_jpegs_at_reduced_size(photo_data):
@@ -103,4 +98,4 @@ def test_small_crops_decode_jpegs_at_reduced_size(photo_data):
     assert split.image(0, reduce=4.5).width == -(-split.image(0).width // 4)
     view = rectangular_view(photo_data).model_copy(update={"crop": 16})
     exact = np.asarray(split.image(0).resize((16, 16), Image.Resampling.BILINEAR)).astype(int)
-    assert np.abs(views.box_view(split, 0, np.array([0, 0, 1, 1.0]), view) - exact).mean() < 8
+    assert np.abs(crops.box_view(split, 0, np.array([0, 0, 1, 1.0]), view) - exact).mean() < 8

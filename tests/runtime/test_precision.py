@@ -1,12 +1,12 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from torch import nn
 
 from halftone.runtime import cpu_convolution, winograd
 from halftone.runtime.cpu_kernels import CpuKernels
-from halftone.runtime.precision import Arithmetic
+from halftone.runtime.precision import PrecisionPolicy
 
 CPU = torch.device("cpu")
 
@@ -68,13 +68,18 @@ def test_emulation_is_nearer_to_native_autocast_than_that_is_to_fp32(half):
         assert distance(mine, theirs) < distance(exact, theirs)
 
 
-def test_fp32_switches_tf32_off_everywhere():
+def test_a_training_process_has_tf32_off_in_fp32():
     torch.backends.cudnn.allow_tf32 = True
-    assert not Arithmetic("fp32", CPU).tf32
+    PrecisionPolicy("fp32", CPU).claim_process()
     assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
 
 
-def agrees_with_torch(convolve, x, weight, *layout):
+@pytest.fixture(params=[False, True], ids=["AVX2", "AVX-512"])
+def either_cpu(request, monkeypatch):
+    monkeypatch.setattr(cpu_convolution, "HAS_AVX512", request.param)
+
+
+def agrees_with_torch(convolve, x, weight, *layout, tolerance=2e-5):
     x, weight = (t.contiguous(memory_format=torch.channels_last).requires_grad_() for t in (x, weight))
     ours, exact = convolve(x, weight, None, *layout), torch.conv2d(x.double(), weight.double(), None, *layout)
     gradient = torch.randn_like(ours)
@@ -83,7 +88,7 @@ def agrees_with_torch(convolve, x, weight, *layout):
         (exact, *torch.autograd.grad(exact, [x, weight], gradient.double())),
         strict=True,
     )
-    return max(distance(*pair) for pair in pairs) < 2e-5
+    return max(distance(*pair) for pair in pairs) < tolerance
 
 
 @given(
@@ -95,11 +100,25 @@ def agrees_with_torch(convolve, x, weight, *layout):
     kernel=st.sampled_from([3, 3, 5]),
     stride=st.sampled_from([1, 1, 2]),
 )
-def test_cpu_convolutions_agree_with_torch(channels, height, width, kernel, stride):
+@example(channels=(256, 256, 1), height=8, width=16, kernel=3, stride=1)
+@example(channels=(256, 256, 1), height=3, width=3, kernel=3, stride=1)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_cpu_convolutions_agree_with_torch(either_cpu, channels, height, width, kernel, stride):
     torch.manual_seed(0)
     inputs, outputs, groups = channels
     x, weight = torch.randn(16, inputs, height, width), torch.randn(outputs, inputs // groups, kernel, kernel)
     assert agrees_with_torch(cpu_convolution.conv2d, x, weight, stride, kernel // 2, 1, groups)
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "stride"),
+    [(260, (256, 260, 1, 1), 1), (8, (8, 1, 5, 5), 2), (8, (8, 1, 7, 7), 1)],
+)
+def test_bf16_convolutions_agree_with_torch(channels, filters, stride):
+    torch.manual_seed(0)
+    x, weight = torch.randn(4, channels, 6, 5).bfloat16(), torch.randn(filters).bfloat16()
+    layout = stride, filters[2] // 2, 1, channels // filters[1]
+    assert agrees_with_torch(cpu_convolution.conv2d, x, weight, *layout, tolerance=4e-3)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (2, 3), (4, 4)])

@@ -11,7 +11,7 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.run_record import Outcomes
+from halftone.formats.run_record import TestPredictions
 from halftone.scoring.scores import CALIBRATION_BINS, score
 
 
@@ -105,7 +105,9 @@ def test_bad_input_names_its_cause(logits, labels, message):
 def test_outcomes_survive_packing(classes, data):
     index = st.integers(0, classes - 1) | st.just(classes - 1)
     labels, predictions = np.array(data.draw(st.lists(st.tuples(index, index), min_size=1))).T
-    outcomes = Outcomes.model_validate_json(Outcomes.pack(labels, predictions, classes).model_dump_json())
+    outcomes = TestPredictions.model_validate_json(
+        TestPredictions.pack(labels, predictions, classes).model_dump_json()
+    )
     assert outcomes.labels.tolist() == labels.tolist()
     assert outcomes.predictions.tolist() == predictions.tolist()
     assert outcomes.correct.tolist() == (labels == predictions).tolist()

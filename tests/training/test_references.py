@@ -79,6 +79,8 @@ def test_muon_matches_airbenchs_formulas(project, device, whitened):
     run = Stepper({"recipes.tiny": recipe}, device=device)
 
     twin = run.twin()
+    if whitened:
+        twin.whitening.bias.requires_grad_()
     trained = {name: weight for name, weight in twin.named_parameters() if weight.requires_grad}
     filters = {weight: torch.zeros_like(weight) for weight in trained.values() if weight.dim() == 4}
     groups = []

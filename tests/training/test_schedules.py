@@ -8,9 +8,9 @@ from halftone.loading.timeline import Timeline, shares
 from halftone.loading.train_loader import Batch
 from halftone.recipes.geometry import fit_phases
 from halftone.recipes.recipe import Loss
+from halftone.tasks.classification import metric_sums, summed_loss
 from halftone.training import schedules
-from halftone.training.loss import hits, summed_loss
-from halftone.training.optimizer import Optimizer
+from halftone.training.optimizer import learning_rate
 from tests.support import REFERENCE, published
 
 IMAGENET = 1_281_167
@@ -24,10 +24,8 @@ def timeline_of(recipe, images):
 
 
 def rate_and_momentum(recipe, timeline, step):
-    factor = schedules.rate_factor(recipe.schedule, step, timeline.total_steps, recipe.schedule_epochs)
-    optimizer = Optimizer(torch.nn.Linear(1, 1), recipe.optimizer)
-    rate = optimizer.rate(recipe.optimizer.lr, "sgd", factor, timeline.phases[step.phase].batch_size)
-    return rate, schedules.momentum(recipe.schedule, step, timeline.total_steps, recipe.optimizer.momentum)
+    rates = schedules.rates_at(recipe, timeline, step)
+    return learning_rate(recipe.optimizer, rates), rates.momentum
 
 
 WARM_COSINE = {"name": "cosine", "per": "epoch", "warmup_epochs": 5, "floor": 0.01, "counted_from": "start"}
@@ -101,8 +99,8 @@ def test_every_image_counts_once_an_epoch_and_every_phase_runs(
     for step in steps:
         assert rate_and_momentum(recipe, timeline, step)[0] > 0
         for rank in range(workers):
-            for share in shares(step, rank, workers, accumulation):
-                positions = range(images)[share.positions]
+            for share in shares(step.size, rank, workers, accumulation):
+                positions = range(step.start, step.stop)[share.positions]
                 assert len(positions) >= 2 and step.start <= positions[0] and positions[-1] < step.stop
                 counted += positions[share.counted]
     assert counted == list(range(images)) * epochs
@@ -125,4 +123,4 @@ def test_losses_are_the_originals(reference, settings):
 
 def test_ties_and_nan_earn_no_free_hits():
     logits = torch.tensor([[1.0, 1, 1], [1, 1, 1], [torch.nan] * 3, [0, 2, 1]])
-    assert hits(logits, torch.tensor([0, 1, 0, 1])).tolist() == [2, 3]
+    assert metric_sums(torch.tensor(7.0), logits, torch.tensor([0, 1, 0, 1])).tolist() == [7, 2, 3]

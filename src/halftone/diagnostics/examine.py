@@ -20,9 +20,9 @@ def examine(model: Model, train: PackedSplit, training: TrainingRecord) -> Numer
     recipe = model.recipe.model_copy(update={"accumulation": 1})
     phase = fit_phases(recipe, train.info, model.card.network_size)[-1]
     small = [replace(phase, from_epoch=0, batch_size=min(phase.batch_size, IMAGES_A_BATCH))]
-    steps = Timeline(small, 1, 1, len(train), drop_last=False).steps(0)[:BATCHES]
-    loader = TrainLoader(train, recipe, small, model.card.seed, model.device, resident_mb=0)
-    batches = [batch for (batch,) in loader.batches(steps)]
+    timeline = Timeline(small, 1, 1, len(train), drop_last=False)
+    loader = TrainLoader(train, recipe, timeline, model.card.seed, model.device, resident_mb=0)
+    batches = [batch for (batch,) in loader.batches(timeline.steps(0)[:BATCHES])]
     probe = NumericsProbe(model.network, batches, recipe.loss, min(phase.batch_size, len(train)))
 
     scale = probe.fitting_scale() if recipe.loss.scale == "dynamic" else float(recipe.loss.scale)

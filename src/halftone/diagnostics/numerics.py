@@ -13,8 +13,8 @@ from halftone.formats.diagnostics import FormatNumerics, HalfFormat, LayerNumeri
 from halftone.loading.train_loader import Batch
 from halftone.recipes.recipe import Loss
 from halftone.runtime.device import seed_device
-from halftone.runtime.precision import HALF_TYPES, Arithmetic
-from halftone.training.loss import summed_loss
+from halftone.runtime.precision import HALF_TYPES, PrecisionPolicy, without_tf32
+from halftone.tasks.classification import summed_loss
 from halftone.training.loss_scale import INITIAL
 
 # A layer underflows when the values rounded to zero carry this share of its gradient's energy. A count of
@@ -52,7 +52,8 @@ class NumericsProbe:
         hooks = [
             module.register_forward_hook(partial(self._watch, name)) for name, module in self._modules.items()
         ]
-        self._reference = self._weight_gradients("fp32", 1.0)
+        with without_tf32():
+            self._reference = self._weight_gradients("fp32", 1.0)
         for hook in hooks:
             hook.remove()
 
@@ -98,17 +99,17 @@ class NumericsProbe:
             picks = torch.randint(
                 gradient.numel(), (min(SAMPLE, gradient.numel()),), generator=torch.Generator()
             )
-            layer.gradient_samples.append(gradient.take(picks.to(gradient.device)).cpu())
+            layer.gradient_samples.append(gradient.flatten()[picks.to(gradient.device)].cpu())
 
         if output.requires_grad:
             output.register_hook(keep)
 
     def _weight_gradients(self, precision: str, scale: float) -> dict[str, Tensor]:
         self._network.zero_grad()
-        arithmetic = Arithmetic(precision, self._device)
+        policy = PrecisionPolicy(precision, self._device)
         for number, batch in enumerate(self._batches):
             seed_device(self._device, number)
-            with arithmetic.forward():
+            with policy.forward():
                 loss = summed_loss(self._network(batch.images), batch, self._loss)
             (loss * (scale / self._batch_size)).backward()
         return {

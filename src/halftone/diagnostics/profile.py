@@ -10,11 +10,10 @@ from torch.profiler import ProfilerActivity
 
 from halftone.runtime import ranges
 from halftone.runtime.device import pick_device
+from halftone.training.build import build_run
 from halftone.training.checkpoints import Checkpoints
 from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
-from halftone.training.setup import Setup
-from halftone.training.team import Team
 from halftone.training.trainer import Trainer
 
 WARM_UP_STEPS = 2
@@ -23,18 +22,22 @@ STEP_PARTS = ("data load", "copy", "zero grad", "forward", "backward", "optimise
 
 
 def profile_steps(job: Job, trace_file: Path) -> dict[str, float]:
-    """Mean milliseconds a step in each part. Writes a trace that Perfetto opens."""
-    runtime = job.runtime.model_copy(update={"checkpoint_seconds": float("inf")})
-    setup = Setup(job.model_copy(update={"runtime": runtime}), pick_device(runtime.device))
-    steps = setup.timeline.steps(0)
+    """Mean milliseconds a step in each part. Writes a trace that Perfetto opens.
+
+    The steps run eagerly, since a graph's replay has no parts.
+    """
+    runtime = job.runtime.model_copy(update={"checkpoint_seconds": float("inf"), "cuda_graphs": False})
+    run = build_run(job.model_copy(update={"runtime": runtime}), pick_device(runtime.device))
+    run.runner.prepare(epochs=1)
+    steps = run.timeline.steps(0)
     profiled = steps[WARM_UP_STEPS : WARM_UP_STEPS + PROFILED_STEPS] or steps
-    on_gpu = setup.device.type == "cuda"
+    on_gpu = run.device.type == "cuda"
     with TemporaryDirectory() as scratch:
-        trainer = Trainer(setup, Team(), Checkpoints(Path(scratch)), Interrupts(None))
+        trainer = Trainer(run, Checkpoints(Path(scratch)), Interrupts(None))
 
         def short_run() -> None:
-            with ranges.recording(setup.device), ranges.named("run"):
-                with ranges.named("epoch"):
+            with ranges.recording(run.device), ranges.profile_range("run"):
+                with ranges.profile_range("epoch"):
                     trainer.train_steps(profiled)
                 trainer.validate(profiled[-1].phase)
 

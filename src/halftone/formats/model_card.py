@@ -13,7 +13,7 @@ CODE_DIR = "code"
 
 
 class Preprocessing(BaseModel, frozen=True):
-    """Shrink the short side to `stored_size`, scale it to `resize`, cut `crop`, enlarge to `input_size`."""
+    """Shrink the short side to `stored_size`, scale it to `resize`, cut `crop`, scale to `input_size`."""
 
     stored_size: int
     resize: int
@@ -27,9 +27,13 @@ class Preprocessing(BaseModel, frozen=True):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     tta: Literal["none", "mirror", "mirror_shift"]
+    # Only an image whose plain answer has a lower probability gets test-time augmentation.
+    tta_below: float = 1.0
 
 
 class ModelCard(Versioned):
+    VERSION = 2
+
     classes: list[str]
     preprocessing: Preprocessing
     # The image size that the network was laid out for.
@@ -40,3 +44,10 @@ class ModelCard(Versioned):
     plan: dict[str, Any]
     precision: str
     seed: int
+
+    @classmethod
+    def migrate(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        network = content.get("recipe", {}).get("network", {})
+        if version == 1 and network.get("name") == "speedrun":
+            network["norm_eps"] = 1e-12
+        return content

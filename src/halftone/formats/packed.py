@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 import weakref
 from enum import IntEnum
 from pathlib import Path
@@ -59,6 +60,19 @@ def shard_path(folder: Path, shard: int) -> Path:
     return folder / f"images-{shard:05d}.bin"
 
 
+class _Shard:
+    def __init__(self, path: Path) -> None:
+        self._file, self._lock = path.open("rb", buffering=0), threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def read(self, offset: int, length: int) -> bytes:
+        if hasattr(os, "pread"):
+            return os.pread(self._file.fileno(), length, offset)
+        with self._lock:  # Windows
+            self._file.seek(offset)
+            return self._file.read(length)
+
+
 class PackedSplit:
     """Random access to one split, safe from several threads. Reads map nothing, so memory stays flat."""
 
@@ -66,10 +80,9 @@ class PackedSplit:
         self.info = DatasetInfo.load(folder / INFO_FILE)
         self.index: np.ndarray = np.load(index_path(folder, split))
         self.labels = self.index["label"].astype(np.int64)
-        self._shards: dict[int, int] = {}
-        for shard in np.unique(self.index["shard"]).tolist():
-            self._shards[shard] = os.open(shard_path(folder, shard), os.O_RDONLY)
-            weakref.finalize(self, os.close, self._shards[shard])
+        self._shards = {
+            shard: _Shard(shard_path(folder, shard)) for shard in np.unique(self.index["shard"]).tolist()
+        }
 
     def __len__(self) -> int:
         return len(self.index)
@@ -79,14 +92,12 @@ class PackedSplit:
         _, shard, offset, length, height, width, encoding = self.index[row].item()
         if encoding != Encoding.RAW:
             return np.asarray(self.image(row, reduce))
-        return np.frombuffer(os.pread(self._shards[shard], length, offset), np.uint8).reshape(
-            height, width, 3
-        )
+        return np.frombuffer(self._shards[shard].read(offset, length), np.uint8).reshape(height, width, 3)
 
     def image(self, row: int, reduce: float = 1.0) -> Image.Image:
         """The stored picture. A JPEG is decoded at 1/2, 1/4 or 1/8 size where `reduce` is that large."""
         _, shard, offset, length, height, width, encoding = self.index[row].item()
-        record = os.pread(self._shards[shard], length, offset)
+        record = self._shards[shard].read(offset, length)
         if encoding == Encoding.RAW:
             return Image.frombytes("RGB", (width, height), record)
         image = Image.open(io.BytesIO(record), formats=[Encoding(encoding).name])

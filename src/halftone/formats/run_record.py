@@ -14,7 +14,7 @@ from halftone.formats.training_record import TrainingRecord
 from halftone.formats.versioned import Versioned
 
 
-class Outcomes(BaseModel):
+class TestPredictions(BaseModel):
     """Every test image's label and prediction, as base64 of zlib of the narrowest unsigned integers."""
 
     class_count: int
@@ -94,7 +94,7 @@ class Scores(BaseModel):
     per_class: ClassScores
     calibration: Calibration
     mistakes: list[Mistake]  # the most confident first
-    outcomes: Outcomes
+    outcomes: TestPredictions
 
 
 class RunRecord(Versioned):

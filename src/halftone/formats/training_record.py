@@ -16,6 +16,10 @@ class Hardware(BaseModel):
     emulated: bool
     tf32: bool
     compiled: bool
+    # Each step was the replay of one CUDA graph.
+    captured: bool = False
+    # Why compiling or capturing was given up, if it was.
+    fallbacks: list[str] = []
     torch: str
 
 

@@ -1,6 +1,5 @@
 """ONNX export, checked against onnxruntime before the file takes its name."""
 
-import importlib.util
 import json
 import logging
 import warnings
@@ -12,9 +11,10 @@ from torch import Tensor, nn
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import atomic_path
+from halftone.core.machine import require_extra
 from halftone.inference.model import Model, with_augmentation
 from halftone.loading.augment import Normalizer
-from halftone.loading.views import crop_shape
+from halftone.loading.crops import crop_shape
 
 # In probability; the two runtimes only sum in different orders.
 TOLERANCE = 1e-3
@@ -28,14 +28,13 @@ class _PixelsToLogits(nn.Module):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         images = self.normalize(pixels)
-        logits = with_augmentation(self.network, images, self.network(images), self.view.tta)
+        logits = with_augmentation(self.network, images, self.network(images), self.view)
         return logits, logits.softmax(1)
 
 
 def export_onnx(model: Model, path: Path) -> float:
     """Returns the largest difference in probability between onnxruntime and PyTorch."""
-    if not all(importlib.util.find_spec(name) for name in ("onnxruntime", "onnxscript")):
-        raise HalftoneError("export needs ONNX: run `pip install -e '.[onnx]'` in the project")
+    require_extra("onnx", "export", "onnxruntime", "onnxscript")
     if path.is_dir():
         raise HalftoneError(f"--onnx: {path} is a folder; name a file")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

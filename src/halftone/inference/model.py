@@ -1,5 +1,6 @@
 """A trained model, loaded from its folder alone."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,23 +12,36 @@ from torch.nn import functional
 
 from halftone.core.errors import HalftoneError
 from halftone.core.params import validate
-from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard
-from halftone.networks.build import build_network, to_channels_last
+from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard, Preprocessing
+from halftone.networks.build import build_network, to_device
 from halftone.recipes.network import PretrainedConfig
 from halftone.recipes.recipe import Recipe
-from halftone.runtime.precision import Arithmetic
+from halftone.runtime.device import memory_format
+from halftone.runtime.precision import PrecisionPolicy, without_tf32
 
 
-def with_augmentation(network: nn.Module, images: Tensor, plain: Tensor, tta: str) -> Tensor:
+def with_augmentation(network: nn.Module, images: Tensor, plain: Tensor, view: Preprocessing) -> Tensor:
     """Test-time augmentation, given the `plain` logits of `images`."""
-    if tta == "none":
+    if view.tta == "none":
         return plain
+    if view.tta_below == 1:
+        return _over_views(network, images, plain, view.tta)
+    unsure = plain.softmax(1).amax(1) < view.tta_below
+    if torch.compiler.is_exporting():  # an exported graph's shapes cannot follow its values
+        return torch.where(unsure[:, None], _over_views(network, images, plain, view.tta), plain)
+    (rows,) = unsure.nonzero(as_tuple=True)
+    if not len(rows):
+        return plain
+    return plain.index_put((rows,), _over_views(network, images[rows], plain[rows], view.tta))
+
+
+def _over_views(network: nn.Module, images: Tensor, plain: Tensor, tta: str) -> Tensor:
     centred = (plain + network(images.flip(3))) / 2
     if tta == "mirror":
         return centred
-    padded = functional.pad(images, (1, 1, 1, 1), "reflect")
+    padded, layout = functional.pad(images, (1, 1, 1, 1), "reflect"), memory_format(images.device)
     moved = [padded[:, :, :-2, :-2], padded[:, :, 2:, 2:]]
-    views = [view.contiguous(memory_format=torch.channels_last) for x in moved for view in (x, x.flip(3))]
+    views = [view.contiguous(memory_format=layout) for x in moved for view in (x, x.flip(3))]
     return centred / 2 + torch.stack([network(view) for view in views]).mean(0) / 2
 
 
@@ -45,9 +59,12 @@ class Model:
     @torch.no_grad()
     def logits(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """With the recipe's test-time augmentation, and without. Always fp32, as exported models run."""
-        with Arithmetic("fp32", self.device).forward():
+        with (
+            without_tf32() if self.device.type == "cuda" else nullcontext(),
+            PrecisionPolicy("fp32", self.device).forward(),
+        ):
             plain = self.network(images)
-            return with_augmentation(self.network, images, plain, self.card.preprocessing.tta), plain
+            return with_augmentation(self.network, images, plain, self.card.preprocessing), plain
 
 
 def load_model(folder: Path, device: torch.device) -> Model:
@@ -67,4 +84,4 @@ def load_model(folder: Path, device: torch.device) -> Model:
         raise HalftoneError(
             f"{folder / WEIGHTS_FILE} is damaged, or does not belong with {CARD_FILE}"
         ) from None
-    return Model(to_channels_last(network, device).eval(), card, recipe, device)
+    return Model(to_device(network, device).eval(), card, recipe, device)

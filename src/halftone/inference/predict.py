@@ -12,8 +12,8 @@ from halftone.core.errors import HalftoneError
 from halftone.formats.images import find_images, read_image, shrink
 from halftone.inference.model import Model
 from halftone.loading.augment import Normalizer
+from halftone.loading.crops import centre_view
 from halftone.loading.eval_loader import by_own_aspect
-from halftone.loading.views import centre_view
 
 
 @dataclass(frozen=True)

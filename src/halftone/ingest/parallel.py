@@ -1,11 +1,12 @@
 """An ordered parallel map that never runs far ahead of its reader."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
+
+from halftone.core.machine import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -15,8 +16,7 @@ _CHUNK = 8
 
 
 def usable_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MAX_THREADS)
+    return min(usable_cores(), _MAX_THREADS)
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

@@ -2,9 +2,10 @@
 
 import os
 import secrets
+import shutil
 from contextlib import nullcontext
 
-from halftone.core.errors import HalftoneError
+from halftone.core.machine import require_extra
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
 from halftone.launching.claim import claimed
@@ -20,6 +21,8 @@ def launch(name: str) -> None:
         rank, local_rank, workers = (int(os.environ[key]) for key in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
         with claimed(job) if rank == 0 else nullcontext():
             train_in_group(job, "env://", rank, local_rank, workers)
+        if local_rank == 0:  # every machine keeps checkpoints
+            shutil.rmtree(job.work_dir / "checkpoints", ignore_errors=True)
         return
     with claimed(job):
         if job.runtime.launcher == "ray":
@@ -39,10 +42,7 @@ def _train_on_ray(job: Job) -> None:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: stay on loopback
         # Ray would keep its token in the home folder, and the embedded Ray starts with a passing one.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    try:
-        from halftone.launching.ray_driver import train_on_ray
-    except ImportError:
-        raise HalftoneError(
-            "runtime.launcher=ray needs Ray: run `pip install -e '.[ray]'` in the project"
-        ) from None
+    require_extra("ray", "runtime.launcher=ray")
+    from halftone.launching.ray_driver import train_on_ray
+
     train_on_ray(job)

@@ -35,7 +35,7 @@ def train_in_group(job: Job, rendezvous: str, rank: int, local_rank: int, worker
     prepare_process(device, job.runtime.deterministic)
     backend = distributed.get_default_backend_for_device(device)
     distributed.init_process_group(backend, rendezvous, rank=rank, world_size=workers)
-    train(job, device)
+    train(job, device, local_rank=local_rank)
     distributed.destroy_process_group()
 
 

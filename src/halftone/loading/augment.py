@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from halftone.formats.model_card import Preprocessing
+from halftone.runtime.device import memory_format, upload
 
 # RGB to luma and two chroma axes, in which a change of hue is a rotation.
 _YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]], device="cpu")
@@ -48,15 +49,27 @@ def colour_matrices(changes: Tensor) -> tuple[Tensor, Tensor]:
 def change_colours(pixels: Tensor, matrices: Tensor, grey_weights: Tensor) -> Tensor:
     flat = pixels.float().flatten(1, 2)
     grey = (flat.mean(1) * grey_weights).sum(1)
+    if torch.compiler.is_compiling():  # spelt out, the product fuses with its neighbours
+        changed = (flat[..., None] * matrices[:, None]).sum(2) + grey[:, None, None]
+        return changed.clamp(0, 255).view(pixels.shape)
     return torch.baddbmm(grey[:, None, None], flat, matrices).clamp_(0, 255).view(pixels.shape)
 
 
+def mixed(own: Tensor, others: Tensor, blend: Tensor, patch: Tensor) -> Tensor:
+    """Blend `others` into the square `patch`, which is (top, left, side). This is both mixup and CutMix."""
+    offsets = torch.arange(own.shape[2], device=own.device) - patch[:2, None]
+    rows, columns = (offsets >= 0) & (offsets < patch[2])
+    return own.lerp_(others, blend * (rows[:, None] & columns))
+
+
 class Normalizer:
-    """Pixels on the 0-255 scale to the network's channels-last input."""
+    """Pixels on the 0-255 scale to the network's input."""
 
     def __init__(self, view: Preprocessing, device: torch.device) -> None:
         std = torch.tensor(view.std)
-        self._gain, self._offset = (1 / (255 * std)).to(device), (-torch.tensor(view.mean) / std).to(device)
+        self._gain = upload(1 / (255 * std), device)
+        self._offset = upload(-torch.tensor(view.mean) / std, device)
+        self._memory_format = memory_format(device)
         self._crop, self._input_size = view.crop, view.input_size
 
     def __call__(self, pixels: Tensor) -> Tensor:
@@ -68,4 +81,4 @@ class Normalizer:
         if self._input_size != self._crop:
             size = [side * self._input_size // self._crop for side in images.shape[2:]]
             images = functional.interpolate(images, size, mode="bilinear")
-        return images.contiguous(memory_format=torch.channels_last)
+        return images.contiguous(memory_format=self._memory_format)

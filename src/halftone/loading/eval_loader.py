@@ -11,8 +11,9 @@ from torch import Tensor
 from halftone.formats.model_card import Preprocessing
 from halftone.formats.packed import PackedSplit
 from halftone.loading.augment import Normalizer
+from halftone.loading.crops import crop_shape, stored_view
 from halftone.loading.prefetch import Request, prefetched
-from halftone.loading.views import crop_shape, stored_view
+from halftone.runtime.device import upload
 
 Group = tuple[list[int], tuple[int, int]]
 
@@ -57,9 +58,12 @@ class EvalLoader:
             for rows, shape in groups
         ]
         size = sum(3 * len(rows) * height * width for rows, (height, width) in groups)
-        self._resident = list(prefetched(self._requests, device)) if size <= resident_mb * 2**20 else None
+        self._resident = list(self._streamed()) if size <= resident_mb * 2**20 else None
 
     def __iter__(self) -> Iterator[tuple[list[int], Tensor]]:
-        batches: Iterable[Tensor] = self._resident or prefetched(self._requests, self._device)
+        batches: Iterable[Tensor] = self._resident or self._streamed()
         for request, pixels in zip(self._requests, batches, strict=True):
             yield list(request.items), self._normalize(pixels)
+
+    def _streamed(self) -> Iterator[Tensor]:
+        return (upload(batch, self._device) for batch in prefetched(self._requests, self._device))

@@ -1,6 +1,5 @@
 """Builds uint8 batches in threads, a few ahead of the step that needs them."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from halftone.runtime.ranges import named
+from halftone.core.machine import usable_cores
 
 BATCHES_AHEAD = 2
 MOST_THREADS = 16
@@ -24,9 +23,11 @@ class Request:
 
 
 def prefetched(requests: Iterable[Request], device: torch.device) -> Iterator[Tensor]:
-    """Pillow and file reads release the GIL, so threads scale without copying between processes."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, MOST_THREADS)
+    """Batches on the host, ready for `upload` to `device`.
+
+    Pillow and file reads release the GIL, so threads scale without copying between processes.
+    """
+    threads = min(usable_cores(), MOST_THREADS)
     pool = ThreadPoolExecutor(threads)
     pending: deque[tuple[Tensor, list[Future[None]]]] = deque()
 
@@ -34,8 +35,7 @@ def prefetched(requests: Iterable[Request], device: torch.device) -> Iterator[Te
         batch, parts = pending.popleft()
         for part in parts:
             part.result()
-        with named("copy"):
-            return batch.to(device, non_blocking=batch.is_pinned() if device.type == "cuda" else False)
+        return batch
 
     try:
         for request in requests:

@@ -24,6 +24,10 @@ class Step:
     position: float
     advance: float
 
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
 
 @dataclass(frozen=True)
 class _Span:
@@ -55,6 +59,10 @@ class Timeline:
             sum(s.steps for s in self._spans if s.phase == phase) for phase in range(len(phases))
         ]
         self.total_steps = sum(self._phase_steps)
+
+    def most_steps(self) -> int:
+        """No epoch has more."""
+        return self.images // min(phase.batch_size for phase in self.phases) + len(self.phases)
 
     def steps(self, epoch: int) -> list[Step]:
         """Epochs past the last repeat the last phase at the schedule's end."""
@@ -103,14 +111,14 @@ class Share:
     counted: slice
 
 
-def shares(step: Step, rank: int, workers: int, accumulation: int) -> list[Share]:
-    size = step.stop - step.start
+def shares(size: int, rank: int, workers: int, accumulation: int) -> list[Share]:
+    """Positions are within the global batch of `size` images."""
     accumulation = max(1, min(accumulation, size // (SMALLEST_BATCH * workers)))
     parts = workers * accumulation
     result = []
     for part in range(rank * accumulation, (rank + 1) * accumulation):
-        first, last = step.start + size * part // parts, step.start + size * (part + 1) // parts
-        start = min(first, step.stop - SMALLEST_BATCH)
+        first, last = size * part // parts, size * (part + 1) // parts
+        start = min(first, size - SMALLEST_BATCH)
         result.append(
             Share(slice(start, max(last, start + SMALLEST_BATCH)), slice(first - start, last - start))
         )

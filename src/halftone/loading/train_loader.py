@@ -1,7 +1,11 @@
-"""Training batches on the device, from resident or streamed data. Both give the same batches."""
+"""Training batches. The host fills buffers that never move; the device builds each batch from them.
+
+So a captured step can build its own batch. Resident and streamed data give the same batches.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import groupby
 
 import numpy as np
@@ -9,15 +13,13 @@ import torch
 from torch import Tensor
 
 from halftone.formats.packed import PackedSplit
-from halftone.loading import augment, draws, views
+from halftone.loading import augment, crops, sampling
 from halftone.loading.prefetch import Request, prefetched
-from halftone.loading.timeline import Step, shares
-from halftone.recipes.geometry import FittedPhase
+from halftone.loading.timeline import Share, Step, Timeline, shares
+from halftone.recipes.geometry import SMALL_IMAGE, FittedPhase
 from halftone.recipes.recipe import Recipe
-from halftone.runtime.ranges import named
-
-# Up to this size, cropping on the device without antialiasing loses little.
-SMALL_IMAGE = 64
+from halftone.runtime.device import upload
+from halftone.runtime.ranges import profile_range
 
 
 @dataclass(frozen=True)
@@ -36,142 +38,171 @@ class TrainLoader:
         self,
         split: PackedSplit,
         recipe: Recipe,
-        phases: Sequence[FittedPhase],
+        timeline: Timeline,
         seed: int,
         device: torch.device,
         resident_mb: int,
         rank: int = 0,
         workers: int = 1,
     ) -> None:
-        self.split, self.recipe, self.phases, self.seed, self.device = split, recipe, phases, seed, device
-        self.resident_mb, self.rank, self.workers = resident_mb, rank, workers
+        self.split, self.timeline, self.seed, self.device = split, timeline, seed, device
+        self.settings, self.phases = recipe.augment, timeline.phases
+        self.shares = partial(shares, rank=rank, workers=workers, accumulation=recipe.accumulation)
         small = split.info.uniform and split.info.native_size <= SMALL_IMAGE
-        self.crops_on_device = recipe.augment.crop == "resized" and small
-        self.crops_on_host = recipe.augment.crop == "resized" and not small
-        self._resident: Tensor | None = None
+        self._crops_on_device = recipe.augment.crop == "resized" and small
+        self._crops_on_host = recipe.augment.crop == "resized" and not small
+        self._mixes = bool(recipe.augment.mixup or recipe.augment.cutmix)
+        self._normalizers = [augment.Normalizer(phase.view, device) for phase in self.phases]
+        phase_by_side = {self._side(phase): phase for phase in self.phases}
+        size = sum(len(split) * 3 * side**2 for side in phase_by_side)
+        self.is_resident = not self._crops_on_host and size <= resident_mb * 2**20
+
+        self.draws = lru_cache(maxsize=2)(self._draw)
+        # By position in the epoch's order.
+        self._draws = {name: torch.empty_like(table, device=device) for name, table in self.draws(0).items()}
+        # By slot, which counts the steps that were fed.
+        self._starts = torch.zeros(timeline.most_steps(), dtype=torch.long, device=device)
+        self._mixing = torch.zeros(timeline.most_steps(), len(sampling.Mix._fields), device=device)
+        # The whole split by its squares' side, or else one step's images by (phase, batch size).
+        self._resident: dict[int, Tensor] = {}
+        self._staged: dict[tuple[int, int], Tensor] = {}
+        if self.is_resident:
+            for side, phase in phase_by_side.items():
+                request = Request(range(len(split)), (side, side), partial(self._square, phase))
+                self._resident[side] = next(prefetched([request], torch.device("cpu"))).to(device)
+
+    def feed(self, steps: Sequence[Step]) -> Iterator[Step]:
+        """The host's part. Yields each of one epoch's `steps` once its data is queued for the device."""
+        draws = self.draws(steps[0].epoch)
+        with profile_range("copy"):
+            for name, table in draws.items():
+                upload(table, self.device, into=self._draws[name])
+            upload(torch.tensor([step.start for step in steps]), self.device, into=self._starts[: len(steps)])
+            if self._mixes:
+                mixes = [self._mix(step) for step in steps]
+                upload(torch.tensor(mixes), self.device, into=self._mixing[: len(steps)])
+        if self.is_resident:
+            yield from steps
+            return
+        requests = (self._request(step, draws) for step in steps)
+        for step, pixels in zip(steps, prefetched(requests, self.device), strict=True):
+            if (step.phase, step.size) not in self._staged:
+                self._staged[step.phase, step.size] = torch.empty_like(pixels, device=self.device)
+            with profile_range("copy"):
+                upload(pixels, self.device, into=self._staged[step.phase, step.size])
+            yield step
+
+    def batch(self, slot: Tensor, phase: int, size: int, share: Share) -> Batch:
+        """The device's part: a micro-batch of the step that was fed as number `slot`."""
+        images, labels = self._augmented(slot, phase, size, share.positions)
+        if not self._mixes:
+            return Batch(images, labels, share.counted)
+        partners = _partners(share.positions, size)
+        others = (
+            (images, labels) if partners == share.positions else self._augmented(slot, phase, size, partners)
+        )
+        mix = self._mixing.index_select(0, slot)[0]
+        images = augment.mixed(images, others[0].flip(0), mix[1], mix[2:])
+        return Batch(images, labels, share.counted, others[1].flip(0), mix[0])
 
     def batches(self, steps: Sequence[Step]) -> Iterator[list[Batch]]:
-        """For each step, this worker's micro-batches."""
-        for (epoch, phase), group in groupby(steps, lambda step: (step.epoch, step.phase)):
-            yield from _EpochPart(self, epoch, self.phases[phase]).batches(list(group))
+        """Both parts: for each step, this worker's micro-batches."""
+        for number, step in enumerate(self.feed(steps)):
+            slot = torch.full((1,), number, device=self.device)
+            yield [self.batch(slot, step.phase, step.size, share) for share in self.shares(step.size)]
 
     def first_images(self, count: int) -> Tensor:
         """Normalised and not augmented, in the first epoch's order."""
-        phase = self.phases[0]
-        view = phase.view.model_copy(update={"input_size": phase.view.crop})
-        rows, shape = draws.order(self.seed, 0, len(self.split))[:count].tolist(), (view.crop, view.crop)
-        if self.is_resident(phase) and not self.crops_on_device:
-            pixels = self.resident(phase)[rows]
+        view = self.phases[0].view.model_copy(update={"input_size": self.phases[0].view.crop})
+        rows, shape = self.draws(0)["rows"][:count], (view.crop, view.crop)
+        if self.is_resident and not self._crops_on_device:
+            pixels = self._resident[view.crop].index_select(0, upload(rows, self.device))
         else:
-            request = Request(rows, shape, lambda row: views.stored_view(self.split, row, view, shape))
-            (pixels,) = prefetched([request], self.device)
+            request = Request(
+                rows.tolist(), shape, lambda row: crops.stored_view(self.split, row, view, shape)
+            )
+            pixels = upload(next(prefetched([request], self.device)), self.device)
         return augment.Normalizer(view, self.device)(pixels)
 
-    def side(self, phase: FittedPhase) -> int:
-        """Of the squares that reach the device."""
-        return self.split.info.native_size if self.crops_on_device else phase.view.crop
-
-    def is_resident(self, phase: FittedPhase) -> bool:
-        return (
-            not self.crops_on_host and len(self.split) * 3 * self.side(phase) ** 2 <= self.resident_mb * 2**20
+    def _augmented(self, slot: Tensor, phase: int, size: int, span: slice) -> tuple[Tensor, Tensor]:
+        fitted = self.phases[phase]
+        positions = self._starts.index_select(0, slot) + torch.arange(
+            span.start, span.stop, device=self.device
         )
+        drawn = {name: table.index_select(0, positions) for name, table in self._draws.items()}
+        if self.is_resident:
+            pixels = self._resident[self._side(fitted)].index_select(0, drawn["rows"])
+        else:
+            first = self._streamed_positions(size).index(span.start)
+            pixels = self._staged[phase, size][first : first + span.stop - span.start]
+        reflect = self.settings.pad_mode == "reflect"
+        pixels = augment.flip_and_shift(
+            pixels, drawn["flips"], drawn["shifts"], self._padding(fitted), reflect
+        )
+        if self._crops_on_device:
+            pixels = augment.resized_crops(pixels, drawn["boxes"], fitted.view.crop)
+        if "colours" in drawn:
+            pixels = augment.change_colours(pixels, drawn["colours"], drawn["greys"])
+        return self._normalizers[phase](pixels), drawn["labels"]
 
-    def square(self, row: int, phase: FittedPhase) -> np.ndarray:
-        if self.crops_on_device:
-            return self.split.pixels(row)
-        return views.stored_view(self.split, row, phase.view, (phase.view.crop, phase.view.crop))
-
-    def resident(self, phase: FittedPhase) -> Tensor:
-        side = self.side(phase)
-        if self._resident is None or self._resident.shape[1] != side:
-            self._resident = None
-            request = Request(range(len(self.split)), (side, side), lambda row: self.square(row, phase))
-            (self._resident,) = prefetched([request], self.device)
-        return self._resident
-
-
-class _EpochPart:
-    """An epoch's draws, moved to the device once so that a step only slices them."""
-
-    def __init__(self, loader: TrainLoader, epoch: int, phase: FittedPhase) -> None:
-        self.loader, self.phase, self.settings = loader, phase, loader.recipe.augment
-        split, seed, settings = loader.split, loader.seed, self.settings
-        self.rows = draws.order(seed, epoch, len(split))
-        self.padding = min(settings.padding, phase.view.crop // 2) if settings.crop == "shift" else 0
-        self.mixes = bool(settings.mixup or settings.cutmix)
-        self.normalize = augment.Normalizer(phase.view, loader.device)
+    def _draw(self, epoch: int) -> dict[str, Tensor]:
+        split, seed, settings = self.split, self.seed, self.settings
+        rows = sampling.order(seed, epoch, len(split))
         tables = {
-            "rows": self.rows,
-            "labels": split.labels[self.rows],
-            "flips": draws.flips(settings, seed, epoch, self.rows),
-            "shifts": draws.shifts(self.padding, seed, epoch, len(split)),
+            "rows": rows,
+            "labels": split.labels[rows],
+            "flips": sampling.flips(settings, seed, epoch, rows),
+            "shifts": np.zeros((len(split), 2), np.int64),
         }
         if settings.crop == "resized":
-            sizes = split.index["height"][self.rows], split.index["width"][self.rows]
-            self.boxes = draws.boxes(phase.min_area, seed, epoch, *sizes)
-            if loader.crops_on_device:
-                tables["boxes"] = self.boxes
+            tables["boxes"] = np.zeros((len(split), 4), np.float32)
+        for number, steps in groupby(self.timeline.steps(epoch), lambda step: step.phase):
+            phase, own = self.phases[number], slice(next(steps).start, None)
+            if settings.crop == "resized":
+                sizes = split.index["height"][rows], split.index["width"][rows]
+                tables["boxes"][own] = sampling.boxes(phase.min_area, seed, epoch, *sizes)[own]
+            else:
+                tables["shifts"][own] = sampling.shifts(self._padding(phase), seed, epoch, len(split))[own]
+        draws = {name: torch.from_numpy(table) for name, table in tables.items()}
         if settings.brightness or settings.contrast or settings.saturation or settings.hue:
-            changes = torch.from_numpy(draws.colour_changes(settings, seed, epoch, len(split)))
-            tables["colours"], tables["greys"] = (table.numpy() for table in augment.colour_matrices(changes))
-        with named("copy"):
-            self.tables = {name: torch.from_numpy(table).to(loader.device) for name, table in tables.items()}
+            changes = torch.from_numpy(sampling.colour_changes(settings, seed, epoch, len(split)))
+            draws["colours"], draws["greys"] = augment.colour_matrices(changes)
+        return draws
 
-    def batches(self, steps: list[Step]) -> Iterator[list[Batch]]:
-        loader = self.loader
-        parts = [
-            (step, shares(step, loader.rank, loader.workers, loader.recipe.accumulation)) for step in steps
-        ]
-        wanted = [span for step, own in parts for share in own for span in self._spans(step, share.positions)]
-        pixels = self._pixels(wanted)
-        for step, own in parts:
-            batches = []
-            for share in own:
-                spans = self._spans(step, share.positions)
-                images = [self._augmented(next(pixels), span) for span in spans]
-                labels = [self.tables["labels"][span] for span in spans]
-                if self.mixes:
-                    batches.append(self._mixed(step, images, labels, share.counted))
-                else:
-                    batches.append(Batch(images[0], labels[0], share.counted))
-            yield batches
+    def _mix(self, step: Step) -> sampling.Mix:
+        return sampling.mix(self.settings, self.seed, step.index, self.phases[step.phase].view.input_size)
 
-    def _spans(self, step: Step, own: slice) -> list[slice]:
-        """An image mixes with its mirror position in the global batch, whichever worker holds that."""
-        partners = slice(step.start + step.stop - own.stop, step.start + step.stop - own.start)
-        return [own, partners] if self.mixes and partners != own else [own]
+    def _request(self, step: Step, draws: dict[str, Tensor]) -> Request:
+        phase, rows = self.phases[step.phase], draws["rows"].numpy()
+        boxes = draws["boxes"].numpy() if self._crops_on_host else None
 
-    def _pixels(self, spans: list[slice]) -> Iterator[Tensor]:
-        if self.loader.is_resident(self.phase):
-            resident = self.loader.resident(self.phase)
-            return (resident.index_select(0, self.tables["rows"][span]) for span in spans)
-        side = self.loader.side(self.phase)
-        requests = (Request(range(span.start, span.stop), (side, side), self._read) for span in spans)
-        return prefetched(requests, self.loader.device)
+        def read(position: int) -> np.ndarray:
+            if boxes is None:
+                return self._square(phase, rows[position])
+            return crops.box_view(self.split, rows[position], boxes[position], phase.view)
 
-    def _read(self, position: int) -> np.ndarray:
-        if self.loader.crops_on_host:
-            return views.box_view(
-                self.loader.split, self.rows[position], self.boxes[position], self.phase.view
-            )
-        return self.loader.square(self.rows[position], self.phase)
+        positions = [step.start + position for position in self._streamed_positions(step.size)]
+        return Request(positions, (self._side(phase),) * 2, read)
 
-    def _augmented(self, pixels: Tensor, span: slice) -> Tensor:
-        tables, reflect = self.tables, self.settings.pad_mode == "reflect"
-        pixels = augment.flip_and_shift(
-            pixels, tables["flips"][span], tables["shifts"][span], self.padding, reflect
-        )
-        if "boxes" in tables:
-            pixels = augment.resized_crops(pixels, tables["boxes"][span], self.phase.view.crop)
-        if "colours" in tables:
-            pixels = augment.change_colours(pixels, tables["colours"][span], tables["greys"][span])
-        return self.normalize(pixels)
+    def _streamed_positions(self, size: int) -> list[int]:
+        """The part of a global batch that this worker needs."""
+        spans = [share.positions for share in self.shares(size)]
+        spans += [_partners(span, size) for span in spans if self._mixes]
+        return sorted({position for span in spans for position in range(span.start, span.stop)})
 
-    def _mixed(self, step: Step, images: list[Tensor], labels: list[Tensor], counted: slice) -> Batch:
-        own, others = images[0], images[-1].flip(0)
-        mix = draws.mix(self.settings, self.loader.seed, step.index, own.shape[2])
-        if mix.patch is None:
-            own.lerp_(others, 1 - mix.weight)
-        else:
-            own[(..., *mix.patch)] = others[(..., *mix.patch)]
-        return Batch(own, labels[0], counted, labels[-1].flip(0), own.new_full((), mix.weight))
+    def _square(self, phase: FittedPhase, row: int) -> np.ndarray:
+        if self._crops_on_device:
+            return self.split.pixels(row)
+        return crops.stored_view(self.split, row, phase.view, (phase.view.crop, phase.view.crop))
+
+    def _side(self, phase: FittedPhase) -> int:
+        """Of the squares that reach the device."""
+        return self.split.info.native_size if self._crops_on_device else phase.view.crop
+
+    def _padding(self, phase: FittedPhase) -> int:
+        return min(self.settings.padding, phase.view.crop // 2) if self.settings.crop == "shift" else 0
+
+
+def _partners(span: slice, size: int) -> slice:
+    """An image mixes with its mirror position in the global batch, whichever worker holds that."""
+    return slice(size - span.stop, size - span.start)

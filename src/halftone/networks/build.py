@@ -6,16 +6,17 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from halftone.networks.layers import Shape, convolutions
+from halftone.networks.layers import NetworkSpec, convolutions
 from halftone.networks.whitening import Whitening
 from halftone.recipes.recipe import Recipe
+from halftone.runtime.device import memory_format
 
 
 def build_network(recipe: Recipe, classes: int, image_size: int, code_root: Path = Path()) -> nn.Module:
     whitened = recipe.init.whitening_images > 0
-    shape = Shape(classes, image_size, recipe.width, Whitening.CHANNELS if whitened else 3)
+    spec = NetworkSpec(classes, image_size, recipe.width, Whitening.CHANNELS if whitened else 3)
     family = importlib.import_module(f"halftone.networks.{recipe.network.name}")
-    network = family.build(recipe.network, shape, *([code_root] if recipe.network.name == "custom" else []))
+    network = family.build(recipe.network, spec, *([code_root] if recipe.network.name == "custom" else []))
     if recipe.init.identity:
         _start_as_identity(network)
     if whitened:
@@ -33,8 +34,8 @@ def head_of(network: nn.Module) -> nn.Module | None:
     return layers[-1] if layers else None
 
 
-def to_channels_last(network: nn.Module, device: torch.device) -> nn.Module:
-    return network.to(device=device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+def to_device(network: nn.Module, device: torch.device) -> nn.Module:
+    return network.to(device=device, memory_format=memory_format(device))  # type: ignore[call-overload]
 
 
 @torch.no_grad()

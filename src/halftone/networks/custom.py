@@ -9,11 +9,11 @@ from pathlib import Path
 from torch import nn
 
 from halftone.core.errors import HalftoneError
-from halftone.networks.layers import Shape
+from halftone.networks.layers import NetworkSpec
 from halftone.recipes.network import CustomConfig
 
 
-def build(config: CustomConfig, shape: Shape, code_root: Path) -> nn.Module:
+def build(config: CustomConfig, spec: NetworkSpec, code_root: Path) -> nn.Module:
     module, _, name = config.factory.partition(":")
     top = module.partition(".")[0]
     if (code_root / top).is_dir() or (code_root / f"{top}.py").is_file():
@@ -24,10 +24,10 @@ def build(config: CustomConfig, shape: Shape, code_root: Path) -> nn.Module:
     importlib.invalidate_caches()
     try:
         factory = getattr(importlib.import_module(module), name)
-        arguments = {"num_classes": shape.classes, **config.arguments}
+        arguments = {"num_classes": spec.classes, **config.arguments}
         signature = inspect.signature(factory)
         if "width" in signature.parameters:
-            arguments.setdefault("width", shape.width)
+            arguments.setdefault("width", spec.width)
         signature.bind(**arguments)
     except (ImportError, AttributeError, SyntaxError, TypeError) as error:
         raise HalftoneError(

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
-class Shape:
-    """What a family's `build(config, shape)` must fit."""
+class NetworkSpec:
+    """What a family's `build(config, spec)` must fit."""
 
     classes: int
     image_size: int

@@ -6,18 +6,16 @@ from typing import Any
 from torch import nn
 
 from halftone.core.errors import HalftoneError
-from halftone.networks.layers import Shape
+from halftone.core.machine import require_extra
+from halftone.networks.layers import NetworkSpec
 from halftone.recipes.network import PretrainedConfig
 from halftone.recipes.recipe import Recipe
 
 
 def _timm() -> ModuleType:
-    try:
-        import timm
-    except ImportError:
-        raise HalftoneError(
-            "pretrained networks need timm: run `pip install -e '.[timm]'` in the project"
-        ) from None
+    require_extra("timm", "a pretrained network")
+    import timm
+
     return timm
 
 
@@ -50,15 +48,15 @@ def with_own_preprocessing(recipe: Recipe) -> Recipe:
     return Recipe.model_validate(content)
 
 
-def build(config: PretrainedConfig, shape: Shape) -> nn.Module:
+def build(config: PretrainedConfig, spec: NetworkSpec) -> nn.Module:
     published = _published_config(config)
-    resized = published.fixed_input_size and published.input_size[-1] != shape.image_size
+    resized = published.fixed_input_size and published.input_size[-1] != spec.image_size
     try:
         return _timm().create_model(
             config.model.removeprefix("timm/"),
             pretrained=config.download,
-            num_classes=shape.classes,
-            **({"img_size": shape.image_size} if resized else {}),
+            num_classes=spec.classes,
+            **({"img_size": spec.image_size} if resized else {}),
         )
     except Exception as error:  # the hub's client raises many kinds
         reason = str(error).strip().partition("\n")[0]

@@ -4,7 +4,7 @@ import math
 
 from torch import Tensor, nn
 
-from halftone.networks.layers import Shape, add_pooled_head, conv_norm, convolutions
+from halftone.networks.layers import NetworkSpec, add_pooled_head, conv_norm, convolutions
 from halftone.recipes.geometry import strides_to_drop
 from halftone.recipes.network import ProxylessConfig, ProxylessWidths
 from halftone.recipes.proxyless_space import CANDIDATES, SKIP, SLOTS, STAGE_STRIDES, spelled_out
@@ -32,19 +32,19 @@ class InvertedBlock(nn.Module):
         return y.add_(x) if self.residual else y
 
 
-def build(config: ProxylessConfig, shape: Shape) -> nn.Module:
+def build(config: ProxylessConfig, spec: NetworkSpec) -> nn.Module:
     config = spelled_out(config, "network")
     choices, widths = config.architecture, config.widths
     assert isinstance(choices, dict) and isinstance(widths, ProxylessWidths)
-    dropped = strides_to_drop(shape.image_size) if config.dropped_strides is None else config.dropped_strides
+    dropped = strides_to_drop(spec.image_size) if config.dropped_strides is None else config.dropped_strides
 
     def scaled(published: int) -> int:
-        rounded = shape.scaled(published)
-        return rounded + 8 if rounded < 0.9 * published * shape.width else rounded
+        rounded = spec.scaled(published)
+        return rounded + 8 if rounded < 0.9 * published * spec.width else rounded
 
     channels = scaled(widths.first_block)
     network = nn.Sequential()
-    network.stem = _activated(shape.in_channels, scaled(widths.stem), 3, 1 if dropped else 2)
+    network.stem = _activated(spec.in_channels, scaled(widths.stem), 3, 1 if dropped else 2)
     network.first = InvertedBlock(scaled(widths.stem), channels, 3, 1, 1)
     for slot, (stage, cell) in SLOTS.items():
         if choices[slot] != SKIP:
@@ -54,9 +54,9 @@ def build(config: ProxylessConfig, shape: Shape) -> nn.Module:
                 slot, InvertedBlock(channels, out_channels, *CANDIDATES[choices[slot]], stride)
             )
             channels = out_channels
-    features = scaled(widths.head) if shape.width > 1 else widths.head
+    features = scaled(widths.head) if spec.width > 1 else widths.head
     network.mix = _activated(channels, features, 1)
-    head = add_pooled_head(network, features, shape.classes, config.dropout)
+    head = add_pooled_head(network, features, spec.classes, config.dropout)
 
     for conv in convolutions(network):
         nn.init.normal_(conv.weight, std=math.sqrt(2 / (math.prod(conv.kernel_size) * conv.out_channels)))

@@ -2,19 +2,19 @@
 
 from torch import nn
 
-from halftone.networks.layers import Bottleneck, Shape, add_pooled_head, conv_norm, convolutions
+from halftone.networks.layers import Bottleneck, NetworkSpec, add_pooled_head, conv_norm, convolutions
 from halftone.recipes.geometry import strides_to_drop
 from halftone.recipes.network import ResNetConfig
 
 BLOCKS_BY_DEPTH = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 
 
-def build(config: ResNetConfig, shape: Shape) -> nn.Module:
-    channels = shape.scaled(64)
+def build(config: ResNetConfig, spec: NetworkSpec) -> nn.Module:
+    channels = spec.scaled(64)
     network = nn.Sequential()
-    network.stem = stem = _stem(config, shape, channels)
+    network.stem = stem = _stem(config, spec, channels)
     for stage, count in enumerate(BLOCKS_BY_DEPTH[config.depth]):
-        inner = shape.scaled(64 * 2**stage)
+        inner = spec.scaled(64 * 2**stage)
         blocks = nn.Sequential()
         for position in range(count):
             block = Bottleneck(channels, inner, 4 * inner, 2 if stage and not position else 1)
@@ -23,7 +23,7 @@ def build(config: ResNetConfig, shape: Shape) -> nn.Module:
             blocks.append(block)
             channels = 4 * inner
         network.add_module(f"stage{stage + 1}", blocks)
-    head = add_pooled_head(network, channels, shape.classes)
+    head = add_pooled_head(network, channels, spec.classes)
 
     for conv in convolutions(network):
         # The CIFAR recipe swaps its stem in afterwards, so that one keeps PyTorch's default.
@@ -35,10 +35,10 @@ def build(config: ResNetConfig, shape: Shape) -> nn.Module:
     return network
 
 
-def _stem(config: ResNetConfig, shape: Shape, channels: int) -> nn.Sequential:
+def _stem(config: ResNetConfig, spec: NetworkSpec, channels: int) -> nn.Sequential:
     dropped = config.dropped_strides
     if dropped is None:
-        dropped = 2 if config.stem == "cifar" else strides_to_drop(shape.image_size)
-    stem = conv_norm(shape.in_channels, channels, 3 if config.stem == "cifar" else 7, 2 if dropped < 2 else 1)
+        dropped = 2 if config.stem == "cifar" else strides_to_drop(spec.image_size)
+    stem = conv_norm(spec.in_channels, channels, 3 if config.stem == "cifar" else 7, 2 if dropped < 2 else 1)
     stem.append(nn.ReLU(inplace=True))
     return stem if dropped else stem.append(nn.MaxPool2d(3, 2, 1))

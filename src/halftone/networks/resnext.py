@@ -2,22 +2,22 @@
 
 from torch import nn
 
-from halftone.networks.layers import Bottleneck, Shape, add_pooled_head, conv_norm, convolutions
+from halftone.networks.layers import Bottleneck, NetworkSpec, add_pooled_head, conv_norm, convolutions
 from halftone.recipes.network import ResNeXtConfig
 
 
-def build(config: ResNeXtConfig, shape: Shape) -> nn.Module:
-    channels = shape.scaled(64)
+def build(config: ResNeXtConfig, spec: NetworkSpec) -> nn.Module:
+    channels = spec.scaled(64)
     network = nn.Sequential()
-    network.stem = conv_norm(shape.in_channels, channels, 1).append(nn.ReLU(inplace=True))
+    network.stem = conv_norm(spec.in_channels, channels, 1).append(nn.ReLU(inplace=True))
     for stage in range(3):
-        inner = config.cardinality * max(1, round(config.base_width * shape.width)) * 2**stage
+        inner = config.cardinality * max(1, round(config.base_width * spec.width)) * 2**stage
         blocks = nn.Sequential()
         for stride in (2 if stage else 1, 1, 1):
             blocks.append(Bottleneck(channels, inner, 2 * inner, stride, config.cardinality))
             channels = 2 * inner
         network.add_module(f"stage{stage + 1}", blocks)
-    head = add_pooled_head(network, channels, shape.classes)
+    head = add_pooled_head(network, channels, spec.classes)
     for weight in (*(conv.weight for conv in convolutions(network)), head.weight):
         nn.init.kaiming_uniform_(weight, nonlinearity="relu")
     return network

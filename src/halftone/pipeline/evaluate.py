@@ -17,7 +17,7 @@ def evaluate(name: str) -> None:
     run, runtime = RunName.parse(name), RuntimeSettings.from_params(load_params())
     # With Ray, runtime.device is the cluster's, and this machine may have none.
     device = pick_device("auto" if runtime.launcher == "ray" and runtime.device != "cpu" else runtime.device)
-    prepare_process(device, runtime.deterministic)
+    prepare_process(device, runtime.deterministic, autotune=False)
     model, training = load_model(run.model_dir, device), TrainingRecord.load(run.model_dir / TRAINING_FILE)
     test = PackedSplit(PREPARED_DIR, "test")
     logits, plain = split_logits(model, test)

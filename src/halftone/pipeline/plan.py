@@ -4,12 +4,12 @@ DVC cannot look a dependency up by variant. Each run's plan holds its resolved r
 network's code and start weights, so a run retrains exactly when its plan changes.
 """
 
-import importlib.util
 import sys
 from pathlib import Path
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import write_json
+from halftone.core.machine import require_extra
 from halftone.core.params import PARAMS_FILE, Params, load_params, unknown_choice, validate
 from halftone.core.runs import RunName
 from halftone.ingest.settings import DataSettings, check_data_params
@@ -51,14 +51,9 @@ def plan() -> None:
     write_json(PLANS_DIR / "data.source.checked.json", {"dataset": str(params["dataset"])})
 
 
-def require_extra(module: str, extra: str, key: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise HalftoneError(f"{key} needs {module}: run `pip install -e '.[{extra}]'` in the project")
-
-
 def _check_runtime(runtime: RuntimeSettings) -> None:
     if runtime.launcher == "ray":
-        require_extra("ray", "ray", "runtime.launcher=ray")
+        require_extra("ray", "runtime.launcher=ray")
     elif runtime.device not in ("auto", "cpu"):
         from halftone.runtime.device import pick_device
 
@@ -68,7 +63,7 @@ def _check_runtime(runtime: RuntimeSettings) -> None:
 def _check_recipe(variant: str, recipe: Recipe, validates: bool) -> None:
     source_hashes(recipe, variant)
     if recipe.network.name == "pretrained":
-        require_extra("timm", "timm", f"recipes.{variant}")
+        require_extra("timm", f"recipes.{variant}")
     recipe.stop.check_possible(variant, validates)
     for path in user_files(recipe):
         if CUSTOM_DIR.absolute() not in path.absolute().parents:

@@ -8,7 +8,7 @@ from halftone.formats.run_record import RunRecord
 from halftone.pipeline.plan import checked_plans
 from halftone.recipes.resolve import quick_keys
 from halftone.runtime.device import device_name, pick_device
-from halftone.runtime.precision import Arithmetic
+from halftone.runtime.precision import PrecisionPolicy
 from halftone.runtime.settings import RuntimeSettings
 
 
@@ -38,7 +38,7 @@ def check() -> None:
         pick_device(runtime.device, local_rank=runtime.workers - 1)
         device = pick_device(runtime.device)
         print(f"device: {device} ({device_name(device)}), {runtime.workers} worker(s)")
-        print(f"precision: {precision}{' (emulated)' if Arithmetic(precision, device).emulated else ''}")
+        print(f"precision: {precision}{' (emulated)' if PrecisionPolicy(precision, device).emulated else ''}")
         if device.type != "cpu" and (stale := [str(run) for run in plans if _trained_on_cpu(run)]):
             print(
                 f"warning: the results of {', '.join(stale)} come from a CPU, and DVC will keep them. "

@@ -8,6 +8,8 @@ from halftone.formats.packed import DatasetInfo
 from halftone.recipes.recipe import Phase, Recipe
 
 SMALLEST_SIZE = 8
+# Up to this size, scaling on the device without antialiasing loses little.
+SMALL_IMAGE = 64
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,10 @@ def fit_phases(recipe: Recipe, data: DatasetInfo, size_override: int | None) -> 
     fitted = []
     for phase in phases:
         size = max(SMALLEST_SIZE, round(phase.image_size * final_size / phases[-1].image_size))
-        # Shifts are in the data's own pixels, so small images are cropped first and enlarged on the device.
-        crop = min(size, data.native_size) if recipe.augment.crop == "shift" else size
+        crop = size
+        if recipe.augment.crop == "shift":
+            # Shifts are in the data's own pixels, so small images are cropped first and scaled on the device.
+            crop = min(final_size if final_size <= SMALL_IMAGE else size, data.native_size)
         view = Preprocessing(
             stored_size=data.stored_size,
             resize=int(crop * recipe.evaluation.resize_ratio),
@@ -43,6 +47,7 @@ def fit_phases(recipe: Recipe, data: DatasetInfo, size_override: int | None) -> 
             mean=recipe.normalize.mean,
             std=recipe.normalize.std,
             tta=recipe.evaluation.tta,
+            tta_below=recipe.evaluation.tta_below,
         )
         batch_size = max(2, round(phase.batch_size * recipe.batch_size / phases[0].batch_size))
         fitted.append(

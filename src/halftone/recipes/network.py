@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from halftone.core.params import Settings
 
@@ -51,6 +51,12 @@ class ProxylessConfig(Settings):
 class SpeedrunConfig(Settings):
     name: Literal["speedrun"]
     channels: list[PositiveInt] = Field(default=[64, 256, 256], min_length=1)
+    activation: Literal["gelu", "silu"] = "gelu"
+    norm_momentum: Annotated[float, Field(gt=0, le=1)] = 0.4
+    # airbench's 1e-12 lets a channel that is constant over a batch blow the gradient up.
+    norm_eps: PositiveFloat = 1e-5
+    # The same function with fewer multiplications and bytes: see networks/pooling.py.
+    lean_pooling: bool = False
 
 
 class PretrainedConfig(Settings):

@@ -60,6 +60,9 @@ class ConstantSchedule(_Schedule):
 class LinearSchedule(_Schedule):
     name: Literal["linear"]
     warmup_epochs: NonNegativeFloat = 0
+    # Where the line would reach zero; null is the schedule's end.
+    until_epoch: PositiveFloat | None = None
+    floor: NonNegativeFloat = 0
 
 
 class OneCycleSchedule(_Schedule):

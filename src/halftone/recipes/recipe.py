@@ -55,6 +55,7 @@ class Evaluation(Settings):
     squash: bool = False
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     tta: Literal["none", "mirror", "mirror_shift"] = "none"
+    tta_below: Share = 1.0
 
 
 class Phase(Settings):
@@ -91,6 +92,7 @@ class Recipe(Settings):
     accumulation: PositiveInt = 1
     clip_norm: PositiveFloat | None = None
     average_decay: Annotated[float, Field(gt=0, lt=1)] | None = None
+    average_from_epoch: NonNegativeFloat = 0
     half_weights: bool = False
     init: Init = Init()
     optimizer: OptimizerConfig
@@ -115,6 +117,12 @@ class Recipe(Settings):
             raise ValueError("phases: VGG's classifier takes one image size only")
         if getattr(self.schedule, "warmup_epochs", 0) >= length:
             raise ValueError(f"schedule.warmup_epochs must be below schedule.epochs ({length})")
+        if (getattr(self.schedule, "until_epoch", None) or length) <= getattr(
+            self.schedule, "warmup_epochs", 0
+        ):
+            raise ValueError("schedule.until_epoch must be above schedule.warmup_epochs")
+        if self.average_decay and self.average_from_epoch >= length:
+            raise ValueError(f"average_from_epoch must be below schedule.epochs ({length})")
         if self.init.whitening_images and self.network.name in ("pretrained", "custom"):
             raise ValueError(
                 f"init.whitening_images: a {self.network.name} network takes plain RGB; set it to 0"

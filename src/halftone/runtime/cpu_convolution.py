@@ -1,6 +1,6 @@
-"""fp32 convolutions on an AVX2 CPU, taking the faster route where oneDNN's kernel is slow.
+"""Convolutions on an x86 CPU in fp32 or bf16, taking another route where oneDNN's kernel is slow.
 
-The thresholds were measured on two Zen 3 cores; `make bench` shows what they buy.
+The thresholds were measured on Zen 3 (AVX2) and Zen 4 (AVX-512) cores; `make bench` shows what they buy.
 """
 
 from typing import Any
@@ -13,10 +13,13 @@ from halftone.runtime import winograd
 
 Pair = tuple[int, int]
 
-# Channels of a group from which the transforms cost less than the products they save.
+# Channels of a group from which Winograd's transforms cost less than the products they save, under AVX2.
 WINOGRAD_CHANNELS = 128
 WINOGRAD_WEIGHT_GRADIENT_CHANNELS = 48
+# oneDNN's AVX-512 kernels are better, and are beaten only on layers this wide.
+WIDE_CHANNELS = 256
 SMALL_MAP_PIXELS = 16
+HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def _pair(value: Any) -> Pair:
@@ -32,10 +35,18 @@ def conv2d(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    """A drop-in for torch.conv2d."""
-    ordinary = input.dim() == 4 and input.dtype == weight.dtype == torch.float32 and bias is None
-    if ordinary and not isinstance(padding, str) and _pair(dilation) == (1, 1) and weight.shape[2] > 1:
-        return _Convolution.apply(input, weight, _pair(stride), _pair(padding), groups)
+    """A drop-in for torch.conv2d, outside autocast."""
+    ordinary = input.dim() == 4 and input.dtype == weight.dtype and bias is None
+    if ordinary and not isinstance(padding, str) and _pair(dilation) == (1, 1):
+        layout = _pair(stride), _pair(padding), groups
+        half, wide = input.dtype == torch.bfloat16, min(weight.shape[:2]) >= WIDE_CHANNELS
+        if half and wide and weight.shape[2:] == (1, 1) and layout == ((1, 1), (0, 0), 1):
+            return functional.linear(input.permute(0, 2, 3, 1), weight.flatten(1)).permute(0, 3, 1, 2)
+        if groups == len(weight) == input.shape[1] and weight.shape[2] > (3 if half or HAS_AVX512 else 1):
+            return _Depthwise.apply(input, weight, *layout)
+        may_pay = (wide and layout[0] == (1, 1)) or not HAS_AVX512
+        if may_pay and input.dtype == torch.float32 and weight.shape[2] > 1:
+            return _Convolution.apply(input, weight, *layout)
     return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
 
@@ -51,24 +62,54 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight = context.saved_tensors
-        stride, padding, groups = context.layout
         for_input = for_weight = None
-        if context.needs_input_grad[0] and _winograd_pays(
-            x, weight, stride, padding, groups, WINOGRAD_CHANNELS
-        ):
-            for_input = winograd.input_gradient(gradient, weight, groups)
+        if context.needs_input_grad[0] and _winograd_pays(x, weight, *context.layout, WINOGRAD_CHANNELS):
+            for_input = winograd.input_gradient(gradient, weight, context.layout[2])
+        elif context.needs_input_grad[0]:
+            for_input = _stock_gradient(gradient, x, weight, *context.layout, of=0)
         if context.needs_input_grad[1]:
-            for_weight = _faster_weight_gradient(gradient, x, weight, *context.layout)
-        left = [
-            context.needs_input_grad[0] and for_input is None,
-            context.needs_input_grad[1] and for_weight is None,
-        ]
-        if any(left):
-            stock = torch.ops.aten.convolution_backward(
-                gradient, x, weight, None, stride, padding, (1, 1), False, (0, 0), groups, [*left, False]
-            )
-            for_input, for_weight = stock[0] if left[0] else for_input, stock[1] if left[1] else for_weight
+            for_weight = _weight_gradient(gradient, x, weight, *context.layout)
         return for_input, for_weight, None, None, None
+
+
+class _Depthwise(torch.autograd.Function):
+    """Gradients in fp32: for kernels over 3×3, oneDNN has only reference code in bf16."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, stride: Pair, padding: Pair, groups: int) -> Tensor:
+        context.save_for_backward(x, weight)
+        context.layout = stride, padding, groups
+        return torch.conv2d(x, weight, None, stride, padding, 1, groups)
+
+    @staticmethod
+    def backward(context: Any, given: Tensor) -> tuple[Tensor | None, ...]:
+        gradient, x, weight = (tensor.float() for tensor in (given, *context.saved_tensors))
+        if x.shape[2] * x.shape[3] <= SMALL_MAP_PIXELS:
+            for_weight = _depthwise_on_small_map(gradient, x, _pair(weight.shape[2:]), *context.layout[:2])
+        else:
+            for_weight = _stock_gradient(gradient, x, weight, *context.layout, of=1)
+        for_input = _stock_gradient(gradient, x, weight, *context.layout, of=0)
+        return for_input.to(given.dtype), for_weight.to(given.dtype), None, None, None
+
+
+def _stock_gradient(
+    gradient: Tensor, x: Tensor, weight: Tensor, stride: Pair, padding: Pair, groups: int, of: int
+) -> Tensor:
+    wanted = [number == of for number in range(3)]
+    return torch.ops.aten.convolution_backward(
+        gradient, x, weight, None, stride, padding, (1, 1), False, (0, 0), groups, wanted
+    )[of]
+
+
+def _weight_gradient(
+    gradient: Tensor, x: Tensor, weight: Tensor, stride: Pair, padding: Pair, groups: int
+) -> Tensor:
+    if _winograd_pays(x, weight, stride, padding, groups, WINOGRAD_WEIGHT_GRADIENT_CHANNELS):
+        return winograd.weight_gradient(gradient, x, groups)
+    small_map = x.shape[2] * x.shape[3] <= SMALL_MAP_PIXELS
+    if groups == 1 and weight.shape[1] >= 64 and (small_map or not HAS_AVX512):
+        return _by_unfolding(gradient, x, _pair(weight.shape[2:]), stride, padding)
+    return _stock_gradient(gradient, x, weight, stride, padding, groups, of=1)
 
 
 def _winograd_pays(
@@ -78,24 +119,9 @@ def _winograd_pays(
         return False
     down, across = winograd.tile_grid(x)
     filled = x.shape[2] * x.shape[3] / (down * across * winograd.TILE**2)
-    return (
-        min(weight.shape[1], len(weight) // groups) >= channels
-        and filled > 0.7
-        and len(x) * down * across >= 64
-    )
-
-
-def _faster_weight_gradient(
-    gradient: Tensor, x: Tensor, weight: Tensor, stride: Pair, padding: Pair, groups: int
-) -> Tensor | None:
-    if _winograd_pays(x, weight, stride, padding, groups, WINOGRAD_WEIGHT_GRADIENT_CHANNELS):
-        return winograd.weight_gradient(gradient, x, groups)
-    kernel = _pair(weight.shape[2:])
-    if groups == 1 and weight.shape[1] >= 64:
-        return _by_unfolding(gradient, x, kernel, stride, padding)
-    if groups == len(weight) == x.shape[1] and x.shape[2] * x.shape[3] <= SMALL_MAP_PIXELS:
-        return _depthwise_on_small_map(gradient, x, kernel, stride, padding)
-    return None
+    least_filled, least_tiles = (0.99, 128) if HAS_AVX512 else (0.7, 64)
+    wide = min(weight.shape[1], len(weight) // groups) >= channels
+    return wide and filled > least_filled and len(x) * down * across >= least_tiles
 
 
 def _by_unfolding(gradient: Tensor, x: Tensor, kernel: Pair, stride: Pair, padding: Pair) -> Tensor:

@@ -18,22 +18,24 @@ _PRODUCTS = frozenset(
         *(Tensor.matmul, Tensor.__matmul__, Tensor.mm, Tensor.bmm),
     }
 )
-# oneDNN's AVX-512 and Arm kernels were not measured against ours, so they are left alone.
+# oneDNN's Arm kernels were not measured against ours, so they are left alone.
 _REPLACEMENTS: dict[Any, Callable[..., Tensor]] = (
-    {torch.conv2d: cpu_convolution.conv2d} if torch.backends.cpu.get_cpu_capability() == "AVX2" else {}
+    {torch.conv2d: cpu_convolution.conv2d}
+    if torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    else {}
 )
 
 
 class CpuKernels(TorchFunctionMode):
-    """With `half`, products round their operands to it, multiply in fp32 and round the result.
+    """Where `half` is `emulated`, products round their operands to it, multiply in fp32, and round again.
 
     That is what tensor cores do. Autograd mirrors the casts, so gradients overflow and underflow as they
     would in hardware.
     """
 
-    def __init__(self, half: torch.dtype | None) -> None:
+    def __init__(self, half: torch.dtype | None, emulated: bool = True) -> None:
         super().__init__()
-        self.half = half
+        self.half, self.emulated = half, emulated
 
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -41,16 +43,17 @@ class CpuKernels(TorchFunctionMode):
         kwargs = kwargs or {}
         if function not in _PRODUCTS:
             return function(*args, **kwargs)
-        if not torch.compiler.is_compiling():
-            function = _REPLACEMENTS.get(function, function)
+        faster = function if torch.compiler.is_compiling() else _REPLACEMENTS.get(function, function)
         # A network may switch autocast off around a layer to keep it in fp32.
         if self.half is None or not torch.is_autocast_enabled("cpu"):
+            return faster(*args, **kwargs)
+        if faster is function and not self.emulated:
             return function(*args, **kwargs)
         with torch.autocast("cpu", enabled=False):
             rounded = {name: self._rounded(value) for name, value in kwargs.items()}
-            return function(*map(self._rounded, args), **rounded).to(self.half)
+            return faster(*map(self._rounded, args), **rounded).to(self.half)
 
     def _rounded(self, value: Any) -> Any:
-        return (
-            value.to(self.half).float() if isinstance(value, Tensor) and value.is_floating_point() else value
-        )
+        if not (isinstance(value, Tensor) and value.is_floating_point()):
+            return value
+        return value.to(self.half).float() if self.emulated else value.to(self.half)

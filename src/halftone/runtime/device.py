@@ -4,11 +4,13 @@ import ctypes
 import os
 import platform
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import torch
+from torch import Tensor
 
 from halftone.core.errors import HalftoneError
 
@@ -31,15 +33,39 @@ def pick_device(requested: str, local_rank: int = 0) -> torch.device:
     return torch.device(accelerator.type, index)
 
 
-def prepare_process(device: torch.device, deterministic: bool = False) -> None:
+def prepare_process(device: torch.device, deterministic: bool = False, autotune: bool = True) -> None:
+    """cuDNN's `autotune` costs a search for each new shape, so it pays only where shapes repeat."""
     if device.type == "cpu":
         _keep_freed_memory()
-    elif device.type != "meta":
+    else:
         torch.accelerator.set_device_index(device.index or 0)
-    torch.backends.cudnn.benchmark = not deterministic
+    torch.backends.cudnn.benchmark = autotune and not deterministic
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
+
+
+@contextmanager
+def without_autotuning() -> Iterator[None]:
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Ascend has no channels-last, and ROCm's convolutions are very slow in it on Radeon cards."""
+    plain = device.type == "npu" or (device.type == "cuda" and torch.version.hip)
+    return torch.contiguous_format if plain else torch.channels_last
+
+
+def upload(values: Tensor, device: torch.device, into: Tensor | None = None) -> Tensor:
+    """Queue a copy to the device. From page-locked memory, CUDA does that without waiting."""
+    queued = device.type == "cuda"
+    if queued and not values.is_pinned():
+        values = values.pin_memory()
+    return values.to(device, non_blocking=queued) if into is None else into.copy_(values, non_blocking=queued)
 
 
 def _keep_freed_memory() -> None:
@@ -63,14 +89,16 @@ def device_name(device: torch.device) -> str:
 
 
 def synchronize(device: torch.device) -> None:
-    if device.type not in ("cpu", "meta"):
+    if device.type != "cpu":
         torch.accelerator.synchronize(device)
 
 
 def peak_memory_mb(device: torch.device) -> float:
-    """Tensors on a GPU; the whole process elsewhere."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device) / 2**20
+    """Tensors on an accelerator; the whole process on a CPU."""
+    if device.type == "mps":  # keeps no peak, but holds on to what it has used
+        return torch.mps.driver_allocated_memory() / 2**20
+    if device.type != "cpu":
+        return torch.get_device_module(device).max_memory_allocated(device) / 2**20
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset / 2**20
     import resource
@@ -80,7 +108,7 @@ def peak_memory_mb(device: torch.device) -> float:
 
 def seed_device(device: torch.device, seed: int) -> None:
     """Cheap enough for every step, unlike torch.manual_seed."""
-    if device.type in ("cpu", "meta"):
+    if device.type == "cpu":
         torch.default_generator.manual_seed(seed)
     else:
         torch.get_device_module(device).manual_seed(seed)

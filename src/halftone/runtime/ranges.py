@@ -11,7 +11,7 @@ _NOTHING = nullcontext()
 _recorded_device: torch.device | None = None
 
 
-def named(name: str) -> AbstractContextManager[None]:
+def profile_range(name: str) -> AbstractContextManager[None]:
     return _NOTHING if _recorded_device is None else _annotated(name, _recorded_device)
 
 

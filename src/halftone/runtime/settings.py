@@ -7,13 +7,14 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, field_valida
 
 from halftone.core.params import AnyCase, Params, Settings, unknown_choice, validate
 
-DEVICE_KINDS = ["auto", "cpu", "cuda", "mps", "xpu", "hpu", "mtia"]
+DEVICE_KINDS = ["auto", "cpu", "cuda", "mps", "xpu", "npu", "hpu", "mtia"]
 
 
 class RaySettings(Settings):
     address: str | None = None
     storage: str | None = None
     max_failures: NonNegativeInt = 3
+    cores: PositiveInt | None = None
 
 
 class RuntimeSettings(Settings):
@@ -21,6 +22,7 @@ class RuntimeSettings(Settings):
     workers: PositiveInt = 1
     launcher: Annotated[Literal["local", "ray"], AnyCase] = "local"
     compile: Annotated[Literal["auto"] | bool, AnyCase] = "auto"
+    cuda_graphs: bool = True
     deterministic: bool = False
     snapshot_every: PositiveInt | None = None
     snapshot_keep: PositiveInt = 3

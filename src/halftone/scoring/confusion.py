@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from halftone.formats.run_record import Outcomes
+from halftone.formats.run_record import TestPredictions
 
 
 class Confusion(NamedTuple):
@@ -13,7 +13,7 @@ class Confusion(NamedTuple):
     images: int
 
 
-def confusions(outcomes: Outcomes) -> list[Confusion]:
+def confusions(outcomes: TestPredictions) -> list[Confusion]:
     """Every kind of mistake that was made, the commonest first."""
     wrong = ~outcomes.correct
     cells = outcomes.labels[wrong] * outcomes.class_count + outcomes.predictions[wrong]
@@ -25,7 +25,7 @@ def confusions(outcomes: Outcomes) -> list[Confusion]:
     ]
 
 
-def most_confused_classes(outcomes: Outcomes, at_most: int) -> list[int]:
+def most_confused_classes(outcomes: TestPredictions, at_most: int) -> list[int]:
     """All classes in order if they fit; else those of the commonest mistakes, each beside its partner."""
     if outcomes.class_count <= at_most:
         return list(range(outcomes.class_count))
@@ -33,7 +33,7 @@ def most_confused_classes(outcomes: Outcomes, at_most: int) -> list[int]:
     return list(dict.fromkeys([*involved, *range(at_most)]))[:at_most]
 
 
-def confusion_matrix(outcomes: Outcomes, classes: list[int]) -> np.ndarray:
+def confusion_matrix(outcomes: TestPredictions, classes: list[int]) -> np.ndarray:
     """Counts among `classes`: a row for each true class, a column for each predicted one."""
     position = np.full(outcomes.class_count, -1)
     position[classes] = np.arange(len(classes))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.run_record import Calibration, ClassScores, Mistake, Outcomes, Scores
+from halftone.formats.run_record import Calibration, ClassScores, Mistake, Scores, TestPredictions
 
 CALIBRATION_BINS = 15
 MISTAKES_KEPT = 16
@@ -44,7 +44,7 @@ def score(logits: np.ndarray, labels: np.ndarray, plain_logits: np.ndarray | Non
         per_class=_class_scores(labels, predictions, logits.shape[1]),
         calibration=_calibration(np.exp(log_confidence), correct),
         mistakes=_confident_mistakes(labels, predictions, log_confidence),
-        outcomes=Outcomes.pack(labels, predictions, logits.shape[1]),
+        outcomes=TestPredictions.pack(labels, predictions, logits.shape[1]),
     )
 
 

@@ -34,7 +34,7 @@ def _checksum(checkpoint: Checkpoint) -> str:
 
 
 class Checkpoints:
-    """A run's checkpoint folder, which only the leading worker touches."""
+    """A run's checkpoint folder, which one worker of each machine touches. Machines may share it."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -54,22 +54,22 @@ class Checkpoints:
                 "command again: it continues from the last checkpoint"
             ) from None
         for old in self.files()[KEPT:]:
-            old.unlink()
+            old.unlink(missing_ok=True)
 
     def saved(self, step: int, metrics: dict[str, float | None]) -> None:
-        """Called on every worker once the leader has saved."""
+        """Called on every worker once the checkpoint is written."""
 
     def newest(self) -> Checkpoint | None:
         # Left by a process that was killed while writing.
         for partial in self.folder.glob(".*"):
-            partial.unlink()
+            partial.unlink(missing_ok=True)
         for path in self.files():
             if checkpoint := _read(path):
                 return checkpoint
             log.warning(
                 "warning: checkpoint %s is damaged; falling back to the one before, if any.", path.name
             )
-            path.unlink()
+            path.unlink(missing_ok=True)
         return None
 
     def files(self) -> list[Path]:

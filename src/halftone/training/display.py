@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from halftone.formats.training_record import EpochRow
-from halftone.training.progress import Tally
+from halftone.tasks.metrics import MetricSums
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -21,7 +21,7 @@ log = logging.getLogger("halftone")
 LOG_FILE = "train.log"
 SECONDS_BETWEEN_PLAIN_LINES = 5
 
-# Only the leading worker adds handlers; a launcher's own must not repeat every line.
+# Only the main worker adds handlers; a launcher's own must not repeat every line.
 log.propagate = False
 
 
@@ -85,12 +85,12 @@ class StepDisplay:
         self._on_terminal = visible and sys.stdout.isatty()
         self._live: Live | None = None
 
-    def show(self, step: int, tally: Tally, rate: float, window: Window) -> None:
+    def show(self, step: int, sums: MetricSums, rate: float, window: Window) -> None:
         step_seconds = window.seconds / window.steps
         eta = timedelta(seconds=round(max(0, self._total - step) * step_seconds))
         head = f"{self._name} step {step}/{self._total} ETA {eta}"
         figures = (
-            f"{_figures(tally.mean('loss'), tally.mean('top1'), tally.mean('top5'))} lr {rate:.3g} "
+            f"{_figures(sums.mean('loss'), sums.mean('top1'), sums.mean('top5'))} lr {rate:.3g} "
             f"data {1000 * window.data_seconds / window.steps:.1f} ms step {1000 * step_seconds:.1f} ms "
             f"{window.images / window.seconds:,.0f} img/s"
         )

@@ -7,9 +7,11 @@ from typing import Any
 from torch import Tensor, nn
 
 from halftone.core.errors import HalftoneError
+from halftone.loading.timeline import Step
 from halftone.loading.train_loader import Batch
-from halftone.training.learner import Learner
-from halftone.training.loss import summed_loss
+from halftone.tasks.classification import summed_loss
+from halftone.training.build import Run
+from halftone.training.step import TrainStep
 
 
 class Diverged(HalftoneError):
@@ -20,7 +22,7 @@ def leaf_layers(network: nn.Module) -> dict[str, nn.Module]:
     return {name: module for name, module in network.named_modules() if not any(module.children())}
 
 
-def first_non_finite(learner: Learner, batches: Sequence[Batch], images: int) -> str:
+def first_non_finite(train_step: TrainStep, batches: Sequence[Batch], images: int) -> str:
     found: list[str] = []
 
     def note(where: str, value: Tensor | None) -> None:
@@ -33,7 +35,7 @@ def first_non_finite(learner: Learner, batches: Sequence[Batch], images: int) ->
             if output.requires_grad:
                 output.register_hook(partial(note, f"the gradient at layer {name}"))
 
-    network = learner.network
+    network = train_step.network
     for name, parameter in network.named_parameters():
         note(f"the weights {name}", parameter)
         parameter.grad = None
@@ -41,10 +43,10 @@ def first_non_finite(learner: Learner, batches: Sequence[Batch], images: int) ->
         module.register_forward_hook(partial(watch, name)) for name, module in leaf_layers(network).items()
     ]
     for batch in batches:
-        with learner.arithmetic.forward():
-            loss = summed_loss(network(batch.images), batch, learner.recipe.loss)
+        with train_step.policy.forward():
+            loss = summed_loss(network(batch.images), batch, train_step.recipe.loss)
         note("the loss", loss)
-        (loss * learner.scale.value / images).backward()
+        (loss * train_step.scale.value / images).backward()
     for hook in hooks:
         hook.remove()
     for name, parameter in reversed(list(network.named_parameters())):
@@ -52,13 +54,15 @@ def first_non_finite(learner: Learner, batches: Sequence[Batch], images: int) ->
     return found[0] if found else "the norm of the gradients"
 
 
-def diverged(learner: Learner, variant: str, precision: str, step: int, where: str) -> Diverged:
+def diverged(run: Run, step: Step) -> Diverged:
+    variant, precision = run.job.variant, run.job.plan.precision
+    where = first_non_finite(run.step, next(run.loader.batches([step])), step.size)
     key = f"recipes.{variant}"
     remedies = [f"lower {key}.optimizer.lr", f"set {key}.clip_norm"]
     if precision == "fp16":
-        fixed = [] if learner.scale.dynamic else [f"set {key}.loss.scale=dynamic"]
+        fixed = [] if run.step.scale.dynamic else [f"set {key}.loss.scale=dynamic"]
         remedies = [*fixed, "use precision=bf16", *remedies]
     return Diverged(
-        f"{variant} diverged at step {step} in {precision} (loss scale {learner.scale.value.item():g}): "
+        f"{variant} diverged at step {step.index} in {precision} (loss scale {run.step.scale.value.item():g}): "
         f"the first non-finite values are in {where}. Try one of: {'; '.join(remedies)}."
     )

@@ -11,7 +11,9 @@ import psutil
 
 from halftone.core.errors import HalftoneError
 
-SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+# SLURM can be told to send SIGUSR1 ahead of a job's time limit.
+SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")
+SIGNALS = [getattr(signal, name) for name in SIGNAL_NAMES if hasattr(signal, name)]
 SECONDS_BETWEEN_LOOKS = 0.25
 
 

@@ -23,9 +23,9 @@ from halftone.training.interrupts import dvc_process
 
 # The code that decides the weights, beside the network's own file. dvc.yaml lists the same.
 TRAINING_CODE = (
-    *("core", "launching", "loading", "recipes", "runtime", "training"),
+    *("core", "launching", "loading", "recipes", "runtime", "tasks", "training"),
     *("formats/model_card.py", "formats/packed.py", "formats/training_record.py", "formats/versioned.py"),
-    *("networks/build.py", "networks/layers.py", "networks/whitening.py"),
+    *("networks/build.py", "networks/layers.py", "networks/pooling.py", "networks/whitening.py"),
 )
 
 

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from halftone.core.files import atomic_path
 from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard
-from halftone.training.setup import Setup
+from halftone.training.build import Run
 
 
-def write_model(folder: Path, setup: Setup, weights: dict[str, Tensor], phase: int) -> None:
-    job = setup.job
+def write_model(folder: Path, run: Run, weights: dict[str, Tensor], phase: int) -> None:
+    job = run.job
     plain = {
         name: (tensor.float() if tensor.is_floating_point() else tensor).cpu().contiguous()
         for name, tensor in weights.items()
@@ -24,10 +24,10 @@ def write_model(folder: Path, setup: Setup, weights: dict[str, Tensor], phase: i
         (folder / CODE_DIR / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(job.code_root / file, folder / CODE_DIR / file)
     ModelCard(
-        classes=setup.classes,
-        preprocessing=setup.phases[phase].view,
-        network_size=setup.network_size,
-        recipe=setup.recipe.model_dump(mode="json"),
+        classes=run.train.info.classes,
+        preprocessing=run.phases[phase].view,
+        network_size=run.phases[-1].view.input_size,
+        recipe=run.recipe.model_dump(mode="json"),
         plan=job.plan.model_dump(mode="json"),
         precision=job.plan.precision,
         seed=job.plan.seed,

@@ -1,4 +1,4 @@
-"""Parameter groups and their updates, through torch's fused kernels. A device flag can skip an update."""
+"""Parameter groups and their updates. Rates, momentum and the flag that skips an update are tensors."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,18 +12,12 @@ from halftone.networks.build import head_of
 from halftone.networks.whitening import Whitening
 from halftone.recipes.optimization import MuonConfig, OptimizerConfig
 from halftone.training.muon import muon_update
+from halftone.training.schedules import Rates
 
 NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
-
-
-@dataclass(frozen=True)
-class Rates:
-    """What the schedule says about one step."""
-
-    factor: float
-    whitening_factor: float
-    momentum: float
-    batch_size: int
+ADAM_BETA2, ADAM_EPS = 0.999, 1e-8
+# Elsewhere, as on Apple's GPUs, fused kernels are missing or ignore the flag that skips an update.
+FUSED_DEVICES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
@@ -57,9 +51,29 @@ def rule_for(config: OptimizerConfig, module: nn.Module, name: str, is_head: boo
     return Rule(config.name, lr, 0.0 if exempt else config.weight_decay, whitening)
 
 
+def learning_rate(config: OptimizerConfig, scheduled: Rates, rule: Rule | None = None) -> float:
+    """With no `rule`, the rate that logs show."""
+    rule = rule or Rule(config.name, config.lr, 0.0, False)
+    rate = rule.lr * config.lr_scale * (scheduled.whitening_factor if rule.whitening else scheduled.factor)
+    # Muon's update has a fixed size whatever the batch.
+    if config.lr_batch_size and rule.method != "muon":
+        rate *= scheduled.batch_size / config.lr_batch_size
+    return rate
+
+
 class Optimizer:
-    def __init__(self, network: nn.Module, config: OptimizerConfig) -> None:
-        self.config = config
+    def __init__(
+        self,
+        network: nn.Module,
+        config: OptimizerConfig,
+        momentum_varies: bool = False,
+        muon_dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.config, self._muon_dtype = config, muon_dtype
+        # For SGD and Adam. Beside Muon, SGD has a momentum of its own that no schedule moves.
+        self._usual_momentum: float = getattr(config, "sgd_momentum", config.momentum)
+        self._varies = momentum_varies and config.momentum > 0 and config.name != "muon"
+        self._nesterov: bool = getattr(config, "nesterov", True)
         self.groups: dict[Rule, list[_Slot]] = {}
         head = head_of(network)
         for path, parameter in network.named_parameters():
@@ -72,50 +86,85 @@ class Optimizer:
                     buffers += [torch.zeros_like(parameter), torch.zeros((), device=parameter.device)]
                 self.groups.setdefault(rule, []).append(_Slot(path, parameter, buffers))
 
-    def rate(self, lr: float, method: str, factor: float, batch_size: int) -> float:
-        # Muon's update has a fixed size whatever the batch.
-        follows = self.config.lr_batch_size and method != "muon"
-        return (
-            lr
-            * factor
-            * self.config.lr_scale
-            * (batch_size / (self.config.lr_batch_size or 1) if follows else 1)
-        )
+    def rates(self, scheduled: Rates) -> list[float]:
+        """One for each group."""
+        return [learning_rate(self.config, scheduled, rule) for rule in self.groups]
 
     @torch.no_grad()
-    def step(self, rates: Rates, divisor: Tensor, skip: Tensor) -> None:
+    def step(self, rates: Tensor, momentum: Tensor, divisor: Tensor | None, skip: Tensor) -> None:
         """Update by the gradients over `divisor`, unless `skip`."""
-        on_device = {"fused": True, "grad_scale": divisor, "found_inf": skip.float(), "maximize": False}
-        for rule, group in self.groups.items():
-            slots = [(slot, slot.parameter.grad) for slot in group if slot.parameter.grad is not None]
+        for rate, (rule, group) in zip(rates, self.groups.items(), strict=True):
+            slots = [slot for slot in group if slot.parameter.grad is not None]
             if not slots:
                 continue
-            weights, gradients = [slot.parameter for slot, _ in slots], [gradient for _, gradient in slots]
-            buffers = [list(column) for column in zip(*(slot.buffers for slot, _ in slots), strict=True)]
-            factor = rates.whitening_factor if rule.whitening else rates.factor
-            rate = self.rate(rule.lr, rule.method, factor, rates.batch_size)
-            common: dict[str, Any] = {"lr": rate, "weight_decay": rule.decay, **on_device}
+            weights = [slot.parameter for slot in slots]
+            gradients: list[Any] = [weight.grad for weight in weights]
+            buffers = [list(column) for column in zip(*(slot.buffers for slot in slots), strict=True)]
+            if rule.method != "muon" and self._can_fuse(rule, skip.device):
+                self._fused(rule, weights, gradients, buffers, rate, momentum, divisor, skip)
+                continue
+            gradients = [g.float() if divisor is None else g.float() / divisor for g in gradients]
             if rule.method == "muon":
-                for weight, gradient, velocity in zip(weights, gradients, buffers[0], strict=True):
-                    muon_update(weight, gradient.float() / divisor, velocity, rate, rates.momentum, skip)
-            elif rule.method == "sgd":
-                momentum = getattr(self.config, "sgd_momentum", rates.momentum)
-                nesterov = getattr(self.config, "nesterov", True) and momentum > 0
-                velocities: list[Any] = buffers[0] if momentum else [None] * len(weights)
-                sgd(
-                    weights,
-                    gradients,
-                    velocities,
-                    momentum=momentum,
-                    dampening=0.0,
-                    nesterov=nesterov,
-                    **common,
-                )
-            else:
-                means, squares, counts = buffers
-                common |= {"beta1": rates.momentum, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
-                common |= {"decoupled_weight_decay": rule.method == "adamw"}
-                adam(weights, gradients, means, squares, [], counts, **common)
+                muon_update(weights, gradients, buffers[0], rate, momentum, skip, self._muon_dtype)
+                continue
+            for slot, gradient in zip(slots, gradients, strict=True):
+                state = [slot.parameter, *slot.buffers]
+                for old, new in zip(state, self._plain(rule, state, gradient, rate, momentum), strict=True):
+                    old.copy_(torch.where(skip, old, new))
+
+    def _can_fuse(self, rule: Rule, device: torch.device) -> bool:
+        if device.type not in FUSED_DEVICES or torch.compiler.is_compiling():
+            return False
+        return device.type == "cpu" or not self._varies or (rule.method == "sgd" and not self._nesterov)
+
+    def _fused(
+        self,
+        rule: Rule,
+        weights: list[Tensor],
+        gradients: list[Tensor],
+        buffers: list[list[Any]],
+        rate: Tensor,
+        momentum: Tensor,
+        divisor: Tensor | None,
+        skip: Tensor,
+    ) -> None:
+        """torch's kernels take momentum only as a number, which a CUDA graph would freeze."""
+        number = self._usual_momentum
+        if self._varies and momentum.is_cpu:
+            number = momentum.item()
+        elif self._varies:
+            torch._foreach_mul_(buffers[0], torch.where(skip, 1.0, momentum / number))
+        common: dict[str, Any] = {"lr": rate, "weight_decay": rule.decay, "maximize": False}
+        common |= {"fused": True, "grad_scale": divisor, "found_inf": skip.float()}
+        if rule.method == "sgd":
+            velocities: list[Any] = buffers[0] if number else [None] * len(weights)
+            nesterov = self._nesterov and number > 0
+            sgd(weights, gradients, velocities, momentum=number, dampening=0.0, nesterov=nesterov, **common)
+        else:
+            means, squares, counts = buffers
+            common |= {"beta1": number, "beta2": ADAM_BETA2, "eps": ADAM_EPS, "amsgrad": False}
+            common |= {"decoupled_weight_decay": rule.method == "adamw"}
+            adam(weights, gradients, means, squares, [], counts, **common)
+
+    def _plain(
+        self, rule: Rule, state: list[Tensor], gradient: Tensor, rate: Tensor, scheduled: Tensor
+    ) -> list[Tensor]:
+        """The next values of a weight and its buffers."""
+        weight, momentum = state[0].float(), scheduled if self._varies else self._usual_momentum
+        if rule.method == "adamw":
+            weight = weight * (1 - rate * rule.decay)
+        elif rule.decay:
+            gradient = gradient + rule.decay * weight
+        if rule.method == "sgd":
+            velocity = gradient + momentum * state[1].float()
+            return [
+                weight - rate * (gradient + momentum * velocity if self._nesterov else velocity),
+                velocity,
+            ]
+        mean = momentum * state[1] + (1 - momentum) * gradient
+        square, count = torch.lerp(state[2], gradient.square(), 1 - ADAM_BETA2), state[3] + 1
+        spread = (square / (1 - ADAM_BETA2**count)).sqrt() + ADAM_EPS
+        return [weight - rate / (1 - momentum**count) * mean / spread, mean, square, count]
 
     def state(self) -> dict[str, Tensor]:
         slots = (slot for group in self.groups.values() for slot in group)

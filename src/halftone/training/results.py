@@ -8,43 +8,46 @@ from torch import Tensor
 
 from halftone.formats.training_record import TRAINING_FILE, Hardware, TrainingRecord
 from halftone.runtime.device import device_name
+from halftone.training.build import Run
+from halftone.training.checkpoints import PATTERN
 from halftone.training.display import LOG_FILE
 from halftone.training.model_folder import write_model
 from halftone.training.progress import Progress
-from halftone.training.setup import Setup
 
 log = logging.getLogger("halftone")
 
 SNAPSHOT_DIR = "snapshots"
 
 
-def hardware(setup: Setup) -> Hardware:
+def hardware(run: Run) -> Hardware:
     return Hardware(
-        device=setup.device.type,
-        name=device_name(setup.device),
+        device=run.device.type,
+        name=device_name(run.device),
         threads=torch.get_num_threads(),
-        workers=setup.learner.workers,
-        emulated=setup.learner.arithmetic.emulated,
-        tf32=setup.learner.arithmetic.tf32,
-        compiled=setup.compiled,
+        workers=run.distributed.size,
+        emulated=run.step.policy.emulated,
+        tf32=run.step.policy.tf32,
+        compiled=run.runner.compiled,
+        captured=run.runner.captured,
+        fallbacks=run.runner.fallbacks,
         torch=str(torch.__version__),
     )
 
 
-def announce(setup: Setup) -> None:
-    job, machine = setup.job, hardware(setup)
+def announce(run: Run) -> None:
+    job, machine = run.job, hardware(run)
     log.info(
         "%s: %s parameters, %s%s on %d × %s (%s), %s %s images, %d steps",
         job.name,
-        f"{sum(parameter.numel() for parameter in setup.learner.network.parameters()):,}",
+        f"{sum(parameter.numel() for parameter in run.step.network.parameters()):,}",
         job.plan.precision,
         " (emulated: half numerics, but not half speed)" if machine.emulated else "",
         machine.workers,
-        setup.device.type,
+        run.device.type,
         machine.name,
-        f"{len(setup.train):,}",
-        "resident" if setup.loader.is_resident(setup.phases[0]) else "streamed",
-        setup.timeline.total_steps,
+        f"{len(run.train):,}",
+        "resident" if run.loader.is_resident else "streamed",
+        run.timeline.total_steps,
     )
     if job.plan.reduced:
         log.info(
@@ -54,37 +57,42 @@ def announce(setup: Setup) -> None:
         )
     if job.quick_keys:
         log.info("The quick preset overrides: %s.", ", ".join(job.quick_keys))
-    log.debug("Recipe: %s", setup.recipe.model_dump_json(indent=2))
+    for other in job.work_dir.parent.glob(f"{job.name}-{'?' * 16}"):
+        if other != job.work_dir and any(other.glob(f"checkpoints/{PATTERN}")):
+            log.info(
+                "%s holds a checkpoint from other code, settings or data. It is kept, and not used.", other
+            )
+    log.debug("Recipe: %s", run.recipe.model_dump_json(indent=2))
     log.debug("Seed %d. Runtime: %s", job.plan.seed, job.runtime.model_dump_json())
-    log.debug("Hardware: %s", machine.model_dump_json())
 
 
 def latest_metrics(progress: Progress) -> dict[str, float | None]:
     validated = [row for row in progress.history if row.val_top1 is not None]
-    figures = validated[-1].model_dump(include={"val_loss", "val_top1", "val_top5"}) if validated else {}
+    scores = validated[-1].model_dump(include={"val_loss", "val_top1", "val_top5"}) if validated else {}
     return {
         "step": progress.step,
         "epoch": len(progress.history),
-        "train_loss": progress.tally.mean("loss"),
-        **figures,
+        "train_loss": progress.sums.mean("loss"),
+        **scores,
     }
 
 
-def keep_snapshot(setup: Setup, epoch: int, phase: int) -> None:
-    runtime, folder = setup.job.runtime, setup.job.work_dir / SNAPSHOT_DIR
+def keep_snapshot(run: Run, epoch: int, phase: int) -> None:
+    runtime, folder = run.job.runtime, run.job.work_dir / SNAPSHOT_DIR
     if runtime.snapshot_every and epoch % runtime.snapshot_every == 0:
-        write_model(folder / f"epoch-{epoch:04d}", setup, setup.learner.result.state_dict(), phase)
+        write_model(folder / f"epoch-{epoch:04d}", run, run.step.result.state_dict(), phase)
         for old in sorted(folder.iterdir(), reverse=True)[runtime.snapshot_keep :]:
             shutil.rmtree(old)
 
 
-def write_results(setup: Setup, progress: Progress, weights: dict[str, Tensor]) -> None:
-    job, best = setup.job, progress.best
+def write_results(run: Run, progress: Progress, weights: dict[str, Tensor]) -> None:
+    job, best = run.job, progress.best
     assert best is not None
-    write_model(job.model_dir, setup, weights, best.phase)
+    log.debug("Hardware: %s", hardware(run).model_dump_json())
+    write_model(job.model_dir, run, weights, best.phase)
     TrainingRecord(
-        hardware=hardware(setup),
-        parameters=sum(parameter.numel() for parameter in setup.learner.network.parameters()),
+        hardware=hardware(run),
+        parameters=sum(parameter.numel() for parameter in run.step.network.parameters()),
         steps=progress.step,
         skipped_steps=sum(row.skipped_steps for row in progress.history),
         seconds=progress.seconds,
@@ -95,8 +103,8 @@ def write_results(setup: Setup, progress: Progress, weights: dict[str, Tensor]) 
         history=progress.history,
         loss_scales=progress.loss_scales,
     ).save(job.model_dir / TRAINING_FILE)
-    if setup.recipe.stop.target and progress.seconds_to_target is None:
-        log.info("Validation %s never reached %g.", setup.recipe.stop.metric, setup.recipe.stop.target)
+    if run.recipe.stop.target and progress.seconds_to_target is None:
+        log.info("Validation %s never reached %g.", run.recipe.stop.metric, run.recipe.stop.target)
     log.info(
         "%s: kept epoch %d; %.1f s, %.0f img/s.",
         job.name,

@@ -1,9 +1,36 @@
-"""Learning-rate schedules, as pure functions of the step."""
+"""Schedules, as pure functions of the step."""
 
 import math
+from dataclasses import dataclass
 
-from halftone.loading.timeline import Step
+from halftone.loading.timeline import Step, Timeline
 from halftone.recipes import optimization as config
+from halftone.recipes.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Rates:
+    """What the schedules say about one step."""
+
+    factor: float
+    whitening_factor: float
+    momentum: float
+    # The newest weights' share in the weight average.
+    average_weight: float
+    batch_size: int
+
+
+def rates_at(recipe: Recipe, timeline: Timeline, step: Step) -> Rates:
+    averaging = recipe.average_decay and step.position >= recipe.average_from_epoch
+    # A short memory at first, or the random start would linger through a short run.
+    decay = min(recipe.average_decay or 0, (1 + step.index) / (10 + step.index))
+    return Rates(
+        factor=rate_factor(recipe.schedule, step, timeline.total_steps, recipe.schedule_epochs),
+        whitening_factor=max(0.0, 1 - step.position / recipe.init.whitening_bias_epochs),
+        momentum=momentum(recipe.schedule, step, timeline.total_steps, recipe.optimizer.momentum),
+        average_weight=1 - decay if averaging else 1.0,
+        batch_size=min(timeline.phases[step.phase].batch_size, timeline.images),
+    )
 
 
 def rate_factor(schedule: config.ScheduleConfig, step: Step, total_steps: int, epochs: int) -> float:
@@ -14,15 +41,14 @@ def rate_factor(schedule: config.ScheduleConfig, step: Step, total_steps: int, e
         if isinstance(schedule, config.QuadraticSchedule):
             return schedule.start + (1 - schedule.start) * position / warmup
         return min(1.0, (position + step.advance) / warmup)
-    remaining = 1 - (position - warmup) / (epochs - warmup)
 
     match schedule:
         case config.ConstantSchedule():
             return 1.0
         case config.LinearSchedule():
-            return remaining
+            return max(schedule.floor, 1 - (position - warmup) / ((schedule.until_epoch or epochs) - warmup))
         case config.QuadraticSchedule():
-            return remaining**2
+            return (1 - (position - warmup) / (epochs - warmup)) ** 2
         case config.MilestoneSchedule():
             return schedule.gamma ** sum(milestone <= position for milestone in schedule.milestones)
         case config.OneCycleSchedule():

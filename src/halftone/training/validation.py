@@ -1,41 +1,48 @@
-"""Scores a network on the validation split, with the batches dealt out among the workers."""
+"""Scores a run on the validation split, with the batches dealt out among the workers."""
+
+from contextlib import nullcontext
 
 import torch
-from torch import nn
-from torch.nn.functional import cross_entropy
+from torch import Tensor
 
 from halftone.formats.model_card import Preprocessing
-from halftone.formats.packed import PackedSplit
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_mean_aspect
-from halftone.runtime.precision import Arithmetic
-from halftone.training.loss import hits
-from halftone.training.progress import Tally
-from halftone.training.team import Team
+from halftone.loading.train_loader import Batch
+from halftone.recipes.recipe import Loss
+from halftone.runtime.device import upload, without_autotuning
+from halftone.tasks.classification import metric_sums, summed_loss
+from halftone.tasks.metrics import SUMMED_METRICS, MetricSums
+from halftone.training.build import Run
 
 
 class Validator:
-    def __init__(
-        self, split: PackedSplit, batch_size: int, arithmetic: Arithmetic, team: Team, resident_mb: int
-    ) -> None:
-        self._split, self._batch_size, self._resident_mb = split, batch_size, resident_mb
-        self._arithmetic, self._team = arithmetic, team
-        self._loaders: dict[Preprocessing, EvalLoader] = {}
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._loaders: dict[Preprocessing, tuple[EvalLoader, list[Tensor]]] = {}
 
     @torch.no_grad()
-    def score(self, network: nn.Module, view: Preprocessing) -> Tally:
-        device, team = self._arithmetic.device, self._team
+    def score(self, view: Preprocessing) -> MetricSums:
+        run, network = self._run, self._run.step.result
         if view not in self._loaders:
-            groups = by_mean_aspect(aspects_of(self._split), view, self._batch_size)[team.rank :: team.size]
-            self._loaders = {view: EvalLoader(self._split, view, groups, device, self._resident_mb)}
-        team.copy_from_leader(network.buffers())
+            self._loaders = {view: self._load(view)}
+        run.distributed.broadcast(network.buffers())
         was_training = network.training
         network.eval()
-        sums = torch.zeros(3, device=device)
-        for rows, images in self._loaders[view]:
-            labels = torch.from_numpy(self._split.labels[rows]).to(device)
-            with self._arithmetic.forward():
-                logits = network(images).float()
-            sums += torch.cat([cross_entropy(logits, labels, reduction="sum")[None], hits(logits, labels)])
+        sums = torch.zeros(len(SUMMED_METRICS), device=run.device)
+        # Nearly every rectangular batch has a shape of its own.
+        with without_autotuning() if view.rectangular else nullcontext():
+            for (_, images), labels in zip(*self._loaders[view], strict=True):
+                with run.step.policy.forward():
+                    logits = network(images).float()
+                loss = summed_loss(logits, Batch(images, labels, slice(None)), Loss())
+                sums += metric_sums(loss, logits, labels)
         network.train(was_training)
-        loss, top1, top5 = team.summed(sums).tolist()
-        return Tally(images=len(self._split), loss=loss, top1=top1, top5=top5)
+        totals = run.distributed.all_reduce_sum(sums).tolist()
+        return MetricSums(images=len(run.val), sums=dict(zip(SUMMED_METRICS, totals, strict=True)))
+
+    def _load(self, view: Preprocessing) -> tuple[EvalLoader, list[Tensor]]:
+        run = self._run
+        groups = by_mean_aspect(aspects_of(run.val), view, run.recipe.evaluation.batch_size)
+        groups = groups[run.distributed.rank :: run.distributed.size]
+        labels = [upload(torch.from_numpy(run.val.labels[rows]), run.device) for rows, _ in groups]
+        return EvalLoader(run.val, view, groups, run.device, run.job.runtime.resident_mb), labels

@@ -16,13 +16,13 @@ class RunningStatistics:
             if buffer.dtype == torch.float32 and buffer.dim() == 1 and buffer.numel()
         ]
         self._sound = torch.cat(self._buffers) if self._buffers else torch.zeros(0)
-        self._parts = list(self._sound.split([len(buffer) for buffer in self._buffers]))
 
     def keep_unless(self, skip: Tensor) -> None:
         if self._buffers:
             current = torch.cat(self._buffers)
-            torch.where(skip | ~current.isfinite().all(), self._sound, current, out=self._sound)
-            torch._foreach_copy_(self._buffers, self._parts)
+            sound = torch.where(skip | ~current.isfinite().all(), self._sound, current)
+            self._sound.copy_(sound)
+            torch._foreach_copy_(self._buffers, sound.split([len(buffer) for buffer in self._buffers]))
 
     def state(self) -> dict[str, Tensor]:
         return {"sound": self._sound}
@@ -31,14 +31,15 @@ class RunningStatistics:
 class WeightAverage:
     """An exponential moving average of the weights and statistics, in fp32."""
 
-    def __init__(self, network: nn.Module, decay: float) -> None:
-        self.network, self._decay = copy.deepcopy(network).float().requires_grad_(False), decay
+    def __init__(self, network: nn.Module) -> None:
+        self.network = copy.deepcopy(network).float().requires_grad_(False)
         self._live, self._averaged = (
             [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
             for module in (network, self.network)
         )
 
-    def update(self, step: int) -> None:
-        # A short memory at first, or the random start would linger through a short run.
-        decay = min(self._decay, (1 + step) / (10 + step))
-        torch._foreach_lerp_(self._averaged, [tensor.float() for tensor in self._live], 1 - decay)
+    def update(self, weight: Tensor) -> None:
+        # _foreach_lerp_ has no batched kernel for one weight that lies on the device.
+        gaps = torch._foreach_sub([tensor.float() for tensor in self._live], self._averaged)
+        torch._foreach_mul_(gaps, weight)
+        torch._foreach_add_(self._averaged, gaps)

@@ -8,12 +8,12 @@ import torch
 from halftone.core.errors import HalftoneError
 from halftone.runtime.device import is_out_of_memory
 from halftone.training import results
+from halftone.training.build import build_run
 from halftone.training.checkpoints import Checkpoints
 from halftone.training.display import LOG_FILE, logging_to
+from halftone.training.distributed import Distributed
 from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
-from halftone.training.setup import Setup
-from halftone.training.team import Team
 from halftone.training.trainer import Trainer
 
 log = logging.getLogger("halftone")
@@ -24,18 +24,20 @@ def train(
     device: torch.device,
     checkpoints: Checkpoints | None = None,
     interrupts: Interrupts | None = None,
+    local_rank: int | None = None,
 ) -> dict[str, float | None]:
     """Returns the last metrics. With several workers, each calls this after joining the process group."""
-    team = Team()
-    if team.leads:
+    distributed = Distributed(local_rank)
+    if distributed.is_main:
         job.work_dir.mkdir(parents=True, exist_ok=True)
-    with logging_to(job.work_dir / LOG_FILE) if team.leads else nullcontext():
+    with logging_to(job.work_dir / LOG_FILE) if distributed.is_main else nullcontext():
         try:
-            setup = Setup(job, device, team.rank, team.size)
-            results.announce(setup)
+            run = build_run(job, device, distributed)
+            results.announce(run)
+            run.runner.prepare(run.most_epochs)
             checkpoints = checkpoints or Checkpoints(job.work_dir / "checkpoints")
-            trainer = Trainer(setup, team, checkpoints, interrupts or Interrupts(job.supervisor))
-            progress = trainer.run()
+            trainer = Trainer(run, checkpoints, interrupts or Interrupts(job.supervisor))
+            progress = trainer.fit()
         except HalftoneError as error:
             log.debug("error: %s", error)
             raise
@@ -48,6 +50,6 @@ def train(
                 f"or lower batch_size, {key}.evaluation.batch_size, width, data.image_size or "
                 "runtime.resident_mb"
             ) from None
-        if team.leads:
-            results.write_results(setup, progress, trainer.best_weights)
+        if distributed.is_main:
+            results.write_results(run, progress, trainer.best_weights)
     return results.latest_metrics(progress)

@@ -1,8 +1,8 @@
 """An epoch's random choices. They depend on (seed, epoch, position) alone, so any step can be rebuilt."""
 
 import math
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,18 +65,21 @@ def boxes(min_area: float, seed: int, epoch: int, heights: np.ndarray, widths: n
     return np.concatenate([corners, corners + sides], axis=1).clip(0, 1).astype(np.float32)
 
 
-@dataclass(frozen=True)
-class Mix:
-    # The image's own share of the result.
+class Mix(NamedTuple):
+    # The image's own share of the result, and so of the loss.
     weight: float
-    # CutMix's patch, as rows and columns; None for mixup.
-    patch: tuple[slice, slice] | None
+    # The other image's share inside the square patch, which for mixup is the whole image.
+    blend: float
+    top: int
+    left: int
+    side: int
 
 
 def mix(augment: Augment, seed: int, step: int, size: int) -> Mix:
     random = generator(seed, Stream.MIX, step)
     if augment.mixup and not (augment.cutmix and random.random() < 0.5):
-        return Mix(float(random.beta(augment.mixup, augment.mixup)), None)
+        weight = float(random.beta(augment.mixup, augment.mixup))
+        return Mix(weight, 1 - weight, 0, 0, size)
     side = round(size * math.sqrt(1 - random.beta(augment.cutmix, augment.cutmix)))
     top, left = random.integers(size - side + 1, size=2).tolist()
-    return Mix(1 - (side / size) ** 2, (slice(top, top + side), slice(left, left + side)))
+    return Mix(1 - (side / size) ** 2, 1.0, top, left, side)

@@ -1,4 +1,4 @@
-"""Cross-entropy with smoothing and mixed labels, and counts of right answers."""
+"""One label an image, on the device: the loss, and the sums behind the metrics."""
 
 import torch
 from torch import Tensor
@@ -6,6 +6,7 @@ from torch.nn.functional import cross_entropy
 
 from halftone.loading.train_loader import Batch
 from halftone.recipes.recipe import Loss
+from halftone.tasks.metrics import SUMMED_METRICS, TOP_K
 
 
 def summed_loss(logits: Tensor, batch: Batch, settings: Loss) -> Tensor:
@@ -20,10 +21,11 @@ def summed_loss(logits: Tensor, batch: Batch, settings: Loss) -> Tensor:
     return losses[batch.counted].sum()
 
 
-def hits(logits: Tensor, labels: Tensor) -> Tensor:
-    """How many are right at top-1 and top-5. Ties go to the lower class, and NaN is wrong."""
+def metric_sums(loss: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+    """One value for each of SUMMED_METRICS. Ties go to the lower class, and NaN is wrong."""
     own = logits.gather(1, labels[:, None])
     earlier = torch.arange(logits.shape[1], device=logits.device) < labels[:, None]
     rank = ((logits > own) | ((logits == own) & earlier)).sum(1)
     finite = logits.isfinite().all(1)
-    return torch.stack([((rank < 1) & finite).sum(), ((rank < 5) & finite).sum()]).float()
+    sums = {"loss": loss} | {name: ((rank < k) & finite).sum().float() for name, k in TOP_K.items()}
+    return torch.stack([sums[name] for name in SUMMED_METRICS])

@@ -1,0 +1,32 @@
+"""torch.compile, which needs Triton on a GPU and a C or C++ compiler everywhere."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from halftone.core.files import scratch_dir
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Each image size, micro-batch size and set of frozen weights is a compilation. At torch's own limit of 8,
+# further ones would silently run uncompiled.
+MOST_COMPILATIONS = 256
+
+
+def keep_compiled_code() -> None:
+    """Call before anything imports Dynamo, as timm does: that import settles on a temporary folder."""
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(scratch_dir() / "compiled"))
+
+
+def compiled(function: Function) -> Function:
+    import torch._dynamo.config as dynamo
+
+    dynamo.recompile_limit = max(dynamo.recompile_limit, MOST_COMPILATIONS)
+    return torch.compile(function, dynamic=False)  # type: ignore[return-value]
+
+
+def check_compiler(device: torch.device) -> None:
+    """Raises whatever compiling raises on this machine."""
+    compiled(lambda values: values.sin() + 1)(torch.zeros(8, device=device))

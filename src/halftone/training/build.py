@@ -1,0 +1,95 @@
+"""Builds a run's parts from its job: data, network and step."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from halftone.core.errors import HalftoneError
+from halftone.formats.packed import PackedSplit
+from halftone.loading.timeline import Timeline
+from halftone.loading.train_loader import TrainLoader
+from halftone.networks.build import build_network, to_device
+from halftone.networks.whitening import Whitening
+from halftone.recipes.geometry import FittedPhase, fit_phases
+from halftone.recipes.recipe import Recipe
+from halftone.runtime.compiler import keep_compiled_code
+from halftone.runtime.device import prepare_process
+from halftone.training.distributed import Distributed
+from halftone.training.job import Job
+from halftone.training.runner import StepRunner
+from halftone.training.start_weights import load_start_weights
+from halftone.training.step import TrainStep
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    recipe: Recipe
+    device: torch.device
+    distributed: Distributed
+    train: PackedSplit
+    val: PackedSplit
+    phases: list[FittedPhase]
+    timeline: Timeline
+    loader: TrainLoader
+    step: TrainStep
+    runner: StepRunner
+
+    @property
+    def most_epochs(self) -> int:
+        return self.recipe.epochs + (self.recipe.stop.extra_epochs if self.recipe.stop.target else 0)
+
+
+def build_run(job: Job, device: torch.device, distributed: Distributed | None = None) -> Run:
+    distributed = distributed or Distributed()
+    keep_compiled_code()
+    prepare_process(device, job.runtime.deterministic)
+    recipe = _final_recipe(job.recipe)
+    train, val = PackedSplit(job.data_dir, "train"), PackedSplit(job.data_dir, "val")
+    recipe.stop.check_possible(job.variant, validates=len(val) > 0)
+    phases = fit_phases(recipe, train.info, job.plan.image_size)
+    timeline = Timeline(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)
+    place = distributed.rank, distributed.size
+    loader = TrainLoader(train, recipe, timeline, job.plan.seed, device, job.runtime.resident_mb, *place)
+    network = start_network(job, recipe, loader)
+    step = TrainStep(network, recipe, job.plan.precision, loader, distributed)
+    runner = StepRunner(step, job.runtime)
+    return Run(job, recipe, device, distributed, train, val, phases, timeline, loader, step, runner)
+
+
+def start_network(job: Job, recipe: Recipe, loader: TrainLoader) -> nn.Module:
+    classes, size = loader.split.info.classes, loader.phases[-1].view.input_size
+    torch.manual_seed(job.plan.seed)
+    network = build_network(recipe, len(classes), size, job.code_root)
+    if recipe.network.name == "custom":
+        _check_logits(network, size, len(classes))
+    if job.start_weights:
+        load_start_weights(network, job.start_weights, classes)
+    to_device(network, loader.device)
+    if recipe.init.whitening_images and not job.start_weights:
+        whitening = network.whitening
+        assert isinstance(whitening, Whitening)
+        whitening.fit(loader.first_images(recipe.init.whitening_images))
+    return network.train()
+
+
+@torch.no_grad()
+def _check_logits(network: nn.Module, size: int, classes: int) -> None:
+    shape = (2, 3, size, size)
+    try:
+        logits = network.eval()(torch.zeros(shape).contiguous(memory_format=torch.channels_last))
+    except RuntimeError as error:
+        raise HalftoneError(
+            f"network.factory: the network fails on a batch of shape {shape}: {error}"
+        ) from None
+    if getattr(logits, "shape", None) != (2, classes):
+        raise HalftoneError(f"network.factory: the network must return {classes} logits an image")
+
+
+def _final_recipe(recipe: Recipe) -> Recipe:
+    if recipe.network.name != "pretrained":
+        return recipe
+    from halftone.networks.pretrained import with_own_preprocessing
+
+    return with_own_preprocessing(recipe)

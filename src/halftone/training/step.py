@@ -1,0 +1,204 @@
+"""One training step, for every recipe and precision.
+
+A step takes no number from Python but its shape, and gives none back. Its batch and its schedule come from
+tables on the device, at a counter there, and its statistics go into another. So it can be captured whole.
+"""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from halftone.loading import sampling
+from halftone.loading.timeline import Step
+from halftone.loading.train_loader import Batch, TrainLoader
+from halftone.networks.whitening import Whitening
+from halftone.recipes.recipe import Recipe
+from halftone.runtime.compiler import compiled
+from halftone.runtime.device import seed_device, upload
+from halftone.runtime.precision import PrecisionPolicy
+from halftone.runtime.ranges import profile_range
+from halftone.tasks.classification import metric_sums, summed_loss
+from halftone.tasks.metrics import SUMMED_METRICS
+from halftone.training.distributed import Distributed
+from halftone.training.loss_scale import LossScale
+from halftone.training.optimizer import Optimizer
+from halftone.training.schedules import rates_at
+from halftone.training.weights import RunningStatistics, WeightAverage
+
+
+class StepShape(NamedTuple):
+    """All that decides which kernels a step launches."""
+
+    phase: int
+    size: int
+    trains_whitening: bool
+
+
+@dataclass(frozen=True)
+class StepStats:
+    # Over the global batch.
+    sums: dict[str, float]
+    loss_scale: float
+    skipped: bool
+
+
+class TrainStep:
+    def __init__(
+        self,
+        network: nn.Module,
+        recipe: Recipe,
+        precision: str,
+        loader: TrainLoader,
+        distributed: Distributed,
+    ) -> None:
+        self.network, self.recipe, self.loader, self.distributed = network, recipe, loader, distributed
+        self.device = device = loader.device
+        self.policy = PrecisionPolicy(precision, device)
+        self.policy.claim_process()
+        if recipe.half_weights and self.policy.half:
+            for module in network.modules():
+                if isinstance(module, nn.Conv2d | nn.Linear) and not isinstance(module, Whitening):
+                    module.to(self.policy.half)
+        cycles = recipe.schedule.name == "one_cycle"
+        self.optimizer = Optimizer(network, recipe.optimizer, cycles, self.policy.rough_dtype)
+        self.scale = LossScale(precision, recipe.loss.scale, device)
+        self.statistics = RunningStatistics(network)
+        self.average = WeightAverage(network) if recipe.average_decay else None
+        self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self._replica = _replicated(network, recipe) if distributed.size > 1 else network
+        # DDP insists on a gradient for every parameter that it started with; a rate of 0 has the same effect.
+        self._freezes_whitening = recipe.init.whitening_images > 0 and distributed.size == 1
+
+        slots = loader.timeline.most_steps()
+        self._slot = torch.zeros(1, dtype=torch.long, device=device)
+        self._schedule = torch.zeros(slots, 2 + len(self.optimizer.groups), device=device)
+        self._stats = torch.zeros(slots, len(SUMMED_METRICS) + 2, device=device)
+        self._eager: tuple[Callable[..., Any], ...] = loader.batch, self._forward, self._update
+        self._compiled: tuple[Callable[..., Any], ...] | None = None
+
+    # The device's part.
+
+    def __call__(self, shape: StepShape) -> None:
+        # An epoch's one short batch would not repay a compilation of its own.
+        usual = shape.size == min(self.loader.phases[shape.phase].batch_size, len(self.loader.split))
+        make_batch, forward, update = self._compiled if self._compiled and usual else self._eager
+        if self._freezes_whitening:
+            self.network.get_parameter("whitening.bias").requires_grad_(shape.trains_whitening)
+        # DDP averages over workers; the loss must be the mean over the global batch.
+        weight = self.scale.value * (self.distributed.size / shape.size)
+        shares, sums = self.loader.shares(shape.size), []
+        for share in shares:
+            with profile_range("data load"):
+                batch = make_batch(self._slot, shape.phase, shape.size, share)
+            holds_back = self._replica is not self.network and share is not shares[-1]
+            with self._replica.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
+                with profile_range("forward"), self.policy.forward():
+                    loss, own_sums = forward(batch)
+                with profile_range("backward"):
+                    loss.backward(weight)
+            sums.append(own_sums)
+        with profile_range("optimiser"), torch.no_grad():
+            update(sum(sums[1:], sums[0]))
+        with profile_range("zero grad"):
+            self.zero_grad()
+
+    def _forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        logits = self._replica(batch.images)
+        loss = summed_loss(logits, batch, self.recipe.loss)
+        return loss, metric_sums(loss.detach(), logits.detach()[batch.counted], batch.labels[batch.counted])
+
+    def _update(self, sums: Tensor) -> None:
+        scheduled = self._schedule.index_select(0, self._slot)[0]
+        momentum, average_weight, rates = scheduled[0], scheduled[1], scheduled[2:]
+        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
+        # One pass over the gradients both finds an overflow and gives the norm to clip by.
+        norm = torch.stack(torch._foreach_norm(gradients, 2, dtype=torch.float32)).norm()
+        skip = ~norm.isfinite()
+        divisor = self.scale.value if self.policy.half == torch.float16 else None
+        if self.recipe.clip_norm:
+            divisor = torch.maximum(self.scale.value, norm / self.recipe.clip_norm)
+        self.optimizer.step(rates, momentum, divisor, skip)
+        self.statistics.keep_unless(skip)
+        if self.average:
+            self.average.update(average_weight)
+
+        stats = torch.cat([sums, self.scale.value[None], skip.float()[None]])
+        is_own_row = torch.arange(len(self._stats), device=self.device)[:, None] == self._slot
+        self._stats.copy_(torch.where(is_own_row, stats, self._stats))
+        self.scale.update(skip)
+        self._slot += 1
+
+    # The host's part.
+
+    def feed(self, steps: Sequence[Step]) -> Iterator[StepShape]:
+        """For each of one epoch's `steps`, yields its shape once all that it reads is queued."""
+        scheduled = [rates_at(self.recipe, self.loader.timeline, step) for step in steps]
+        table = [[now.momentum, now.average_weight, *self.optimizer.rates(now)] for now in scheduled]
+        upload(torch.tensor(table), self.device, into=self._schedule[: len(steps)])
+        self._slot.zero_()
+        for step in self.loader.feed(steps):
+            dropout = sampling.generator(
+                self.loader.seed, sampling.Stream.DROPOUT, step.index, self.distributed.rank
+            )
+            seed_device(self.device, int(dropout.integers(2**63)))
+            yield self.shape_of(step)
+
+    def shape_of(self, step: Step) -> StepShape:
+        trains = self._freezes_whitening and step.position < self.recipe.init.whitening_bias_epochs
+        return StepShape(step.phase, step.size, trains)
+
+    def read_stats(self, first: int, last: int) -> list[StepStats]:
+        """Of the steps that were fed as numbers `first` to `last`, exclusive. Waits for the device."""
+        table = self._stats[first:last].cpu()
+        sums = self.distributed.all_reduce_sum(table[:, : len(SUMMED_METRICS)].clone())
+        return [
+            StepStats(dict(zip(SUMMED_METRICS, values, strict=True)), scale, bool(skipped))
+            for values, (*_, scale, skipped) in zip(sums.tolist(), table.tolist(), strict=True)
+        ]
+
+    def set_compiled(self, wanted: bool) -> None:
+        make_batch, forward, update = self._eager
+        # torch's fused kernels already update all of SGD's or Adam's tensors at once.
+        fuses_update = self.recipe.optimizer.name == "muon"
+        self._compiled = None
+        if wanted:
+            self._compiled = (
+                compiled(make_batch),
+                compiled(forward),
+                compiled(update) if fuses_update else update,
+            )
+
+    def zero_grad(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    @property
+    def result(self) -> nn.Module:
+        """The network that is validated and saved."""
+        return self.average.network if self.average else self.network
+
+    def state(self) -> dict[str, dict[str, Tensor]]:
+        """Every tensor that a step changes, live: a checkpoint is restored by copying into them."""
+        return {
+            "network": self.network.state_dict() | dict(self.network.named_buffers()),
+            "optimizer": self.optimizer.state(),
+            "scale": self.scale.state(),
+            "statistics": self.statistics.state(),
+            "average": self.average.network.state_dict() if self.average else {},
+        }
+
+
+def _replicated(network: nn.Module, recipe: Recipe) -> nn.Module:
+    # torch renamed this argument.
+    known = inspect.signature(DistributedDataParallel).parameters
+    own_buffers: Any = {
+        "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False
+    }
+    foreign = recipe.network.name in ("custom", "pretrained")
+    return DistributedDataParallel(network, find_unused_parameters=foreign, **own_buffers)
