@@ -2,8 +2,10 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 PYTEST := .venv/bin/python -m pytest --numprocesses 2 --dist loadfile
+# Where there is no real card, this brings in the simulated one.
+ON_A_CARD := PYTHONPATH=$(CURDIR)/tests/card
 
-.PHONY: setup repro full lint test test-slow test-all bench gpu
+.PHONY: setup repro full lint test test-slow test-all bench gpu gpu-kit
 
 setup: .venv/installed
 
@@ -38,10 +40,12 @@ lint: setup
 	.venv/bin/lint-imports
 
 test: setup
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow and not gpu'
+	$(ON_A_CARD) $(PYTEST) -m 'not slow and gpu'
 
 test-slow: .venv/installed-extras
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not gpu'
+	$(ON_A_CARD) $(PYTEST) -m 'slow and gpu'
 
 test-all: test test-slow
 
@@ -50,5 +54,8 @@ bench: .venv/installed-extras
 
 # For a machine that has torch already: installs nothing and needs no DVC.
 gpu:
-	$(PYTHON) -m pytest -m gpu tests/gpu
-	$(PYTHON) -m benchmarks --only gpu $(ARGS)
+	-$(PYTHON) -m pytest -m 'gpu and not slow'
+	$(PYTHON) -m benchmarks --only gpu records $(ARGS)
+
+gpu-kit: setup
+	.venv/bin/python -m benchmarks.kit.pack .work/kit $(ARGS)

@@ -9,13 +9,17 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
 
 import torch
 
-from benchmarks import cpu, gpu
-from benchmarks.workspace import ROOT
+from benchmarks import cpu, gpu, kernels
+from benchmarks.race import PEERS
+from benchmarks.workspace import default_cifar
 from halftone.runtime.device import device_name
 
 BENCHMARKS = {
     run.__name__: run
-    for run in (cpu.training, cpu.precision, cpu.ablation, cpu.loaders, cpu.startup, gpu.gpu)
+    for run in (
+        *(cpu.training, cpu.precision, cpu.ablation, cpu.loaders, cpu.startup),
+        *(kernels.kernels, gpu.gpu, gpu.records),
+    )
 }
 
 
@@ -24,9 +28,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--variants", nargs="+")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--records", nargs="*", type=Path, default=[], help="record scripts to race")
+    parser.add_argument("--rehearse", action="store_true", help="tiny GPU runs, for the simulated card")
     parser.add_argument("--rounds", type=int, default=3)
-    cifar = local / "cifar10" if local else ROOT / "data/sources/cifar10.yaml"
-    parser.add_argument("--cifar", type=Path, default=cifar, help="CIFAR-10, as `dataset` would name it")
+    parser.add_argument("--cifar", type=Path, default=default_cifar(), help="as `dataset` would name it")
     imagenette = local and local / "imagenette-160-subset.tgz"
     parser.add_argument("--imagenette", type=Path, default=imagenette, help="a tar of Imagenette at 160 px")
     options = parser.parse_args()

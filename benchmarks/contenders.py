@@ -1,5 +1,6 @@
 """One contender's process: `python -m benchmarks.contenders ENTRY_JSON`, in a prepared project."""
 
+import dataclasses
 import itertools
 import json
 import logging
@@ -11,19 +12,17 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch import Tensor
 
 from benchmarks.meter import Meter
 from benchmarks.workspace import params_with
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
-from halftone.loading.timeline import Step
-from halftone.loading.train_loader import Batch
 from halftone.runtime.device import pick_device
+from halftone.training.build import build_run
 from halftone.training.checkpoints import Checkpoints
-from halftone.training.distributed import Distributed
 from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
+from halftone.training.step import StepShape
 from halftone.training.trainer import Trainer
 
 
@@ -52,22 +51,28 @@ def take_away(techniques: list[str]) -> None:
 
 
 def halftone(job: Job, device: torch.device, meter: Meter) -> None:
-    class TimedSetup(Setup):
-        def take_step(self, step: Step, batches: list[Batch]) -> Tensor:
-            outcome = super().take_step(step, batches)
-            meter.tick(step.stop - step.start)
-            return outcome
+    run = build_run(job, device)
+    run.runner.prepare(run.most_epochs)
+    if run.runner.fallbacks:
+        print(f"{job.name}: {'; '.join(run.runner.fallbacks)}", file=sys.stderr)
 
-    setup = TimedSetup(job, device)
-    trainer = Trainer(setup, Distributed(), Checkpoints(job.work_dir), Interrupts(None))
-    for epoch in itertools.count():
-        trainer.train_steps(setup.timeline.steps(epoch))
+    class TimedRunner:
+        captured, compiled = run.runner.captured, run.runner.compiled
+
+        def __call__(self, shape: StepShape) -> None:
+            run.runner(shape)
+            meter.tick(shape.size)
+
+    timed = dataclasses.replace(run, runner=TimedRunner())
+    trainer = Trainer(timed, Checkpoints(job.work_dir), Interrupts(None))
+    for epoch in itertools.cycle(range(run.recipe.epochs)):
+        trainer.train_steps(run.timeline.steps(epoch))
 
 
 def halftone_loader(job: Job, device: torch.device, meter: Meter) -> None:
-    setup = Setup(job, device)
+    run = build_run(job, device)
     for epoch in itertools.count():
-        for (batch,) in setup.loader.batches(setup.timeline.steps(epoch)):
+        for (batch,) in run.loader.batches(run.timeline.steps(epoch)):
             meter.tick(len(batch.images))
 
 
@@ -78,6 +83,7 @@ def main(entry: Entry) -> None:
     # One phase and whole batches, as the peers have; a small rate keeps every contender's numbers ordinary.
     steady = {f"{key}.phases": [], f"{key}.drop_last": True, f"{key}.stop.target": None, f"{key}.quick": {}}
     steady |= {f"{key}.optimizer.lr_scale": 0.03, "runtime.checkpoint_seconds": 1e9}
+    steady |= {f"{key}.init.whitening_bias_epochs": 1e9}
     job = Job.from_params(params_with(steady | entry.changes, load_params()), RunName(entry.variant))
     device = pick_device(job.runtime.device)
     meter = Meter(device, entry.seconds, entry.warm_up_steps)

@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
-from benchmarks.arithmetic import matrix_product_rate, training_flops
-from benchmarks.race import print_table, race
+from benchmarks.arithmetic import peak_rate, training_flops
+from benchmarks.race import PEERS, print_table, race
 from benchmarks.workspace import ROOT, prepared, stage
+from halftone.runtime.precision import HALF_TYPES, has_half_kernels
 
 # At most the recipe's own, and small enough for a step of a few seconds on two cores.
 BATCH_SIZES = {
@@ -43,21 +44,30 @@ def _entry(
 
 
 def training(options: Namespace) -> None:
-    rows: list[list[object]] = []
-    ratios = []
-    for variant in options.variants or BATCH_SIZES:
-        names = ("halftone", "plain_loop", "lightning")
-        results = race({name: _entry(options, name, variant) for name in names}, options.rounds)
-        ours, *peers = results.values()
-        rate = matrix_product_rate(torch.device("cpu"))
-        ratios.append(ours.speed / max(peer.speed for peer in peers))
-        share = f"{ours.speed * training_flops(variant) / rate:.0%} of {rate / 1e9:.0f}"
-        cold = " / ".join(f"{result.cold_seconds:.0f}" for result in results.values())
-        memory = " / ".join(f"{result.peak_mb / 1024:.1f}" for result in results.values())
-        rows.append([variant, BATCH_SIZES[variant], ours, *peers, f"{ratios[-1]:.2f}×", share, cold, memory])
-    header = ["Recipe", "Batch", "Halftone", "Plain loop", "Lightning", "Over the faster", "Share of GFLOP/s"]
-    print_table("fp32 training, img/s", [*header, "Cold, s", "Peak, GB"], rows)
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}×, lowest {min(ratios):.2f}×")
+    device = torch.device("cpu")
+    # Without bf16 instructions, the peers would take minutes a step.
+    for precision in ("fp32", "bf16") if has_half_kernels("bf16") else ("fp32",):
+        rate = peak_rate(device, HALF_TYPES.get(precision, torch.float32), 2048)
+        rows: list[list[object]] = []
+        for variant in options.variants or BATCH_SIZES:
+            entries = {
+                name: _entry(options, name, variant, precision) for name in ("halftone", *options.peers)
+            }
+            results = race(entries, options.rounds)
+            cells = [results.get(name, "failed") for name in entries]
+            ours = results.pop("halftone")
+            fastest = max(results.values(), key=lambda peer: peer.speed)
+            rows.append(
+                [
+                    *(variant, BATCH_SIZES[variant], *cells, f"{ours.speed / fastest.speed:.2f}×"),
+                    f"{ours.speed * training_flops(variant) / rate:.0%}",
+                    f"{ours.cold_seconds:.0f} / {fastest.cold_seconds:.0f}",
+                    f"{ours.peak_mb / 1024:.1f} / {fastest.peak_mb / 1024:.1f}",
+                ]
+            )
+        header = ["Recipe", "Batch", "Halftone", *map(PEERS.get, options.peers), "Over the fastest"]
+        header += [f"Share of {rate / 1e9:.0f} GFLOP/s", "Cold, s", "Peak, GB"]
+        print_table(f"{precision} training, img/s", header, rows)
 
 
 def precision(options: Namespace) -> None:
@@ -90,10 +100,10 @@ def precision(options: Namespace) -> None:
 def ablation(options: Namespace) -> None:
     removals = {
         "All": [],
-        "No CPU convolutions": ["CPU convolutions"],
-        "Nor huge pages": ["CPU convolutions", "huge pages"],
-        "Nor kept memory": ["CPU convolutions", "huge pages", "kept memory"],
-        "Nor channels-last": ["CPU convolutions", "huge pages", "kept memory", "channels-last"],
+        "Without CPU convolutions": ["CPU convolutions"],
+        "Also without huge pages": ["CPU convolutions", "huge pages"],
+        "Also without kept memory": ["CPU convolutions", "huge pages", "kept memory"],
+        "Also without channels-last": ["CPU convolutions", "huge pages", "kept memory", "channels-last"],
     }
     rows: list[list[object]] = []
     for variant in options.variants or ("speedrun", "resnet50"):

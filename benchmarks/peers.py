@@ -1,10 +1,14 @@
-"""The peers: a plain PyTorch loop and Lightning, on Halftone's own network, pixels and batch size.
+"""The peers, on Halftone's own network, pixels and batch size.
 
-Both get what a careful user would give them: persistent loader workers, pinned memory, cuDNN autotuning
-and no read from the device. For `speedrun` they use SGD, which is cheaper than its Muon.
+The plain loop and Lightning get what a careful user gives them: persistent loader workers, pinned memory,
+cuDNN autotuning and no read from the device. The expert's loop has channels-last, a fused optimiser and
+resident data. Where peers differ from the recipe they do less work: SGD for Muon, and in the expert's loop
+a shift for a resized crop.
 """
 
+import itertools
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -59,8 +63,9 @@ class Peer:
             transforms.Normalize(job.recipe.normalize.mean, job.recipe.normalize.std),
         ]
         transform = transforms.Compose(steps)
+        self.dataset = ImageFolder(image_folder, transform) if image_folder else InMemory(split, transform)
         self.loader = DataLoader(
-            ImageFolder(image_folder, transform) if image_folder else InMemory(split, transform),
+            self.dataset,
             job.recipe.batch_size,
             shuffle=True,
             drop_last=True,
@@ -69,15 +74,16 @@ class Peer:
             pin_memory=device.type == "cuda",
         )
         torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = job.plan.precision != "fp32"
 
     def network(self) -> nn.Module:
         return build_network(self.recipe, self.classes, self.size)
 
-    def optimizer(self, network: nn.Module) -> torch.optim.Optimizer:
+    def optimizer(self, network: nn.Module, fused: bool | None = None) -> torch.optim.Optimizer:
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
         if self.recipe.optimizer.name == "adam":
-            return torch.optim.Adam(trained, 1e-3, weight_decay=5e-4)
-        return torch.optim.SGD(trained, 1e-3, momentum=0.9, weight_decay=1e-4)
+            return torch.optim.Adam(trained, 1e-3, weight_decay=5e-4, fused=fused)
+        return torch.optim.SGD(trained, 1e-3, momentum=0.9, weight_decay=1e-4, fused=fused)
 
     def load_only(self, meter: Meter) -> None:
         while True:
@@ -85,22 +91,51 @@ class Peer:
                 meter.tick(len(images))
 
     def plain_loop(self, meter: Meter) -> None:
-        network, half = self.network().to(self.device), HALF_TYPES.get(self.job.plan.precision)
-        optimizer = self.optimizer(network)
+        network = self.network().to(self.device)
+        batches = (
+            [tensor.to(self.device, non_blocking=True) for tensor in batch]
+            for _ in itertools.count()
+            for batch in self.loader
+        )
+        self._train(network, self.optimizer(network), batches, meter)
+
+    def expert_loop(self, meter: Meter) -> None:
+        network = self.network().to(self.device, memory_format=torch.channels_last)
+        self._train(network, self.optimizer(network, fused=True), self._resident_batches(), meter)
+
+    def expert_compiled(self, meter: Meter) -> None:
+        network = self.network().to(self.device, memory_format=torch.channels_last)
+        network.compile(mode="reduce-overhead" if self.device.type == "cuda" else None)
+        self._train(network, self.optimizer(network, fused=True), self._resident_batches(), meter)
+
+    def _train(
+        self, network: nn.Module, optimizer: torch.optim.Optimizer, batches: Iterable[Any], meter: Meter
+    ) -> None:
+        half = HALF_TYPES.get(self.job.plan.precision)
         scaler = torch.GradScaler(self.device.type, enabled=half == torch.float16)
+        for images, labels in batches:
+            optimizer.zero_grad()
+            with torch.autocast(self.device.type, half, enabled=half is not None):
+                loss = nn.functional.cross_entropy(network(images), labels)
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            meter.tick(len(images))
+
+    def _resident_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        device, size, padding = self.device, self.recipe.batch_size, self.recipe.augment.padding
+        pixels = nn.functional.pad(torch.from_numpy(self.dataset.pixels), (0, 0, *[padding] * 4)).to(device)
+        labels, span = (
+            torch.tensor(self.dataset.labels, device=device),
+            torch.arange(self.size, device=device),
+        )
+        mean, std = (255 * torch.tensor(values, device=device) for _, values in self.recipe.normalize)
         while True:
-            for images, labels in self.loader:
-                images, labels = (
-                    images.to(self.device, non_blocking=True),
-                    labels.to(self.device, non_blocking=True),
-                )
-                optimizer.zero_grad()
-                with torch.autocast(self.device.type, half, enabled=half is not None):
-                    loss = nn.functional.cross_entropy(network(images), labels)
-                scaler.scale(loss).backward()
-                scaler.step(optimizer)
-                scaler.update()
-                meter.tick(len(images))
+            for rows in torch.randperm(len(labels), device=device).split(size)[: len(labels) // size]:
+                top, left = torch.randint(2 * padding + 1, (2, size, 1), device=device)
+                columns = left + torch.where(torch.rand(size, 1, device=device) < 0.5, span, span.flip(0))
+                crops = pixels[rows[:, None, None], (top + span)[:, :, None], columns[:, None]]
+                yield ((crops - mean) / std).permute(0, 3, 1, 2), labels[rows]
 
     def lightning(self, meter: Meter) -> None:
         import lightning

@@ -13,6 +13,17 @@ from typing import Any
 from benchmarks.workspace import ROOT
 
 MARK = "measured "
+# Methods of benchmarks.peers.Peer.
+PEERS = {
+    "plain_loop": "Plain loop",
+    "lightning": "Lightning",
+    "expert_loop": "Expert",
+    "expert_compiled": "Expert, compiled",
+}
+
+
+class ContenderFailed(Exception):
+    pass
 
 
 @dataclass
@@ -32,29 +43,33 @@ class Result:
 
 
 def race(entries: dict[str, dict[str, Any]], rounds: int) -> dict[str, Result]:
-    """Each entry is a `benchmarks.contenders.Entry`'s fields."""
+    """Each entry is a `benchmarks.contenders.Entry`'s fields. One that fails to start is left out."""
     processes, results = {}, {}
     try:
         for name, entry in entries.items():
             started = time.perf_counter()
             processes[name] = process = spawn("benchmarks.contenders", entry)
-            answer(process)
-            results[name] = Result(time.perf_counter() - started)
-            answer(process)  # the warm-up
+            try:
+                answer(process)
+                result = Result(time.perf_counter() - started)
+                answer(process)  # the warm-up
+                results[name] = result
+            except ContenderFailed:
+                print(f"\n{entry['variant']}: {name} FAILED, and is left out.", flush=True)
         for _ in range(rounds):
-            for name, process in processes.items():
-                print(file=process.stdin, flush=True)
-                figures = answer(process)
-                results[name].speeds.append(figures["images_per_s"])
-                results[name].peak_mb = figures["peak_mb"]
+            for name, result in results.items():
+                print(file=processes[name].stdin, flush=True)
+                figures = answer(processes[name])
+                result.speeds.append(figures["images_per_s"])
+                result.peak_mb = figures["peak_mb"]
     finally:
         for process in processes.values():
             process.communicate()
     return results
 
 
-def spawn(module: str, entry: dict[str, Any]) -> "subprocess.Popen[str]":
-    paths = [str(ROOT), str(ROOT / "src"), *filter(None, [os.environ.get("PYTHONPATH")])]
+def spawn(module: str, entry: dict[str, Any], *more_paths: Path) -> "subprocess.Popen[str]":
+    paths = [*map(str, (ROOT, ROOT / "src", *more_paths)), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "DVC_ROOT": str(ROOT)}
     if entry["contender"].startswith("halftone") and "huge pages" not in entry.get("without", ""):
         environment["THP_MEM_ALLOC_ENABLE"] = "1"  # as the stages set it
@@ -72,7 +87,7 @@ def answer(process: "subprocess.Popen[str]") -> dict[str, float]:
     for line in process.stdout or ():
         if line.startswith(MARK):
             return json.loads(line.removeprefix(MARK))
-    raise SystemExit(f"a contender failed: {process.args}")
+    raise ContenderFailed(process.args)
 
 
 def report(**figures: float) -> None:

@@ -1,6 +1,7 @@
 """Prepared data and parameters for a benchmark, made by the real stages without DVC."""
 
 import copy
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -21,7 +22,7 @@ def params_with(changes: dict[str, Any], base: Params | None = None) -> Params:
         block = params
         for parent in parents:
             block = block.setdefault(parent, {})
-        block[last] = value
+        block[last] = copy.deepcopy(value)
     return params
 
 
@@ -39,3 +40,8 @@ def prepared(dataset: Path, changes: dict[str, Any] | None = None) -> Path:
         for name in ("download", "preprocess"):
             subprocess.run(stage(name), cwd=folder, check=True, stdout=sys.stderr)
     return folder
+
+
+def default_cifar() -> Path:
+    local = os.environ.get("HALFTONE_TEST_DATA")
+    return Path(local) / "cifar10" if local else ROOT / "data/sources/cifar10.yaml"

@@ -1,6 +1,5 @@
 """Small real projects for tests: the committed params.yaml, changed by dotted key, on a few sample images."""
 
-import copy
 import json
 import os
 import subprocess
@@ -13,7 +12,7 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from halftone.core.params import load_params
+from benchmarks.workspace import params_with
 from halftone.core.runs import RunName
 from halftone.recipes.resolve import resolve_run
 
@@ -46,19 +45,8 @@ STATELESS = {**TINY, "network": {"name": "custom", "factory": "custom.nets:witho
 STATELESS["optimizer"] = {"name": "sgd", "lr": 0.05}
 
 
-def changed(params, changes):
-    params = copy.deepcopy(params)
-    for key, value in changes.items():
-        *parents, last = key.split(".")
-        block = params
-        for parent in parents:
-            block = block.setdefault(parent, {})
-        block[last] = copy.deepcopy(value)
-    return params
-
-
 def committed(changes=None):
-    return changed(load_params(ROOT / "params.yaml"), changes or {})
+    return params_with(changes or {})
 
 
 def small(changes=None):
@@ -71,7 +59,7 @@ def small(changes=None):
         "runtime.device": "cpu",
         "recipes.tiny": TINY,
     }
-    return changed(committed(base), changes or {})
+    return params_with(changes or {}, committed(base))
 
 
 def published(variant, changes=None):

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -107,7 +108,18 @@ def test_test_time_augmentation_weighs_six_views():
         return x[:, 0, 1, 1:2]
 
     expected = (5 + 6) / 4 + (0 + 1 + 10 + 11) / 8
-    assert with_augmentation(pixel, images, pixel(images), "mirror_shift").item() == expected
+    view = SimpleNamespace(tta="mirror_shift", tta_below=1)
+    assert with_augmentation(pixel, images, pixel(images), view).item() == expected
+
+
+def test_only_unsure_images_get_test_time_augmentation():
+    def row(x):
+        return x[:, 0, 0]
+
+    # The likelier class has 0.95 and 0.73.
+    images = torch.tensor([[3.0, 0], [1, 0]]).view(2, 1, 1, 2)
+    logits = with_augmentation(row, images, row(images), SimpleNamespace(tta="mirror", tta_below=0.8))
+    assert logits.tolist() == [[3, 0], [0.5, 0.5]]
 
 
 def test_a_broken_model_folder_is_named(project):

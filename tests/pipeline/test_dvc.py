@@ -11,7 +11,7 @@ import pytest
 from halftone.core.params import load_params
 from tests.support import (
     STATEFUL,
-    changed,
+    params_with,
     checkpoint_steps,
     run,
     start,
@@ -30,7 +30,7 @@ def trained(project, *command):
 
 
 def change(project, changes):
-    write_params(project, changed(load_params(project / "params.yaml"), changes))
+    write_params(project, params_with(changes, load_params(project / "params.yaml")))
 
 
 def append(path, line="# edited"):

@@ -10,7 +10,7 @@ import pytest
 from halftone.core.errors import HalftoneError
 from halftone.core.params import load_params
 from halftone.project.init import init_project
-from tests.support import ROOT, changed, run, write_params
+from tests.support import ROOT, params_with, run, write_params
 
 
 def test_init_refuses_a_folder_with_files(tmp_path):
@@ -47,6 +47,6 @@ def test_an_installed_package_makes_a_working_project(tmp_path, source):
     demo = tmp_path / "demo"
     assert run(demo, "git", "status", "--porcelain").stdout == ""
     assert not (demo / "dvc.lock").exists() and not (demo / "metrics").exists()
-    write_params(demo, changed(load_params(demo / "params.yaml"), {"variants": ["speedrun"], "limit": 600}))
+    write_params(demo, params_with({"variants": ["speedrun"], "limit": 600}, load_params(demo / "params.yaml")))
     run(demo, python, "-m", "dvc", "repro", env=environment)
     assert json.loads((demo / "metrics/summary.json").read_text())["speedrun"]["top1"] > 0.3

@@ -52,11 +52,10 @@ def grey_images():
     ]
 
 
-def test_whitening_has_no_filter_for_colour_that_is_not_there():
-    layer = Whitening()
-    layer.fit(grey_images())
-    # Four grey pixels and the constant, each with both signs.
-    assert (layer.weight.flatten(1).norm(dim=1) > 0).sum() == 10
+def test_no_whitening_filter_is_blind_to_grey_images():
+    layer, images = Whitening(), grey_images()
+    layer.fit(images)
+    assert functional.conv2d(images, layer.weight).std((0, 2, 3)).min() > 0.1
 
 
 @pytest.mark.parametrize("tint", [0, 0.003])

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 EIGENVALUE_FLOOR = 5e-4
-# Far below the variance that rounding pixels to 8 bits leaves in any direction that the data uses.
-NULL_EIGENVALUE = 1e-7
+# Of a filter's output. On CIFAR-10 the faintest gives 0.5.
+LEAST_VARIANCE = 0.01
 
 
 class Whitening(nn.Conv2d):
@@ -20,14 +20,19 @@ class Whitening(nn.Conv2d):
         """Set the filters from normalised images."""
         # Only fp64 tells an empty direction from a faint one, and Apple's GPUs have none.
         images = images.cpu() if images.is_mps else images
-        moments = torch.zeros(12, 12, dtype=torch.float64, device=images.device)
+        moments = torch.zeros(13, 13, dtype=torch.float64, device=images.device)
         for chunk in images.split(250):
             patches = chunk.double().unfold(2, 2, 1).unfold(3, 2, 1).permute(0, 2, 3, 1, 4, 5).reshape(-1, 12)
+            patches = nn.functional.pad(patches, (0, 1), value=1)  # the last column gathers the means
             moments += patches.T @ patches * (len(chunk) / len(patches) / len(images))
-        values, vectors = torch.linalg.eigh(moments.cpu())
-        # Grey images have no colour: a filter for it would only magnify rounding error.
-        gains = (values > NULL_EIGENVALUE) / (values.clamp(min=0) + EIGENVALUE_FLOOR).sqrt()
-        filters = (vectors * gains).T.reshape(12, 3, 2, 2).float()
+        moments = moments.cpu()
+        values, vectors = torch.linalg.eigh(moments[:12, :12])
+        filters = (vectors / (values.clamp(min=0) + EIGENVALUE_FLOOR).sqrt()).T
+        variances = values / (values + EIGENVALUE_FLOOR) - (filters @ moments[:12, 12]).square()
+        # Grey images have no colour, and flat ones no edges. A filter for either gives a constant, whose
+        # rounding error each BatchNorm after it magnifies. The filters that see something take its place.
+        useful = filters[variances >= min(LEAST_VARIANCE, variances.max().item())]
+        filters = useful[torch.arange(12) % len(useful)].reshape(12, 3, 2, 2).float()
         self.weight.copy_(torch.cat([filters, -filters]))
 
     def forward(self, input: Tensor) -> Tensor:

@@ -62,7 +62,8 @@ def diverged(run: Run, step: Step) -> Diverged:
     if precision == "fp16":
         fixed = [] if run.step.scale.dynamic else [f"set {key}.loss.scale=dynamic"]
         remedies = [*fixed, "use precision=bf16", *remedies]
+    scale = run.step.scale.value.item()
     return Diverged(
-        f"{variant} diverged at step {step.index} in {precision} (loss scale {run.step.scale.value.item():g}): "
+        f"{variant} diverged at step {step.index} in {precision} (loss scale {scale:g}): "
         f"the first non-finite values are in {where}. Try one of: {'; '.join(remedies)}."
     )

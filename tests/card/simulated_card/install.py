@@ -82,18 +82,21 @@ def _answer(value):
 
 
 def _replace_runtime():
-    shared = {
-        "is_available": _answer(True),
-        "device_count": _answer(1),
-        "synchronize": lambda *_: wait("synchronize"),
-        "max_memory_allocated": _answer(0),
-        "empty_cache": _answer(None),
-    }
+    def shared():
+        """Dynamo wants the two modules' functions to be distinct objects."""
+        return {
+            "is_available": _answer(True),
+            "device_count": _answer(1),
+            "synchronize": lambda *_: wait("synchronize"),
+            "max_memory_allocated": _answer(0),
+            "empty_cache": _answer(None),
+        }
+
     vars(torch.accelerator).update(
-        shared, current_accelerator=_answer(torch.device("cuda")), set_device_index=_answer(None)
+        shared(), current_accelerator=_answer(torch.device("cuda")), set_device_index=_answer(None)
     )
     vars(torch.cuda).update(
-        shared,
+        shared(),
         _initialized=True,
         _exchange_device=_answer(0),
         _maybe_exchange_device=_answer(0),
