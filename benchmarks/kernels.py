@@ -9,6 +9,7 @@ import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -87,10 +88,10 @@ def _counting_compiler(counts: Counter[str]) -> Callable[..., Any]:
         call._boxed_call = True
         return call
 
-    def backend(module: Any, inputs: Any) -> Any:
-        return compile_fx.compile_fx(module, inputs, inner_compile=lower)
+    def backend(module: Any, inputs: Any, options: dict[str, Any]) -> Any:
+        return compile_fx.compile_fx(module, inputs, inner_compile=lower, config_patches=options)
 
-    return lambda function: torch.compile(function, backend=backend, dynamic=False, fullgraph=True)
+    return partial(torch.compile, backend=backend, fullgraph=True)
 
 
 def main(variant: str) -> None:
@@ -100,14 +101,13 @@ def main(variant: str) -> None:
     changes = {"precision": "fp16", "runtime.device": "cuda", "batch_size": BATCH_SIZE, f"{key}.phases": []}
     job = Job.from_params(params_with(changes, load_params()), RunName(variant))
     run = build_run(job, torch.device("cuda", 0))
-    with patch("halftone.training.step.compiled", _counting_compiler(counts)):
+    with patch("torch.compile", _counting_compiler(counts)):
         run.step.set_compiled(True)
     (shape,) = run.step.feed(run.timeline.steps(run.recipe.epochs - 1))
     run.step(shape)
     counts.clear()
     with watched() as activity:
         run.step(shape)
-    print(Counter(activity.launches), file=sys.stderr)
     report(**counts, uncompiled=len(activity.launches))
 
 

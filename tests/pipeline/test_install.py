@@ -47,6 +47,8 @@ def test_an_installed_package_makes_a_working_project(tmp_path, source):
     demo = tmp_path / "demo"
     assert run(demo, "git", "status", "--porcelain").stdout == ""
     assert not (demo / "dvc.lock").exists() and not (demo / "metrics").exists()
-    write_params(demo, params_with({"variants": ["speedrun"], "limit": 600}, load_params(demo / "params.yaml")))
+    write_params(
+        demo, params_with({"variants": ["speedrun"], "limit": 600}, load_params(demo / "params.yaml"))
+    )
     run(demo, python, "-m", "dvc", "repro", env=environment)
     assert json.loads((demo / "metrics/summary.json").read_text())["speedrun"]["top1"] > 0.3

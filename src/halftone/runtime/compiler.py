@@ -20,13 +20,15 @@ def keep_compiled_code() -> None:
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(scratch_dir() / "compiled"))
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, device: torch.device) -> Function:
     import torch._dynamo.config as dynamo
 
     dynamo.recompile_limit = max(dynamo.recompile_limit, MOST_COMPILATIONS)
-    return torch.compile(function, dynamic=False)  # type: ignore[return-value]
+    # A step has dozens of small independent kernels, such as one cast for each weight, to merge.
+    options = {"combo_kernels": device.type == "cuda"}
+    return torch.compile(function, dynamic=False, options=options)  # type: ignore[return-value]
 
 
 def check_compiler(device: torch.device) -> None:
     """Raises whatever compiling raises on this machine."""
-    compiled(lambda values: values.sin() + 1)(torch.zeros(8, device=device))
+    compiled(lambda values: values.sin() + 1, device)(torch.zeros(8, device=device))

@@ -169,9 +169,9 @@ class TrainStep:
         self._compiled = None
         if wanted:
             self._compiled = (
-                compiled(make_batch),
-                compiled(forward),
-                compiled(update) if fuses_update else update,
+                compiled(make_batch, self.device),
+                compiled(forward, self.device),
+                compiled(update, self.device) if fuses_update else update,
             )
 
     def zero_grad(self) -> None:
