@@ -55,8 +55,8 @@ def stop_tree(process):
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    """Two nodes of one CPU, whose Python has the libraries but no Halftone."""
+def cluster(request, tmp_path):
+    """Two nodes, by default of one CPU, whose Python has the libraries but no Halftone."""
     venv.create(tmp_path / "node-python", symlinks=True)
     python = tmp_path / "node-python/bin/python"
     # A path file adds the folder without reading the path files in it, among them Halftone's.
@@ -87,7 +87,8 @@ def cluster(tmp_path):
                     "--disable-usage-stats",
                     *arguments,
                 ),
-                *("--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=200000000"),
+                f"--num-cpus={getattr(request, 'param', 1)}",
+                *("--node-ip-address=127.0.0.1", "--object-store-memory=200000000"),
                 env={**LOOPBACK, "HOME": str(home), "XDG_CACHE_HOME": str(home), "PYTHONUNBUFFERED": "1"},
             )
             stack.callback(stop_tree, node)
@@ -133,6 +134,29 @@ def test_a_two_node_cluster_survives_a_killed_worker(dvc_project, cluster, tmp_p
     assert "Resuming tiny" in (model / "train.log").read_text()
     assert (files_in(model), weights_bytes(model)) == local
     assert (dvc_project / "metrics/summary.json").is_file() and not list(storage.iterdir())
+
+
+@pytest.mark.parametrize("cluster", [2], indirect=True)
+def test_a_run_shares_a_cluster_with_another_job(project, cluster):
+    holder = f"""
+import ray, time
+ray.init("{cluster}")
+ray.get((group := ray.util.placement_group([{{"CPU": 1}}])).ready())
+print("holding a core", flush=True)
+time.sleep(600)
+"""
+    other = start(project, sys.executable, "-c", holder, env=LOOPBACK)
+    try:
+        wait_for(lambda: "holding a core" in other.log.read_text(), other, pause=0.2)
+        settings = {"runtime.launcher": "ray", "runtime.ray.address": cluster, "runtime.workers": 2}
+        write_params(project, small(settings))
+        run(project, *stage("train", "tiny"), env=LOOPBACK)
+        write_params(project, small({**settings, "runtime.ray.cores": 3, "seed": 1}))
+        refused = run(project, *stage("train", "tiny"), env=LOOPBACK, check=False)
+    finally:
+        stop_tree(other)
+    assert training_record(project / "models/tiny").hardware.workers == 2
+    assert refused.returncode == 1 and "room for 0 worker(s) of 3 CPU(s)" in refused.stdout
 
 
 def test_embedded_ray_stops_on_a_signal_and_any_launcher_continues(project):

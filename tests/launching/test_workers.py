@@ -1,4 +1,5 @@
 import re
+import shutil
 import signal
 import socket
 import sys
@@ -96,6 +97,42 @@ def test_the_stage_runs_under_torchrun(project):
     )
     assert training_record(project / "models/tiny").hardware.workers == 2
     assert_same_to_rounding(outcome(project / "models/tiny"), alone)
+
+
+@pytest.mark.slow
+def test_two_machines_resume_with_their_ranks_swapped(project, tmp_path):
+    changes = {**UNEVEN, "epochs": 8, "recipes.tiny.optimizer.lr": 0.01, "runtime.checkpoint_seconds": 0}
+    alone = outcome(train(small(changes)))
+    write_params(project, small(changes))
+    other = shutil.copytree(project, tmp_path / "other")
+    shutil.rmtree(other / "models")
+
+    def launch(*machines):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1])}
+        group |= {"WORLD_SIZE": "2", "LOCAL_RANK": "0", "GLOO_SOCKET_IFNAME": "lo"}
+        return [
+            start(folder, *stage("train", "tiny"), env={**group, "RANK": str(rank)})
+            for rank, folder in enumerate(machines)
+        ]
+
+    first, second = launch(project, other)
+    wait_for(lambda: checkpoint_steps(other), second)
+    second.send_signal(signal.SIGUSR1)  # as SLURM does ahead of its time limit
+    assert first.wait(120) == second.wait(120) == 128 + signal.SIGUSR1
+    shutil.rmtree(project / ".work")
+    first, second = launch(other, project)
+    assert first.wait(120) == second.wait(120) == 0 and "Resuming" in first.log.read_text()
+    assert_same_to_rounding(outcome(other / "models/tiny"), alone)
+
+
+def test_workers_do_not_wait_for_each_other_in_every_step(project):
+    network = {"name": "custom", "factory": "custom.nets:noting_collectives"}
+    changes = {"recipes.tiny.network": network, "batch_size": 4, "epochs": 2, "runtime.log_every": 1000}
+    write_params(project, small({"recipes.tiny": STATELESS, **changes, "runtime.workers": 2}))
+    run(project, *stage("train", "tiny"))
+    assert training_record(project / "models/tiny").steps == 50
+    assert 0 < (project / "collectives.txt").read_text().count("blocking") < 10
 
 
 def test_one_workers_failure_ends_all_with_its_cause(project):

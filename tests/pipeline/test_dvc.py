@@ -11,8 +11,8 @@ import pytest
 from halftone.core.params import load_params
 from tests.support import (
     STATEFUL,
-    params_with,
     checkpoint_steps,
+    params_with,
     run,
     start,
     wait_for,

@@ -133,7 +133,7 @@ def test_tf32_is_on_or_off_in_both_passes(project, precision):
     def note(*_):
         seen.extend([torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32])
 
-    run = Stepper({"precision": precision}, device="cuda")
+    run = Stepper({"precision": precision, "runtime.cuda_graphs": False}, device="cuda")
     run.network.register_forward_hook(note)
     run.network.head.weight.register_hook(note)
     next(iter(run))

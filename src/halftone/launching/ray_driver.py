@@ -11,13 +11,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 
 from halftone.core.errors import HalftoneError
+from halftone.core.machine import usable_cores
 from halftone.launching.local import loopback_interface
 from halftone.launching.ray_storage import RayStorage
 from halftone.launching.ray_worker import MODEL_DIR, Mailbox, Shipment, ship, work
@@ -47,7 +47,7 @@ def train_on_ray(job: Job) -> None:
 
 @contextmanager
 def _connected(job: Job) -> Iterator[None]:
-    address = job.runtime.ray.address
+    address, own_home = job.runtime.ray.address, str(Path.home())
     variables = {
         "THP_MEM_ALLOC_ENABLE": "1",
         "RAY_TRAIN_V2_ENABLED": "1",
@@ -63,16 +63,20 @@ def _connected(job: Job) -> Iterator[None]:
             # Even with usage statistics off, Ray's head asks cloud metadata servers which cloud it is on,
             # unless it finds this file in its home folder.
             (Path(home) / "ray_bootstrap_config.yaml").write_text("{}\n")
-            variables |= {"HOME": str(Path.home()), "GLOO_SOCKET_IFNAME": loopback_interface()}
-            common |= {"include_dashboard": False, "num_cpus": max(job.runtime.workers, os.cpu_count() or 1)}
+            variables |= {"HOME": own_home, "GLOO_SOCKET_IFNAME": loopback_interface()}
+            wanted = job.runtime.workers * (job.runtime.ray.cores or 1)
+            common |= {"include_dashboard": False, "num_cpus": max(wanted, usable_cores())}
         runtime_env = {"py_modules": [str(PACKAGE_DIR)], "excludes": ["__pycache__"], "env_vars": variables}
         try:
-            with patch.dict(os.environ, {} if address else {"HOME": home}):
-                ray.init(address or "local", runtime_env=runtime_env, **common)
+            if address is None:
+                os.environ["HOME"] = home
+            ray.init(address or "local", runtime_env=runtime_env, **common)
         except (ConnectionError, ValueError) as error:
             raise HalftoneError(
                 f"runtime.ray.address: cannot reach Ray at {address or 'local'}: {error}"
             ) from None
+        finally:
+            os.environ["HOME"] = own_home
         try:
             yield
         finally:
@@ -87,15 +91,26 @@ def _worker_resources(job: Job) -> dict[str, int]:
     if device == "cuda" and not gpus:
         raise HalftoneError("runtime.device: the Ray cluster has no GPU; valid choices: auto, cpu")
     use_gpu = device != "cpu" and gpus > 0
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    slots = [(int(node.get("CPU", 0)), int(node.get("GPU", 0)) if use_gpu else workers) for node in nodes]
-    # The most cores a worker can have while all workers still fit.
-    for cores in range(max(cpus for cpus, _ in slots), 0, -1):
-        if sum(min(cpus // cores, devices) for cpus, devices in slots) >= workers:
-            return {"CPU": cores, "GPU": 1} if use_gpu else {"CPU": cores}
-    raise HalftoneError(
-        f"runtime.workers: the Ray cluster has fewer than {workers} {'GPU' if use_gpu else 'CPU'}s"
+    cores = job.runtime.ray.cores or 1
+    room = sum(
+        min(int(node.get("CPU", 0)) // cores, int(node.get("GPU", 0)) if use_gpu else workers)
+        for node in _nodes()
     )
+    if room < workers:
+        each = f"{cores} CPU(s){' and a GPU' if use_gpu else ''}"
+        raise HalftoneError(f"runtime.workers: the Ray cluster has room for {room} worker(s) of {each}")
+    return {"CPU": cores, "GPU": 1} if use_gpu else {"CPU": cores}
+
+
+def _threads(job: Job) -> int:
+    """Unless told, a worker reserves one core, so that it is soon placed, and uses the idle ones."""
+    idle = int(ray.available_resources().get("CPU", 0)) // job.runtime.workers
+    smallest_node = min(int(node["CPU"]) for node in _nodes() if node.get("CPU"))
+    return job.runtime.ray.cores or max(1, min(idle, smallest_node))
+
+
+def _nodes() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
 def _fit(job: Job, storage: RayStorage) -> Any:
@@ -113,7 +128,7 @@ def _fit(job: Job, storage: RayStorage) -> Any:
         inputs=ship(inputs),
         progress=ship({file.relative_to(job.work_dir).as_posix(): file for file in progress}),
         mailbox=mailbox,
-        cores=resources["CPU"],
+        threads=_threads(job),
     )
     trainer = TorchTrainer(
         work,

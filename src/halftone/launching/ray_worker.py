@@ -62,7 +62,7 @@ class Shipment:
     # The work folder as the driver had it.
     progress: Shipped
     mailbox: Any
-    cores: int
+    threads: int
 
 
 def ship(files: Mapping[str, Path]) -> Shipped:
@@ -114,7 +114,7 @@ def _report(metrics: Mapping[str, Any], folder: Path | None, name: str) -> None:
 
 def work(config: dict[str, Shipment]) -> None:
     shipment, context = config["shipment"], ray.train.get_context()
-    torch.set_num_threads(shipment.cores)
+    torch.set_num_threads(shipment.threads)
     # Ray logs every report in full through the root logger.
     logging.getLogger().setLevel(logging.WARNING)
     # A node's workers share one copy, and a replaced worker finds it again.

@@ -18,6 +18,9 @@ ROCM_ARCHITECTURES_WITH_TF32 = ("gfx94", "gfx95")
 def has_half_kernels(precision: str) -> bool:
     """Whether this CPU multiplies the type in hardware. Plain AVX-512 takes bf16, but slowly."""
     if torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        if hasattr(torch.cpu, "get_capabilities"):  # older releases have only the private functions
+            kernels = ("avx512_bf16", "amx_bf16") if precision == "bf16" else ("amx_fp16",)
+            return any(map(torch.cpu.get_capabilities().get, kernels))
         if precision == "bf16":
             return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
         return torch.cpu._is_amx_fp16_supported()
