@@ -10,6 +10,8 @@ ON_A_CARD := PYTHONPATH=$(CURDIR)/tests/card
 setup: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+	  || { echo "Halftone needs Python 3.11 or later. Name one, as in: make PYTHON=python3.12"; exit 1; }
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	$(PIP) --editable '.[dev]'
 	touch $@

@@ -10,13 +10,13 @@ from torch.nn.functional import conv2d
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.workspace import params_with
+from halftone.config.geometry import fit_phases
+from halftone.config.recipe import Recipe
+from halftone.config.resolve import resolve_run
 from halftone.core.runs import RunName
 from halftone.formats.packed import DatasetInfo
 from halftone.loading.timeline import Timeline
 from halftone.networks.build import build_network
-from halftone.recipes.geometry import fit_phases
-from halftone.recipes.recipe import Recipe
-from halftone.recipes.resolve import resolve_run
 from halftone.runtime.device import synchronize
 
 CIFAR = DatasetInfo(classes=[], images={}, native_size=32, stored_size=32, uniform=True, digests={})

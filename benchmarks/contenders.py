@@ -14,9 +14,8 @@ from unittest.mock import patch
 import torch
 
 from benchmarks.meter import Meter
-from benchmarks.workspace import params_with
+from benchmarks.workspace import job_for, params_with
 from halftone.core.params import load_params
-from halftone.core.runs import RunName
 from halftone.runtime.device import pick_device
 from halftone.training.build import build_run
 from halftone.training.checkpoints import Checkpoints
@@ -84,7 +83,7 @@ def main(entry: Entry) -> None:
     steady = {f"{key}.phases": [], f"{key}.drop_last": True, f"{key}.stop.target": None, f"{key}.quick": {}}
     steady |= {f"{key}.optimizer.lr_scale": 0.03, "runtime.checkpoint_seconds": 1e9}
     steady |= {f"{key}.init.whitening_bias_epochs": 1e9}
-    job = Job.from_params(params_with(steady | entry.changes, load_params()), RunName(entry.variant))
+    job = job_for(params_with(steady | entry.changes, load_params()), entry.variant)
     device = pick_device(job.runtime.device)
     meter = Meter(device, entry.seconds, entry.warm_up_steps)
     if entry.contender.startswith("halftone"):

@@ -18,11 +18,9 @@ import torch
 
 from benchmarks.arithmetic import run_multiplications
 from benchmarks.race import answer, print_table, report, spawn
-from benchmarks.workspace import ROOT, params_with, prepared
+from benchmarks.workspace import ROOT, job_for, params_with, prepared
 from halftone.core.params import load_params
-from halftone.core.runs import RunName
 from halftone.training.build import build_run
-from halftone.training.job import Job
 
 BATCH_SIZE = 2000
 _TRITON_CALL = re.compile(r"^ +triton_\w+\.run\(", re.MULTILINE)
@@ -99,7 +97,7 @@ def main(variant: str) -> None:
 
     key, counts = f"recipes.{variant}", Counter[str]()
     changes = {"precision": "fp16", "runtime.device": "cuda", "batch_size": BATCH_SIZE, f"{key}.phases": []}
-    job = Job.from_params(params_with(changes, load_params()), RunName(variant))
+    job = job_for(params_with(changes, load_params()), variant)
     run = build_run(job, torch.device("cuda", 0))
     with patch("torch.compile", _counting_compiler(counts)):
         run.step.set_compiled(True)

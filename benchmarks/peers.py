@@ -21,9 +21,9 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from benchmarks.meter import Meter
+from halftone.config.geometry import fit_phases
 from halftone.formats.packed import PackedSplit
 from halftone.networks.build import build_network
-from halftone.recipes.geometry import fit_phases
 from halftone.runtime.precision import HALF_TYPES
 from halftone.training.job import Job
 

@@ -4,6 +4,7 @@ python benchmarks/preprocess_scaling.py [--images 200] [--storage jpeg]
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -12,7 +13,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import yaml
 from PIL import Image
 
 STAGES = Path(__file__).resolve().parents[1] / "stages"
@@ -53,7 +53,7 @@ def main() -> None:
         photos, project = Path(scratch, "photos"), Path(scratch, "project")
         project.mkdir()
         params = {"dataset": str(photos), "data": {"storage": options.storage}}
-        (project / "params.yaml").write_text(yaml.safe_dump(params))
+        (project / "params.yaml").write_text(json.dumps(params))
         for numbers in (range(options.images), range(options.images, 10 * options.images)):
             add_photos(photos, numbers)
             run_stage("download", project)

@@ -12,9 +12,8 @@ from typing import Any
 import torch
 
 from benchmarks.race import report
-from benchmarks.workspace import params_with
+from benchmarks.workspace import job_for, params_with
 from halftone.core.params import load_params
-from halftone.core.runs import RunName
 from halftone.formats.packed import PREPARED_DIR, PackedSplit
 from halftone.inference.model import with_augmentation
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
@@ -55,7 +54,7 @@ def main(entry: dict[str, Any]) -> None:
     changes = {f"{key}.half_weights": True, f"{key}.loss.scale": 2048, "runtime.log_every": 10**6}
     for seed in range(entry["rounds"] + 1):
         params = params_with(changes | entry["changes"] | {"seed": seed}, load_params())
-        result = timed_run(Job.from_params(params, RunName(entry["variant"])))
+        result = timed_run(job_for(params, entry["variant"]))
         if seed:
             report(**result)
 

@@ -7,16 +7,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from halftone.config.shipped import shipped_params
 from halftone.core.files import json_sha256
-from halftone.core.params import Params, load_params
+from halftone.core.params import Params, yaml_text
+from halftone.core.runs import RunName
+from halftone.planning.plans import LivePlan
+from halftone.training.job import Job
 
 ROOT = Path(__file__).resolve().parents[1]
 
 
 def params_with(changes: dict[str, Any], base: Params | None = None) -> Params:
-    params = copy.deepcopy(base or load_params(ROOT / "params.yaml"))
+    params = copy.deepcopy(base or shipped_params())
     for key, value in changes.items():
         *parents, last = key.split(".")
         block = params
@@ -24,6 +26,10 @@ def params_with(changes: dict[str, Any], base: Params | None = None) -> Params:
             block = block.setdefault(parent, {})
         block[last] = copy.deepcopy(value)
     return params
+
+
+def job_for(params: Params, name: str) -> Job:
+    return Job.from_plan(LivePlan(params), RunName.parse(name))
 
 
 def stage(name: str, *arguments: str) -> list[str]:
@@ -35,7 +41,7 @@ def prepared(dataset: Path, changes: dict[str, Any] | None = None) -> Path:
     changes = {"dataset": str(dataset.resolve()), "preset": "full", "data.val_fraction": 0, **(changes or {})}
     folder = ROOT / ".work/benchmarks" / json_sha256(changes)[:12]
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "params.yaml").write_text(yaml.safe_dump(params_with(changes), sort_keys=False))
+    (folder / "params.yaml").write_text(yaml_text(params_with(changes)))
     if not (folder / "metrics/data.json").is_file():
         for name in ("download", "preprocess"):
             subprocess.run(stage(name), cwd=folder, check=True, stdout=sys.stderr)

@@ -1,7 +1,6 @@
 import _bootstrap  # noqa: F401
 
-from halftone.core.errors import run_main
-from halftone.ingest.preprocess import main
+from halftone.stage import run_stage
 
 if __name__ == "__main__":
-    run_main(main)
+    run_stage("preprocess")

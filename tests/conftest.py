@@ -92,11 +92,11 @@ def photo_project(tmp_path, monkeypatch, photo_data):
 @pytest.fixture
 def dvc_project(tmp_path):
     """From `halftone init`, with small parameters committed."""
-    from halftone.project.init import init_project
+    from halftone.scaffold.create import create_project
     from tests.support import run, small, write_params
 
     folder = tmp_path / "project"
-    init_project(folder)
+    create_project(folder)
     write_params(folder, small({"dataset": "data/sources/sample.yaml"}))
     shutil.copy(Path(__file__).with_name("nets.py"), folder / "custom")
     run(folder, "git", "config", "user.name", "Test")

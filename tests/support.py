@@ -1,4 +1,4 @@
-"""Small real projects for tests: the committed params.yaml, changed by dotted key, on a few sample images."""
+"""Small real projects for tests: the shipped params.yaml, changed by dotted key, on a few sample images."""
 
 import json
 import os
@@ -9,12 +9,14 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
-import yaml
 from PIL import Image
 
+from benchmarks import workspace
 from benchmarks.workspace import params_with
+from halftone.config.resolve import resolve_run
+from halftone.core.params import yaml_text
 from halftone.core.runs import RunName
-from halftone.recipes.resolve import resolve_run
+from halftone.planning.plans import LivePlan
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = json.loads((ROOT / "tests/reference_values.json").read_text())
@@ -67,7 +69,7 @@ def published(variant, changes=None):
 
 
 def write_params(folder, params):
-    (folder / "params.yaml").write_text(yaml.safe_dump(params, sort_keys=False))
+    (folder / "params.yaml").write_text(yaml_text(json.loads(json.dumps(params))))
 
 
 def run(folder, *command, check=True, env=None):
@@ -113,13 +115,13 @@ def stage(name, *arguments):
 
 
 def prepare(folder, params):
-    from halftone.ingest import download, preprocess
+    from halftone.pipeline import download, preprocess
 
     folder.mkdir(parents=True, exist_ok=True)
     write_params(folder, params)
     with chdir(folder):
-        download.main()
-        preprocess.main()
+        download.main(LivePlan(params))
+        preprocess.main(LivePlan(params))
     return folder / "data/prepared"
 
 
@@ -129,9 +131,7 @@ def checkpoint_steps(folder):
 
 
 def job_for(params, name="tiny"):
-    from halftone.training.job import Job
-
-    return Job.from_params(params, RunName.parse(name))
+    return workspace.job_for(params, name)
 
 
 def train(params, name="tiny", stop_after=None):
@@ -178,3 +178,11 @@ def write_photos(folder):
                 image = Image.fromarray(pixels).resize(size, Image.Resampling.BICUBIC)
                 image.save(folder / split / name / f"{number}.{'png' if number % 3 else 'jpg'}")
     return folder
+
+
+def leaves(block, prefix=""):
+    """Each value with its dotted key."""
+    for key, value in block.items():
+        yield from (
+            leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
+        )

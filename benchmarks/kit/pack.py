@@ -20,12 +20,11 @@ SOURCE = (
     "src",
     "stages",
     "tests",
-    "params.yaml",
     "pyproject.toml",
 )
 WHEELS = (
     *("charset-normalizer", "filelock", "hypothesis", "psutil", "pydantic", "pytest", "pytest-xdist"),
-    *("pyyaml", "safetensors"),
+    *("pyyaml", "ruamel.yaml", "safetensors"),
 )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from halftone.api import load_model
+from halftone.config.resolve import resolve_run
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
 from halftone.formats.data_report import DataReport
@@ -13,7 +14,6 @@ from halftone.formats.diagnostics import NumericsRecord, ProfileRecord
 from halftone.formats.packed import PackedSplit
 from halftone.formats.run_record import RunRecord
 from halftone.inference.split_logits import split_logits
-from halftone.recipes.resolve import resolve_run
 from halftone.scoring.scores import score
 from tests.support import training_record
 

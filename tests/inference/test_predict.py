@@ -153,3 +153,15 @@ def test_a_pretrained_model_brings_its_own_preprocessing(photo_project, photos):
     )
     with pytest.raises(api.HalftoneError, match="timm has no model 'resnet19'"):
         train(small({"recipes.finetune.network.model": "resnet19"}), "finetune")
+
+
+def test_a_model_with_keys_from_a_later_release_still_loads(project, photos):
+    folder = train(small({"epochs": 1}))
+    expected, card = (
+        api.predict(api.load_model(folder), photos),
+        json.loads((folder / "model.json").read_text()),
+    )
+    for block in (card, card["recipe"], card["recipe"]["optimizer"], card["recipe"]["augment"]):
+        block["added_later"] = True
+    (folder / "model.json").write_text(json.dumps(card))
+    assert api.predict(api.load_model(folder), photos) == expected

@@ -5,12 +5,13 @@ import io
 from pathlib import Path
 
 import numpy as np
-import yaml
 from PIL import Image
 
+from halftone.core.params import load_params, yaml_text
 from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
 from halftone.formats.packed import PREPARED_DIR, SPLITS, PackedSplit
-from halftone.ingest import download, preprocess
+from halftone.pipeline import download, preprocess
+from halftone.planning.plans import LivePlan
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 
@@ -49,14 +50,18 @@ def snapshot(folder):
 
 class Project:
     def configure(self, dataset, limit=None, **data):
-        Path("params.yaml").write_text(
-            yaml.safe_dump({"dataset": str(dataset), "limit": limit, "data": data})
-        )
+        Path("params.yaml").write_text(yaml_text({"dataset": str(dataset), "limit": limit, "data": data}))
+
+    def download(self):
+        download.main(LivePlan(load_params()))
+
+    def preprocess(self):
+        preprocess.main(LivePlan(load_params()))
 
     def run(self, dataset, limit=None, **data):
         self.configure(dataset, limit, **data)
-        download.main()
-        preprocess.main()
+        self.download()
+        self.preprocess()
         return DataReport.load(DATA_REPORT_FILE)
 
     def split(self, name):

@@ -145,6 +145,6 @@ def test_a_descriptor_goes_from_its_mirrors_to_packed_data(project, server, phot
     file = {"name": "set.tgz", "sha256": sha256, "mirrors": [first_mirror, f"{server.url}/good"]}
     descriptor = write(tmp_path / "set.yaml", yaml.dump({"files": [file], "classes": {"n01": "tench"}}))
     assert project.run(descriptor).classes == ["tench", "n02"]
-    shutil.rmtree("data/raw")  # as DVC does
+    shutil.rmtree("data/fetched")  # as DVC does
     assert sum(project.run(descriptor).images.values()) == 10
     assert len(server.requests) == (1 if first_mirror == "missing.tgz" else 0)

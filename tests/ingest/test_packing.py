@@ -8,7 +8,7 @@ from PIL import Image
 from halftone.core.errors import HalftoneError
 from halftone.formats.images import find_images, read_image, shrink
 from halftone.formats.packed import SPLITS, Encoding
-from halftone.ingest import decoding, download, packing, preprocess, records
+from halftone.ingest import decoding, packing, records
 from tests.ingest.datasets import encoded, picture, snapshot, write, write_folders
 
 
@@ -112,7 +112,7 @@ def test_digests_follow_the_source_not_the_storage(project, mixed_sizes):
 def test_a_file_changed_after_download_is_refused(project, photos):
     write_folders(photos, {"a": 3, "b": 3})
     project.configure(photos, on_bad_image="skip")
-    download.main()
+    project.download()
     write(photos / "a/000.png", encoded(picture("other")))
     with pytest.raises(HalftoneError, match=r"000\.png changed after the download stage"):
-        preprocess.main()
+        project.preprocess()

@@ -3,13 +3,18 @@ from pathlib import Path
 
 import pytest
 
+from halftone.config.data import DataParams
 from halftone.core.errors import HalftoneError
 from halftone.ingest.descriptor import load_descriptor
-from halftone.ingest.settings import check_data_params
+from halftone.ingest.location import check_dataset
 from tests.ingest.datasets import REPOSITORY, write, write_folders
 
 SAMPLE = str(REPOSITORY / "data/sources/sample.yaml")
 SHA256 = "ab" * 32
+
+
+def check_data_params(params):
+    check_dataset(Path(DataParams.read(params).dataset))
 
 
 @pytest.fixture
@@ -60,16 +65,21 @@ def test_a_temporary_run_guards_the_real_checkout(repository, tmp_path, monkeypa
         check_data_params({"dataset": str(dataset)})
 
 
-def test_a_link_to_data_outside_is_fine(repository, project, photos):
-    write_folders(photos, {"a": 3, "b": 3})
+@pytest.mark.parametrize("dataset", ["link", "link/inner"])
+def test_a_link_to_data_outside_must_be_ignored_too(repository, project, photos, dataset):
+    write_folders(photos / Path(dataset).relative_to("link"), {"a": 3, "b": 3})
     Path("link").symlink_to(photos)
-    assert project.run("link").classes == ["a", "b"]
+    write(Path(".gitignore"), "/link/")  # matches only a real folder
+    with pytest.raises(HalftoneError, match=r"add the line /link to \.gitignore"):
+        project.run(dataset)
+    write(Path(".gitignore"), "/link")
+    assert project.run(dataset).classes == ["a", "b"]
 
 
 def test_data_inside_an_output_is_refused(project):
-    write_folders(Path("data/raw/photos"), {"a": 1})
-    with pytest.raises(HalftoneError, match="lies in data/raw, which DVC deletes"):
-        check_data_params({"dataset": "data/raw/photos"})
+    write_folders(Path("data/fetched/photos"), {"a": 1})
+    with pytest.raises(HalftoneError, match="lies in data/fetched, which DVC deletes"):
+        check_data_params({"dataset": "data/fetched/photos"})
 
 
 def test_a_table_is_no_dataset(project, tmp_path):

@@ -4,7 +4,6 @@ import sys
 from pathlib import Path
 
 from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
-from halftone.ingest import download
 from tests.ingest.datasets import REPOSITORY, encoded, picture, snapshot, write, write_folders
 
 
@@ -27,8 +26,8 @@ def test_the_sample_is_prepared_without_heavy_libraries(project):
     report = DataReport.load(DATA_REPORT_FILE)
     assert report.class_counts == {"train": [540] * 10, "val": [60] * 10, "test": [200] * 10}
     assert report.classes[project.split("test").labels[0]] == "Ankle boot"
-    assert list(snapshot("data/raw")) == ["manifest.json"]
-    assert str(Path.cwd()) not in Path("data/raw/manifest.json").read_text()
+    assert list(snapshot("data/fetched")) == ["manifest.json"]
+    assert str(Path.cwd()) not in Path("data/fetched/manifest.json").read_text()
 
 
 def test_bad_input_gives_one_message_and_no_traceback(project):
@@ -49,8 +48,8 @@ def test_names_survive_a_terminal_that_cannot_show_them(project, photos, monkeyp
 
 def test_the_manifest_follows_content_not_time(project, photos):
     def manifest():
-        download.main()
-        return snapshot("data/raw")
+        project.download()
+        return snapshot("data/fetched")
 
     write_folders(photos, {"a": 2})
     project.configure(photos)

@@ -2,11 +2,11 @@
 
 import torch
 
+from halftone.config.geometry import fit_phases
+from halftone.config.recipe import Recipe
 from halftone.formats.packed import PackedSplit
 from halftone.loading.timeline import Timeline
 from halftone.loading.train_loader import TrainLoader
-from halftone.recipes.geometry import fit_phases
-from halftone.recipes.recipe import Recipe
 from halftone.runtime.device import pick_device
 
 

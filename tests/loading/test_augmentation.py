@@ -9,11 +9,11 @@ import torch
 from PIL import Image
 from torchvision.transforms.v2 import functional as reference
 
+from halftone.config.geometry import fit_phases
+from halftone.config.recipe import Recipe
 from halftone.formats.packed import PackedSplit
 from halftone.loading import sampling
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
-from halftone.recipes.geometry import fit_phases
-from halftone.recipes.recipe import Recipe
 from halftone.runtime.device import pick_device
 from tests.loading.batches import epoch_of
 from tests.support import TINY

@@ -5,11 +5,11 @@ from PIL import Image
 from torchvision.transforms.v2 import RandomResizedCrop
 from torchvision.transforms.v2 import functional as reference
 
+from halftone.config.geometry import fit_phases
+from halftone.config.recipe import Augment
 from halftone.formats.packed import PackedSplit
 from halftone.loading import crops, sampling
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_mean_aspect
-from halftone.recipes.geometry import fit_phases
-from halftone.recipes.recipe import Augment
 from tests.loading.batches import batches_of, epoch_of
 from tests.support import REFERENCE, STATEFUL, TINY, published
 

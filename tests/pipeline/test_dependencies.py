@@ -1,63 +1,88 @@
-"""DVC does not follow imports, so each stage must declare the code that it runs."""
+"""A stage is keyed on all the code that it runs, and on nothing but its part of the plan."""
 
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
-import yaml
 
-from halftone.project.init import TEMPLATE
-from halftone.training.job import TRAINING_CODE
+from halftone.core.outputs import OUTPUTS
+from halftone.core.params import load_params
+from halftone.planning.code_digest import file_digest, imported_files
 from tests.support import ROOT, run, small, write_params
 
-STAGES = {
-    name: stage.get("do", stage)
-    for name, stage in yaml.safe_load((ROOT / "dvc.yaml").read_text())["stages"].items()
-}
+STAGES = {name: stage.get("do", stage) for name, stage in load_params(ROOT / "dvc.yaml")["stages"].items()}
 LIST_IMPORTS = """
-import runpy, sys
-sys.argv[:1] = []
-sys.path[0] = sys.argv[0].rpartition("/")[0]
-runpy.run_path(sys.argv[0], run_name="__main__")
-print("torch" in sys.modules, *(m.__file__ for name, m in sys.modules.items() if "halftone" in name))
+import importlib, sys
+from halftone.core.params import load_params
+from halftone.core.runs import RunName
+from halftone.planning.plans import LivePlan
+plan, stage = LivePlan(load_params()), sys.argv[1]
+# Forget what planning itself imported.
+def own():
+    return [n for n in sys.modules if n.startswith("halftone.") and n.split(".")[1] not in ("config", "core")]
+for name in own():
+    del sys.modules[name]
+importlib.import_module(f"halftone.pipeline.{stage}").main(plan, *map(RunName, sys.argv[2:]))
+print("torch" in sys.modules, *(sys.modules[name].__file__ for name in own()))
 """
 
 
-def code_of(stage):
-    return [Path(dependency) for dependency in STAGES[stage]["deps"] if dependency.startswith("src/")]
-
-
-def test_each_stage_imports_only_what_it_declares(tmp_path):
-    (tmp_path / "custom").mkdir()
+def test_each_stages_digest_covers_what_it_really_imports(tmp_path):
     write_params(tmp_path, small({"runtime.profile": True}))
-    for name in ("plan", "download", "preprocess", "train", "evaluate", "profile", "plot"):
-        _, script, *arguments = STAGES[name]["cmd"].replace("${item}", "tiny").split()
-        assert {script, "stages/_bootstrap.py"} <= set(STAGES[name]["deps"])
-        output = run(tmp_path, sys.executable, "-c", LIST_IMPORTS, ROOT / script, *arguments).stdout
+    for name in ("download", "preprocess", "train", "evaluate", "profile", "plot"):
+        arguments = ["tiny"] * (name in ("train", "evaluate"))
+        output = run(tmp_path, sys.executable, "-c", LIST_IMPORTS, name, *arguments).stdout
         uses_torch, *files = output.splitlines()[-1].split()
-        imported = [Path(file).relative_to(ROOT) for file in files if Path(file).stat().st_size]
-        # The run's plan holds the hash of its own network's file.
-        declared = [*code_of(name), Path("src/halftone/networks/speedrun.py")]
-        assert (
-            imported and [f for f in imported if not any(f.is_relative_to(path) for path in declared)] == []
-        ), name
+        imported = {path for path in map(Path, files) if path.stat().st_size}
+        covered = {
+            *imported_files(f"halftone.pipeline.{name}"),
+            *imported_files("halftone.networks.speedrun"),
+        }
+        assert imported and sorted(imported - covered) == [], name
         assert (uses_torch == "True") == (name in ("train", "evaluate", "profile"))
 
 
-@pytest.mark.parametrize("stage", ["train", "evaluate"])
-def test_extra_runs_declare_the_same_code(stage):
-    assert code_of(stage) == code_of(f"{stage}_seed") == code_of(f"{stage}_precision")
+def test_training_is_not_keyed_on_reading_data_reports_or_a_network():
+    packages = {file.parent.name for file in imported_files("halftone.pipeline.train")}
+    assert "training" in packages and not packages & {"ingest", "report", "review", "commands", "planning"}
+    assert "vgg.py" not in {file.name for file in imported_files("halftone.pipeline.train")}
 
 
-def test_checkpoints_are_keyed_by_the_code_that_dvc_watches():
-    assert sorted(code_of("train")) == sorted(Path("src/halftone", entry) for entry in TRAINING_CODE)
+def test_only_the_plan_stage_reads_parameters():
+    assert [name for name, stage in STAGES.items() if "params" in stage] == ["plan"]
+    for name in ("download", "preprocess", "train", "evaluate", "profile", "plot"):
+        users = [
+            f.name for f in imported_files(f"halftone.pipeline.{name}") if "load_params(" in f.read_text()
+        ]
+        assert users == ["params.py"]
+
+
+def test_the_guarded_outputs_are_those_of_the_pipeline():
+    declared = {
+        (output if isinstance(output, str) else next(iter(output))).partition("/$")[0]
+        for stage in STAGES.values()
+        for output in stage["outs"] + stage.get("metrics", [])
+    }
+    assert declared == set(OUTPUTS)
+
+
+@pytest.mark.parametrize(
+    ("other", "same"),
+    [
+        ('"""Words."""\n# More.\ndef f(x):\n    """Words."""\n\n    return (\n x + 1, \'a\')\n', True),
+        ('def f(x):\n    return x + 2, "a"\n', False),
+        ('def f(x):\n    return x + 1.0, "a"\n', False),
+        ('def f(x):\n    return x + True, "a"\n', False),
+        ('def f(x):\n    return x + 1, "a "\n', False),
+        ('def f(x=None):\n    return x + 1, "a"\n', False),
+    ],
+)
+def test_a_digest_follows_meaning(tmp_path, other, same):
+    (tmp_path / "a.py").write_text('def f(x):\n    return x + 1, "a"\n')
+    (tmp_path / "b.py").write_text(other)
+    assert (file_digest(tmp_path / "a.py") == file_digest(tmp_path / "b.py")) == same
 
 
 def test_package_files_are_empty():
+    """Digests pass over them."""
     assert [path for path in (ROOT / "src").rglob("__init__.py") if path.stat().st_size] == []
-
-
-def test_the_wheel_carries_what_init_copies():
-    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
-    assert wheel["force-include"] == {name: f"halftone_template/{name}" for name in TEMPLATE}

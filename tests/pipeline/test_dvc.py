@@ -8,42 +8,9 @@ import signal
 import psutil
 import pytest
 
-from halftone.core.params import load_params
-from tests.support import (
-    STATEFUL,
-    checkpoint_steps,
-    params_with,
-    run,
-    start,
-    wait_for,
-    weights_bytes,
-    write_params,
-)
-
-
-def stages_run(project, *command):
-    return re.findall(r"Running stage '(.+?)'", run(project, "dvc", *command).stdout)
-
-
-def trained(project, *command):
-    return [name for name in stages_run(project, *command) if name.startswith("train")]
-
-
-def change(project, changes):
-    write_params(project, params_with(changes, load_params(project / "params.yaml")))
-
-
-def append(path, line="# edited"):
-    path.write_text(path.read_text() + line + "\n")
-
-
-def commit(project):
-    run(project, "git", "add", "--all")
-    run(project, "git", "commit", "--allow-empty", "--message=Results")
-
-
-def summary(project):
-    return json.loads((project / "metrics/summary.json").read_text())
+from halftone.scaffold.create import create_project
+from tests.pipeline.driving import append, change, commit, stages_run, summary, trained
+from tests.support import ROOT, STATEFUL, checkpoint_steps, run, start, wait_for, weights_bytes
 
 
 def test_the_daily_workflow(dvc_project):
@@ -54,7 +21,8 @@ def test_the_daily_workflow(dvc_project):
     fp32 = weights_bytes(project / "models/tiny")
     commit(project)
     change(project, {"runtime.log_every": 3, "runtime.checkpoint_seconds": 7})
-    assert stages_run(project, "repro") == []
+    assert stages_run(project, "repro") == ["plan"]
+    assert run(project, "dvc", "status", "--quiet").returncode == 0
 
     assert stages_run(project, "exp", "run", "-S", "precision=fp16").count("train@tiny") == 1
     table = run(project, "dvc", "metrics", "diff", "--md").stdout.strip().splitlines()
@@ -71,14 +39,61 @@ def test_the_daily_workflow(dvc_project):
     assert stages_run(project, "exp", "run", "-S", "precision=fp32") == ["plot"]
     assert weights_bytes(project / "models/tiny") == fp32
 
+    # The README's way back to the baseline.
+    run(project, "dvc", "exp", "run", "-S", "extra_seeds=[1]")
+    (undo,) = re.findall(r"(?m)^git restore .*", (ROOT / "README.md").read_text())
+    run(project, "bash", "-c", undo)
+    assert run(project, "git", "status", "--porcelain").stdout == ""
+    assert stages_run(project, "repro") == []
+
+
+def test_an_override_changes_one_line_of_the_shipped_parameters(tmp_path):
+    create_project(project := tmp_path / "project")
+    commit(project)
+    run(project, "dvc", "exp", "run", "-S", "precision=fp16", "plan")
+    assert run(project, "git", "diff", "--numstat", "params.yaml").stdout.split()[:2] == ["1", "1"]
+
+
+@pytest.mark.slow
+def test_a_new_metric_takes_two_files(dvc_project):
+    project = dvc_project
+    for name, old, new in (
+        ("metrics.py", "ACCURACIES = {", 'ACCURACIES = {"top3": Accuracy("top-3"), '),
+        ("classification.py", 'return {"top1"', 'return {"top3": rank < 3, "top1"'),
+    ):
+        path = project / "src/halftone/tasks" / name
+        path.write_text(path.read_text().replace(old, new))
+    change(project, {"recipes.tiny.stop": {"metric": "top3", "target": 0.99}})
+    assert "test top-3" in run(project, "dvc", "repro").stdout
+    record = json.loads((project / "metrics/runs/tiny.json").read_text())
+    assert record["test"]["top1"] < record["test"]["top3"] < record["test"]["top5"]
+    assert "val_top3" in (project / "metrics/curves/tiny.csv").read_text()
+    assert "| Top-3 |" in (project / "metrics/report.md").read_text()
+    # The installed command knows no such metric, and must use the project's code.
+    assert "metric: top3" in run(project, "halftone", "check").stdout
+
 
 @pytest.mark.slow
 def test_only_what_changed_reruns(dvc_project):
     project = dvc_project
     change(project, {"variants": ["tiny", "vgg16", "mine"], "epochs": 1, "recipes.mine": {**STATEFUL}})
     assert trained(project, "repro") == ["train@tiny", "train@vgg16", "train@mine"]
-    append(project / "src/halftone/plotting/outputs.py")
-    assert stages_run(project, "repro") == ["plot"]
+    for source in [*project.glob("*/**/*.py")]:
+        source.write_text(
+            f'"""Words."""\n# A comment.\n\n{source.read_text()}'
+            if source.stat().st_size
+            else "# A comment.\n"
+        )
+    for folder in [path for path in project.rglob("*/") if not {".git", ".dvc"} & set(path.parts)]:
+        (folder / ".DS_Store").write_bytes(b"Finder")
+        (folder / "._nets.py").write_bytes(b"\0Finder")
+    assert stages_run(project, "repro") == ["plan"]
+    (project / "src/halftone/.cli.py.swp").write_bytes(b"Vim")
+    assert stages_run(project, "repro") == []
+    append(project / "src/halftone/report/outputs.py")
+    assert stages_run(project, "repro") == ["plan", "plot"]
+    append(project / "src/halftone/networks/pooling.py")
+    assert trained(project, "repro") == ["train@tiny"]
     change(project, {"recipes.tiny.optimizer.lr": 0.3})
     assert trained(project, "repro") == ["train@tiny"]
     append(project / "src/halftone/networks/vgg.py")

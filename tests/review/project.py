@@ -5,11 +5,11 @@ from pathlib import Path
 
 import yaml
 
+from halftone.config.resolve import resolve_run
+from halftone.config.selection import Selection
 from halftone.core.params import load_params
 from halftone.formats.data_report import DATA_REPORT_FILE
-from halftone.recipes.resolve import resolve_run
-from halftone.recipes.selection import Selection
-from tests.plotting.synthetic import data_report, run_record, training_record
+from tests.report.synthetic import data_report, run_record, training_record
 
 CLASSES = ["cat", "[bold]dog[/]", "<b>|owl\x1b[31m"]
 SKILL_BY_RATE = {0.1: 2.0, 0.2: 3.5, 1e-5: 0.0}

@@ -10,8 +10,8 @@ import yaml
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
+from halftone.commands.review import review
 from halftone.core.errors import HalftoneError
-from halftone.review.command import review
 from tests.review.project import commit, cripple_small, git, recipe, set_params, train
 
 pytestmark = pytest.mark.usefixtures("project")

@@ -13,12 +13,12 @@ import yaml
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from halftone.api import load_model
+from halftone.config.runtime import RuntimeSettings
 from halftone.diagnostics.examine import examine
 from halftone.formats.packed import PackedSplit
 from halftone.inference.split_logits import split_logits
 from halftone.runtime.device import memory_format
 from halftone.runtime.precision import PrecisionPolicy
-from halftone.runtime.settings import RuntimeSettings
 from halftone.training import optimizer
 from tests.support import STATEFUL, STATELESS, run, small, stage, train, training_record, write_params
 

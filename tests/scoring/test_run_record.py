@@ -4,7 +4,7 @@ import pytest
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.run_record import RunRecord
-from tests.plotting.synthetic import AWKWARD_CLASSES, run_record, training_record
+from tests.report.synthetic import AWKWARD_CLASSES, run_record, training_record
 
 
 def test_a_record_survives_saving_and_stays_short(tmp_path):

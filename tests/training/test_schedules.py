@@ -3,12 +3,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from halftone.config.geometry import fit_phases
+from halftone.config.recipe import Loss
 from halftone.formats.packed import DatasetInfo
 from halftone.loading.timeline import Timeline, shares
-from halftone.loading.train_loader import Batch
-from halftone.recipes.geometry import fit_phases
-from halftone.recipes.recipe import Loss
-from halftone.tasks.classification import metric_sums, summed_loss
+from halftone.tasks.classification import Batch, metric_sums, summed_loss
 from halftone.training import schedules
 from halftone.training.optimizer import learning_rate
 from tests.support import REFERENCE, published
@@ -117,7 +116,7 @@ def test_every_image_counts_once_an_epoch_and_every_phase_runs(
 def test_losses_are_the_originals(reference, settings):
     values = REFERENCE["losses"]
     batch = Batch(torch.empty(0), torch.tensor([values["target"]]), slice(None))
-    loss = summed_loss(torch.tensor([values["logits"]]), batch, settings)
+    loss = summed_loss(torch.tensor([values["logits"]]), batch, settings.smoothing, settings.smoothing_over)
     assert loss.item() == pytest.approx(values[reference], rel=1e-6)
 
 

@@ -3,11 +3,14 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+PACKAGE_DIR = Path(__file__).resolve().parents[1]
 
 
 def scratch_dir() -> Path:
@@ -30,8 +33,24 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """Replaces `target`, and never writes through it: it may be a link into DVC's cache."""
+    with atomic_path(target) as partial:
+        shutil.copyfile(source, partial)
+
+
+def copy_folder(source: Path, target: Path) -> None:
+    for file in source.rglob("*"):
+        if file.is_file():
+            copy_file(file, target / file.relative_to(source))
+
+
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic_path(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="\n")
+        partial.write_bytes(content)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -1,20 +1,24 @@
 """Reading params.yaml, and validating a block of it with errors that name the key."""
 
 import difflib
-import re
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
-import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import DuplicateKeyError
 
 from halftone.core.errors import HalftoneError
 
 PARAMS_FILE = Path("params.yaml")
 
 Params = dict[str, Any]
+
+# The context for settings in a stored file, to which a later release may have added keys.
+STORED = {"stored": True}
 
 # For Annotated[Literal[...], AnyCase]: FP16 means fp16.
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -37,15 +41,17 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_bad_keys(cls, block: Any) -> Any:
+    def _refuse_bad_keys(cls, block: Any, info: ValidationInfo) -> Any:
         if isinstance(block, Mapping):
+            if info.context == STORED:
+                block = {key: value for key, value in block.items() if key in cls.model_fields}
             for key in block:
                 if key not in cls.model_fields:
                     reason = unknown_choice("key", key, list(cls.model_fields))
                     raise PydanticCustomError("bad_key", "{reason}", {"reason": reason, "key": key})
                 if isinstance(block[key], bool) and not _takes_bool(cls.model_fields[key].annotation):
                     # pydantic would read it as 0 or 1.
-                    reason = "should be a number or a word, not true or false (nor yes, no, on, off)"
+                    reason = "should be a number or a word, not true or false"
                     raise PydanticCustomError("bad_key", "{reason}", {"reason": reason, "key": key})
         return block
 
@@ -53,32 +59,38 @@ class Settings(BaseModel):
 SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
 
-class _Loader(yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader):  # type: ignore[misc]
-    """Reads as DVC does, where PyYAML differs: `1e-5` is a number, and a repeated key is an error."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [str(key.value) for key, _ in node.value]
-        for position, key in enumerate(keys):
-            if key in keys[:position]:
-                raise yaml.YAMLError(
-                    f"{key} is given twice (line {node.value[position][0].start_mark.line + 1})"
-                )
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-)
-
-
 def parse_yaml(text: str | bytes, source: str) -> Params:
+    """With DVC's own parser, so that both read the same values."""
     try:
-        content = yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
+        content = YAML(typ="safe").load(text)
+    except DuplicateKeyError as error:
+        key = str(error.problem).split('"')[1]
+        raise HalftoneError(f"{source}: {key} is given twice (line {error.problem_mark.line + 1})") from None
+    except YAMLError as error:
         raise HalftoneError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(content, dict):
         raise HalftoneError(f"{source} must hold `key: value` lines")
     return content
+
+
+def yaml_text(content: Any) -> str:
+    """As DVC writes it. Content from `editable_yaml` keeps its comments."""
+    output = io.StringIO()
+    YAML().dump(content, output)
+    return output.getvalue()
+
+
+def editable_yaml(text: str | bytes) -> Any:
+    return YAML().load(text)
+
+
+def overlay(base: Any, top: Any) -> Any:
+    """Merge nested blocks. A block with another `name` is of another kind, and replaces its base."""
+    if not (isinstance(base, Mapping) and isinstance(top, Mapping)):
+        return top
+    if "name" in top and top["name"] != base.get("name"):
+        return top
+    return {**base, **{key: overlay(base.get(key), value) for key, value in top.items()}}
 
 
 def load_params(path: Path = PARAMS_FILE) -> Params:
@@ -87,11 +99,13 @@ def load_params(path: Path = PARAMS_FILE) -> Params:
     return parse_yaml(path.read_bytes(), str(path))
 
 
-def validate(schema: type[SettingsT], block: Any, key: str = "", source: str = str(PARAMS_FILE)) -> SettingsT:
+def validate(
+    schema: type[SettingsT], block: Any, key: str = "", source: str = str(PARAMS_FILE), context: Any = None
+) -> SettingsT:
     """Parse `block`, which stands at the dotted `key` of the file `source`."""
     block = {} if block is None else block
     try:
-        return schema.model_validate(block)
+        return schema.model_validate(block, context=context)
     except ValidationError as error:
         problems = dict.fromkeys(_describe(problem, block, key) for problem in error.errors())
         raise HalftoneError(f"{source}: " + "\n  and ".join(problems)) from None

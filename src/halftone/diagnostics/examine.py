@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from halftone.config.geometry import fit_phases
 from halftone.diagnostics.numerics import NumericsProbe, advice
 from halftone.formats.diagnostics import FormatNumerics, HalfFormat, NumericsRecord
 from halftone.formats.packed import PackedSplit
@@ -9,7 +10,6 @@ from halftone.formats.training_record import TrainingRecord
 from halftone.inference.model import Model
 from halftone.loading.timeline import Timeline
 from halftone.loading.train_loader import TrainLoader
-from halftone.recipes.geometry import fit_phases
 
 BATCHES = 2
 IMAGES_A_BATCH = 16

@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from halftone.config.recipe import Loss
 from halftone.formats.diagnostics import FormatNumerics, HalfFormat, LayerNumerics
-from halftone.loading.train_loader import Batch
-from halftone.recipes.recipe import Loss
 from halftone.runtime.device import seed_device
 from halftone.runtime.precision import HALF_TYPES, PrecisionPolicy, without_tf32
-from halftone.tasks.classification import summed_loss
+from halftone.tasks.classification import Batch, summed_loss
 from halftone.training.loss_scale import INITIAL
 
 # A layer underflows when the values rounded to zero carry this share of its gradient's energy. A count of
@@ -110,7 +109,8 @@ class NumericsProbe:
         for number, batch in enumerate(self._batches):
             seed_device(self._device, number)
             with policy.forward():
-                loss = summed_loss(self._network(batch.images), batch, self._loss)
+                logits = self._network(batch.images)
+                loss = summed_loss(logits, batch, self._loss.smoothing, self._loss.smoothing_over)
             (loss * (scale / self._batch_size)).backward()
         return {
             name: module.weight.grad

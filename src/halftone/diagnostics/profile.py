@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import torch
 from torch.profiler import ProfilerActivity
 
+from halftone.core.files import atomic_path
 from halftone.runtime import ranges
 from halftone.runtime.device import pick_device
 from halftone.training.build import build_run
@@ -52,7 +53,8 @@ def profile_steps(job: Job, trace_file: Path) -> dict[str, float]:
         ) as profiler:
             short_run()
         trainer.display.close()
-    profiler.export_chrome_trace(str(trace_file))
+    with atomic_path(trace_file) as partial:
+        profiler.export_chrome_trace(str(partial))
 
     totals: dict[str, float] = defaultdict(float)
     for event in profiler.events():

@@ -23,7 +23,6 @@ IMAGE_SUFFIXES = _UNSUPPORTED_SUFFIXES | {
     *(".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
 }
 _LEFTOVER_SUFFIXES = {".bak", ".tmp", ".part", ".crdownload", ".thm"}
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG\r\n", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
 # Naming the decoders keeps out those that start other programs, such as EPS.
 _DECODERS = ("JPEG", "PNG", "BMP", "GIF", "PPM")
 _RARER_DECODERS = ("TIFF", "WEBP", "AVIF", "JPEG2000")
@@ -86,7 +85,7 @@ def open_image(content: bytes) -> Image.Image:
     if not content:
         raise BadImage("empty file")
     try:
-        image = _identify(content)
+        image = _identify(io.BytesIO(content))
     except UnidentifiedImageError:
         raise BadImage("not a JPEG, PNG, BMP, GIF, TIFF, WebP, AVIF, JPEG 2000 or PNM image") from None
     except Image.DecompressionBombError:
@@ -98,12 +97,12 @@ def open_image(content: bytes) -> Image.Image:
     return image
 
 
-def _identify(content: bytes) -> Image.Image:
+def _identify(stream: IO[bytes]) -> Image.Image:
     try:
-        return Image.open(io.BytesIO(content), formats=_DECODERS)
+        return Image.open(stream, formats=_DECODERS)
     except UnidentifiedImageError:
         Image.init()  # Slow, and which decoders it finds depends on how Pillow was built.
-        return Image.open(io.BytesIO(content), formats=[n for n in _RARER_DECODERS if n in Image.OPEN])
+        return Image.open(stream, formats=[n for n in _RARER_DECODERS if n in Image.OPEN])
 
 
 def _orientation(image: Image.Image) -> int:
@@ -164,10 +163,12 @@ def is_image(name: str, open_file: Callable[[], IO[bytes]]) -> bool:
         return False
     try:
         with open_file() as stream:
-            start = stream.read(12)
-    except OSError:
+            _identify(stream)
+    except Image.DecompressionBombError:
+        return True
+    except Exception:  # Pillow's decoders raise many types on other data.
         return False
-    return start.startswith(_SIGNATURES) or (start[:4], start[8:]) == (b"RIFF", b"WEBP")
+    return True
 
 
 def walk_files(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -4,12 +4,16 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from halftone.formats.training_record import TRAINING_FILE
 from halftone.formats.versioned import Versioned
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 # A custom network's source files.
 CODE_DIR = "code"
+LOG_FILE = "train.log"
+SNAPSHOT_DIR = "snapshots"
+FOLDER_ENTRIES = (CARD_FILE, WEIGHTS_FILE, TRAINING_FILE, LOG_FILE, CODE_DIR, SNAPSHOT_DIR)
 
 
 class Preprocessing(BaseModel, frozen=True):
@@ -32,6 +36,8 @@ class Preprocessing(BaseModel, frozen=True):
 
 
 class ModelCard(Versioned):
+    """Readers pass over unknown keys, so a key that changes a model's answers needs a new version."""
+
     VERSION = 2
 
     classes: list[str]

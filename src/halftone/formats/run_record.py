@@ -83,13 +83,12 @@ class Mistake(BaseModel):
     confidence: float
 
 
-class Scores(BaseModel):
-    """Accuracies are fractions, with test-time augmentation where the recipe has it."""
+class Scores(BaseModel, extra="allow"):
+    """Also holds every other accuracy by name. All use test-time augmentation where the recipe has it."""
 
     images: int
     loss: float  # mean cross-entropy, without label smoothing
     top1: float
-    top5: float  # always 1 with five classes or fewer
     plain_top1: float | None  # without test-time augmentation; None where there was none
     per_class: ClassScores
     calibration: Calibration

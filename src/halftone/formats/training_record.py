@@ -23,22 +23,19 @@ class Hardware(BaseModel):
     torch: str
 
 
-class EpochRow(BaseModel):
-    """Accuracies are fractions. A figure that was not measured, or not finite, is None."""
+class EpochRow(BaseModel, extra="allow"):
+    """Also holds `train_<name>` and `val_<name>` for each metric: None if not measured, or not finite."""
 
     epoch: int  # from 1
     step: int  # steps done by its end
     image_size: int
     lr: float
-    train_loss: float | None
-    train_top1: float | None
-    train_top5: float | None
-    val_loss: float | None = None
-    val_top1: float | None = None
-    val_top5: float | None = None
     loss_scale: float
     skipped_steps: int  # in this epoch
     seconds: float  # since the start, validation included
+
+    def metric(self, split: str, name: str) -> float | None:
+        return getattr(self, f"{split}_{name}", None)
 
 
 class TrainingRecord(Versioned):

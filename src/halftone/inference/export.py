@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from halftone.core.errors import HalftoneError
-from halftone.core.files import atomic_path
+from halftone.core.files import write_bytes
 from halftone.core.machine import require_extra
 from halftone.inference.model import Model, with_augmentation
 from halftone.loading.augment import Normalizer
 from halftone.loading.crops import crop_shape
+from halftone.tasks.classification import probabilities
 
 # In probability; the two runtimes only sum in different orders.
 TOLERANCE = 1e-3
@@ -29,14 +30,12 @@ class _PixelsToLogits(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         images = self.normalize(pixels)
         logits = with_augmentation(self.network, images, self.network(images), self.view)
-        return logits, logits.softmax(1)
+        return logits, probabilities(logits)
 
 
 def export_onnx(model: Model, path: Path) -> float:
     """Returns the largest difference in probability between onnxruntime and PyTorch."""
     require_extra("onnx", "export", "onnxruntime", "onnxscript")
-    if path.is_dir():
-        raise HalftoneError(f"--onnx: {path} is a folder; name a file")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     problem = ""
     # Not every network can be exported for sides of any length; a square is the fallback.
@@ -47,8 +46,7 @@ def export_onnx(model: Model, path: Path) -> float:
             problem = str(error).strip().partition("\n")[0]
             continue
         if difference <= TOLERANCE:
-            with atomic_path(path) as partial:
-                partial.write_bytes(content)
+            write_bytes(path, content)
             return difference
         problem = f"onnxruntime's probabilities differ from PyTorch's by {difference:.3g}"
     raise HalftoneError(f"the model could not be exported, and nothing was written: {problem}")

@@ -10,14 +10,15 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
+from halftone.config.network import PretrainedConfig
+from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
-from halftone.core.params import validate
+from halftone.core.params import STORED, validate
 from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard, Preprocessing
 from halftone.networks.build import build_network, to_device
-from halftone.recipes.network import PretrainedConfig
-from halftone.recipes.recipe import Recipe
 from halftone.runtime.device import memory_format
 from halftone.runtime.precision import PrecisionPolicy, without_tf32
+from halftone.tasks.classification import probabilities
 
 
 def with_augmentation(network: nn.Module, images: Tensor, plain: Tensor, view: Preprocessing) -> Tensor:
@@ -26,7 +27,7 @@ def with_augmentation(network: nn.Module, images: Tensor, plain: Tensor, view: P
         return plain
     if view.tta_below == 1:
         return _over_views(network, images, plain, view.tta)
-    unsure = plain.softmax(1).amax(1) < view.tta_below
+    unsure = probabilities(plain).amax(1) < view.tta_below
     if torch.compiler.is_exporting():  # an exported graph's shapes cannot follow its values
         return torch.where(unsure[:, None], _over_views(network, images, plain, view.tta), plain)
     (rows,) = unsure.nonzero(as_tuple=True)
@@ -74,7 +75,7 @@ def load_model(folder: Path, device: torch.device) -> Model:
                 f"{folder} is not a model folder: it has no {name}. Try `dvc repro` or `dvc pull`"
             )
     card = ModelCard.load(folder / CARD_FILE)
-    recipe = validate(Recipe, card.recipe, "recipe", str(folder / CARD_FILE))
+    recipe = validate(Recipe, card.recipe, "recipe", str(folder / CARD_FILE), STORED)
     if isinstance(recipe.network, PretrainedConfig):
         recipe = recipe.model_copy(update={"network": recipe.network.model_copy(update={"download": False})})
     network = build_network(recipe, len(card.classes), card.network_size, folder / CODE_DIR)

@@ -14,6 +14,7 @@ from halftone.inference.model import Model
 from halftone.loading.augment import Normalizer
 from halftone.loading.crops import centre_view
 from halftone.loading.eval_loader import by_own_aspect
+from halftone.tasks.classification import probabilities
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,9 @@ def predict_files(
                 if problems is None:
                     raise
                 problems.append(str(error))
-        for file, probabilities in zip(readable, _probabilities(model, pictures), strict=True):
-            likeliest = np.argsort(-probabilities, kind="stable")[:top]
-            yield Prediction(
-                file, [(model.classes[index], float(probabilities[index])) for index in likeliest]
-            )
+        for file, shares in zip(readable, _probabilities(model, pictures), strict=True):
+            likeliest = np.argsort(-shares, kind="stable")[:top]
+            yield Prediction(file, [(model.classes[index], float(shares[index])) for index in likeliest])
 
 
 def _probabilities(model: Model, pictures: list[Image.Image]) -> np.ndarray:
@@ -71,5 +70,5 @@ def _probabilities(model: Model, pictures: list[Image.Image]) -> np.ndarray:
     for rows, shape in by_own_aspect(aspects, view, max(1, len(pictures))):
         pixels = torch.from_numpy(np.stack([centre_view(pictures[row], view, shape) for row in rows]))
         logits, _ = model.logits(normalize(pixels.to(model.device)))
-        result[rows] = logits.cpu().double().softmax(1).numpy()
+        result[rows] = probabilities(logits.cpu().double()).numpy()
     return result

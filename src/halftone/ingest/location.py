@@ -1,26 +1,42 @@
-"""Where a dataset may lie: somewhere that neither Git will commit nor DVC will delete."""
+"""Where a dataset may lie: somewhere that Git will not commit, DVC will not delete, and DVC can see."""
 
 import os
-import subprocess
+import shutil
 from pathlib import Path
 
 from halftone.core.errors import HalftoneError
-from halftone.ingest.descriptor import is_descriptor
+from halftone.core.git import git
+from halftone.core.outputs import OUTPUTS, checkouts, output_holding
+from halftone.formats.images import is_hidden
+from halftone.ingest.descriptor import is_descriptor, load_descriptor
 
 SOURCES_DIR = Path("data/sources")
-_STAGE_OUTPUTS = ("data/raw", "data/prepared", "data/plans", "data/scores", "models", "metrics")
 
 
-def check_location(dataset: Path) -> None:
-    _check_exists(dataset)
-    # In --temp and --queue runs the working folder is a copy, and DVC_ROOT the real checkout.
-    for project in dict.fromkeys([Path.cwd().resolve(), Path(os.environ.get("DVC_ROOT", ".")).resolve()]):
+def check_dataset(dataset: Path) -> None:
+    """Everything that can be refused without reading the data."""
+    check_exists(dataset)
+    for project in checkouts():
         _check_outside_outputs(dataset, project)
-        if not is_descriptor(dataset):
+        if not is_descriptor(dataset) and shutil.which("git"):
             _check_ignored_by_git(dataset, project)
+    if is_descriptor(dataset):
+        load_descriptor(dataset)
+    elif dataset.is_dir():
+        check_no_linked_folders(dataset)
 
 
-def _check_exists(dataset: Path) -> None:
+def check_no_linked_folders(folder: Path) -> None:
+    for parent, folders, _ in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        for link in filter(Path.is_symlink, (Path(parent, name) for name in folders)):
+            raise HalftoneError(
+                f"{link} is a link to a folder. DVC takes that for an empty one, and would never see a "
+                f"change in it. Put the folder itself there, or link its files one by one, as `cp -rs` does"
+            )
+
+
+def check_exists(dataset: Path) -> None:
     if str(dataset).lower().startswith(("http:", "https:")):
         raise HalftoneError(
             f"dataset: takes a path, not an address. Put the address and its checksum in a descriptor "
@@ -45,12 +61,12 @@ def _check_outside_outputs(dataset: Path, project: Path) -> None:
     real = dataset.resolve()
     if project.is_relative_to(real):
         raise HalftoneError(f"dataset: {dataset} holds this project. Give the images a folder of their own")
-    for output in _STAGE_OUTPUTS:
-        if real.is_relative_to(project / output):
-            raise HalftoneError(
-                f"dataset: {dataset} lies in {output}, which DVC deletes before a stage runs. "
-                f"Move it elsewhere first"
-            )
+    if output := output_holding(dataset, project):
+        raise HalftoneError(
+            f"dataset: {dataset} lies in {output}, which DVC deletes before a stage runs. "
+            f"Move it elsewhere first"
+        )
+    for output in OUTPUTS:
         if (project / output).is_relative_to(real):
             raise HalftoneError(
                 f"dataset: {dataset} holds the pipeline's own {output}. Give the images a folder of their own"
@@ -58,29 +74,26 @@ def _check_outside_outputs(dataset: Path, project: Path) -> None:
 
 
 def _check_ignored_by_git(dataset: Path, project: Path) -> None:
-    top = _git(project, "rev-parse", "--show-toplevel").removesuffix("\n")
-    real = dataset.resolve()
-    if not top or not real.is_relative_to(top):
-        return
-    inside = real.relative_to(top).as_posix()
-
-    def listed(*options: str) -> bool:
-        names = _git(Path(top), "ls-files", "-z", *options, "--", inside).split("\0")
-        return any(name and Path(name).name not in (".gitignore", ".gitkeep") for name in names)
-
-    tracked = listed("--cached")
-    if tracked or listed("--others", "--exclude-standard"):
-        untrack = " and take it out of Git's index with `git rm -r --cached`" if tracked else ""
-        raise HalftoneError(
-            f"dataset: {dataset} is inside the repository and Git does not ignore it, so `dvc exp run` would "
-            f"commit it. Move it outside the repository, or add the line /{inside} to .gitignore{untrack}"
-        )
+    top = git("rev-parse", "--show-toplevel", folder=project, check=False)
+    # DVC commits what it reaches through a link in the repository, so each link on the way counts too.
+    given = dataset.absolute()
+    links = [path.parent.resolve() / path.name for path in (given, *given.parents) if path.is_symlink()]
+    for place in (dataset.resolve(), *links):
+        if top and place.is_relative_to(top):
+            inside = place.relative_to(top).as_posix()
+            tracked = _git_lists(Path(top), inside, "--cached")
+            if tracked or _git_lists(Path(top), inside, "--others", "--exclude-standard"):
+                untrack = " and take it out of Git's index with `git rm -r --cached`" if tracked else ""
+                raise HalftoneError(
+                    f"dataset: {dataset} is inside the repository and Git does not ignore it, so `dvc exp "
+                    f"run` would commit it. Give it to DVC with `dvc add`, name a path outside the "
+                    f"repository, or add the line /{inside} to .gitignore{untrack}"
+                )
 
 
-def _git(folder: Path, *arguments: str) -> str:
-    """Git's output; empty outside a repository, and where there is no Git."""
-    command = ["git", "--literal-pathspecs", *arguments]
-    try:
-        return os.fsdecode(subprocess.run(command, cwd=folder, capture_output=True, check=False).stdout)
-    except FileNotFoundError:
-        return ""
+def _git_lists(top: Path, path: str, *options: str) -> bool:
+    names = git("ls-files", "-z", *options, "--", path, folder=top, check=False).split("\0")
+    return any(
+        name and Path(name).name not in (".gitignore", ".gitkeep") and not name.endswith(".dvc")
+        for name in names
+    )

@@ -1,4 +1,4 @@
-"""`data/raw/manifest.json`: where the dataset's files are, and what they held."""
+"""`data/fetched/manifest.json`: where the dataset's files are, and what they held."""
 
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -7,8 +7,8 @@ from pydantic import Field
 
 from halftone.formats.versioned import Versioned
 
-RAW_DIR = Path("data/raw")
-MANIFEST_FILE = RAW_DIR / "manifest.json"
+FETCHED_DIR = Path("data/fetched")
+MANIFEST_FILE = FETCHED_DIR / "manifest.json"
 UNREADABLE = "unreadable"
 
 

@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
+from halftone.config.data import DataSettings
 from halftone.formats.images import BadImage, Decoded, decode_image, open_image, shrink, shrunk_size
 from halftone.formats.packed import Encoding, Split
 from halftone.ingest.archives import DAMAGE_ERRORS
 from halftone.ingest.samples import Sample
-from halftone.ingest.settings import DataSettings
 
 RAW_LIMIT_BYTES = 2 << 30
 JPEG_QUALITY = 92

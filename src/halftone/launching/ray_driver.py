@@ -17,11 +17,12 @@ from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 
 from halftone.core.errors import HalftoneError
+from halftone.core.files import PACKAGE_DIR, copy_folder
 from halftone.core.machine import usable_cores
+from halftone.formats.model_card import SNAPSHOT_DIR
 from halftone.launching.local import loopback_interface
 from halftone.launching.ray_storage import RayStorage
 from halftone.launching.ray_worker import MODEL_DIR, Mailbox, Shipment, ship, work
-from halftone.recipes.sources import PACKAGE_DIR
 from halftone.training.checkpoints import KEPT, PATTERN
 from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
@@ -36,8 +37,8 @@ def train_on_ray(job: Job) -> None:
         with _connected(job):
             result = _fit(job, storage)
             with result.checkpoint.as_directory() as final:
-                shutil.rmtree(job.model_dir, ignore_errors=True)
-                shutil.copytree(Path(final) / MODEL_DIR, job.model_dir)
+                shutil.rmtree(job.model_dir / SNAPSHOT_DIR, ignore_errors=True)
+                copy_folder(Path(final) / MODEL_DIR, job.model_dir)
     except BaseException:
         # Any launcher can then continue the run.
         storage.fetch_progress()

@@ -20,8 +20,7 @@ import torch
 from filelock import FileLock
 
 from halftone.core.errors import HalftoneError
-from halftone.core.files import atomic_path
-from halftone.recipes.sources import PACKAGE_DIR
+from halftone.core.files import PACKAGE_DIR, atomic_path
 from halftone.training.checkpoints import Checkpoints
 from halftone.training.divergence import Diverged
 from halftone.training.interrupts import Interrupted, Interrupts

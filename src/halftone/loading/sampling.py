@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from halftone.recipes.recipe import Augment
+from halftone.config.recipe import Augment
 
 CROP_ATTEMPTS = 10
 WIDEST_CROP = 4 / 3

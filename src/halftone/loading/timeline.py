@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from halftone.config.geometry import FittedPhase
 from halftone.core.errors import HalftoneError
-from halftone.recipes.geometry import FittedPhase
 
 # BatchNorm cannot train on one value a channel.
 SMALLEST_BATCH = 2

@@ -4,7 +4,6 @@ So a captured step can build its own batch. Resident and streamed data give the 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import groupby
 
@@ -12,25 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from halftone.config.geometry import SMALL_IMAGE, FittedPhase
+from halftone.config.recipe import Recipe
 from halftone.formats.packed import PackedSplit
 from halftone.loading import augment, crops, sampling
 from halftone.loading.prefetch import Request, prefetched
 from halftone.loading.timeline import Share, Step, Timeline, shares
-from halftone.recipes.geometry import SMALL_IMAGE, FittedPhase
-from halftone.recipes.recipe import Recipe
 from halftone.runtime.device import upload
 from halftone.runtime.ranges import profile_range
-
-
-@dataclass(frozen=True)
-class Batch:
-    images: Tensor
-    labels: Tensor
-    # The rows that count towards the loss.
-    counted: slice
-    # With mixup or CutMix: the second labels, and the first ones' weight.
-    other_labels: Tensor | None = None
-    weight: Tensor | None = None
+from halftone.tasks.classification import Batch
 
 
 class TrainLoader:

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from halftone.config.recipe import Recipe
 from halftone.networks.layers import NetworkSpec, convolutions
 from halftone.networks.whitening import Whitening
-from halftone.recipes.recipe import Recipe
 from halftone.runtime.device import memory_format
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from torch import nn
 
+from halftone.config.network import CustomConfig
 from halftone.core.errors import HalftoneError
 from halftone.networks.layers import NetworkSpec
-from halftone.recipes.network import CustomConfig
 
 
 def build(config: CustomConfig, spec: NetworkSpec, code_root: Path) -> nn.Module:

@@ -5,15 +5,16 @@ from typing import Any
 
 from torch import nn
 
+from halftone.config.network import PretrainedConfig
+from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
-from halftone.core.machine import require_extra
+from halftone.core.params import overlay
 from halftone.networks.layers import NetworkSpec
-from halftone.recipes.network import PretrainedConfig
-from halftone.recipes.recipe import Recipe
+from halftone.runtime.compiler import keep_compiled_code
 
 
 def _timm() -> ModuleType:
-    require_extra("timm", "a pretrained network")
+    keep_compiled_code()
     import timm
 
     return timm
@@ -33,19 +34,21 @@ def _published_config(config: PretrainedConfig) -> Any:
 
 
 def with_own_preprocessing(recipe: Recipe) -> Recipe:
-    """The recipe with the statistics, crop and interpolation that the weights were trained with."""
+    """Where the recipe is silent, it takes the statistics, crop and interpolation of its weights."""
     assert isinstance(recipe.network, PretrainedConfig)
     published = _published_config(recipe.network)
-    content = recipe.model_dump()
-    content["normalize"] = {"mean": published.mean, "std": published.std}
-    content["evaluation"] |= {
-        "resize_ratio": max(1.0, 1 / published.crop_pct),
-        "squash": published.crop_mode == "squash",
-        "interpolation": "bilinear" if published.interpolation == "bilinear" else "bicubic",
+    sizes = {phase.image_size for phase in recipe.phases}
+    if published.fixed_input_size and (len(sizes) > 1 or any(phase.rectangular for phase in recipe.phases)):
+        raise HalftoneError(f"phases: {recipe.network.model} takes square images of one size only")
+    own = {
+        "normalize": {"mean": published.mean, "std": published.std},
+        "evaluation": {
+            "resize_ratio": max(1.0, 1 / published.crop_pct),
+            "squash": published.crop_mode == "squash",
+            "interpolation": "bilinear" if published.interpolation == "bilinear" else "bicubic",
+        },
     }
-    if published.fixed_input_size:
-        content |= {"image_size": published.input_size[-1], "enlarge": True, "phases": []}
-    return Recipe.model_validate(content)
+    return Recipe.model_validate(overlay(own, recipe.model_dump(exclude_unset=True)))
 
 
 def build(config: PretrainedConfig, spec: NetworkSpec) -> nn.Module:
@@ -60,6 +63,11 @@ def build(config: PretrainedConfig, spec: NetworkSpec) -> nn.Module:
         )
     except Exception as error:  # the hub's client raises many kinds
         reason = str(error).strip().partition("\n")[0]
+        if resized and isinstance(error, AssertionError | TypeError | ValueError):
+            raise HalftoneError(
+                f"{config.model} cannot take images of {spec.image_size} px ({reason}); its own size is "
+                f"{published.input_size[-1]}. Set image_size, or data.image_size"
+            ) from None
         raise HalftoneError(
             f"could not load {config.model} ({reason}). Without access to huggingface.co, set "
             "network.download to false and init.start_from to a local copy of the weights"

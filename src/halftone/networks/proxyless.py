@@ -4,10 +4,10 @@ import math
 
 from torch import Tensor, nn
 
+from halftone.config.geometry import strides_to_drop
+from halftone.config.network import ProxylessConfig, ProxylessWidths
+from halftone.config.proxyless_space import CANDIDATES, SKIP, SLOTS, STAGE_STRIDES, spelled_out
 from halftone.networks.layers import NetworkSpec, add_pooled_head, conv_norm, convolutions
-from halftone.recipes.geometry import strides_to_drop
-from halftone.recipes.network import ProxylessConfig, ProxylessWidths
-from halftone.recipes.proxyless_space import CANDIDATES, SKIP, SLOTS, STAGE_STRIDES, spelled_out
 
 NORM_EPS = 1e-3
 

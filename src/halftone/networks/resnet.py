@@ -2,9 +2,9 @@
 
 from torch import nn
 
+from halftone.config.geometry import strides_to_drop
+from halftone.config.network import ResNetConfig
 from halftone.networks.layers import Bottleneck, NetworkSpec, add_pooled_head, conv_norm, convolutions
-from halftone.recipes.geometry import strides_to_drop
-from halftone.recipes.network import ResNetConfig
 
 BLOCKS_BY_DEPTH = {50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 

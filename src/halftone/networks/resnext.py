@@ -2,8 +2,8 @@
 
 from torch import nn
 
+from halftone.config.network import ResNeXtConfig
 from halftone.networks.layers import Bottleneck, NetworkSpec, add_pooled_head, conv_norm, convolutions
-from halftone.recipes.network import ResNeXtConfig
 
 
 def build(config: ResNeXtConfig, spec: NetworkSpec) -> nn.Module:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from halftone.config.network import SpeedrunConfig
 from halftone.networks.layers import NetworkSpec
 from halftone.networks.pooling import ConvBeforePool, max_pool
-from halftone.recipes.network import SpeedrunConfig
 
 
 def _norm(config: SpeedrunConfig, channels: int) -> nn.BatchNorm2d:

@@ -4,8 +4,8 @@ import math
 
 from torch import nn
 
+from halftone.config.network import VGGConfig
 from halftone.networks.layers import NetworkSpec, conv_norm, convolutions
-from halftone.recipes.network import VGGConfig
 
 GROUPS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 

@@ -1,6 +1,7 @@
 """The evaluate stage: scores a run on the test split and, for a main run, probes its numerics."""
 
-from halftone.core.params import load_params
+from halftone.config.plan import Plan
+from halftone.config.runtime import RuntimeSettings
 from halftone.core.runs import NUMERICS_FILE, RECORD_FILE, RunName
 from halftone.diagnostics.examine import examine
 from halftone.formats.packed import PREPARED_DIR, PackedSplit
@@ -8,13 +9,16 @@ from halftone.formats.run_record import RunRecord
 from halftone.formats.training_record import TRAINING_FILE, TrainingRecord
 from halftone.inference.model import load_model
 from halftone.inference.split_logits import split_logits
+from halftone.launching.finished import forget_finished
 from halftone.runtime.device import pick_device, prepare_process
-from halftone.runtime.settings import RuntimeSettings
 from halftone.scoring.scores import score
+from halftone.tasks.metrics import ACCURACIES
 
 
-def evaluate(name: str) -> None:
-    run, runtime = RunName.parse(name), RuntimeSettings.from_params(load_params())
+def main(plan: Plan, run: RunName) -> None:
+    name, runtime = str(run), RuntimeSettings.from_params(plan.settings("evaluate"))
+    plan.run(run)  # the network's code must still be the plan's
+    forget_finished(run)
     # With Ray, runtime.device is the cluster's, and this machine may have none.
     device = pick_device("auto" if runtime.launcher == "ray" and runtime.device != "cpu" else runtime.device)
     prepare_process(device, runtime.deterministic, autotune=False)
@@ -34,13 +38,10 @@ def evaluate(name: str) -> None:
         training=training,
         test=scores,
     ).save(run.scores_dir / RECORD_FILE)
-    without = (
-        "" if scores.plain_top1 is None else f" ({scores.plain_top1:.2%} without test-time augmentation)"
-    )
-    print(
-        f"{name}: test top-1 {scores.top1:.2%}{without}, top-5 {scores.top5:.2%}, loss {scores.loss:.4f}, "
-        f"{scores.images:,} images"
-    )
+    shown = {key: f"{accuracy.label} {getattr(scores, key):.2%}" for key, accuracy in ACCURACIES.items()}
+    if scores.plain_top1 is not None:
+        shown["top1"] += f" ({scores.plain_top1:.2%} without test-time augmentation)"
+    print(f"{name}: test {', '.join(shown.values())}, loss {scores.loss:.4f}, {scores.images:,} images")
     if run == RunName(run.variant):
         numerics = examine(model, PackedSplit(PREPARED_DIR, "train"), training)
         numerics.save(run.scores_dir / NUMERICS_FILE)

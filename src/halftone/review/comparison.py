@@ -7,9 +7,9 @@ import numpy as np
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.run_record import RunRecord
-from halftone.plotting.results import SeedRuns, same_machine
 from halftone.review.side import Side
 from halftone.review.verdict import Change, judge
+from halftone.scoring.seeds import SeedRuns, same_machine
 
 CLASSES_LISTED = 3
 

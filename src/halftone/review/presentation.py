@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import Any
 
-from halftone.plotting.document import BLANK, Block, Code, Heading, Paragraph, paragraph, table, warning
-from halftone.plotting.wording import amount, percent
+from halftone.documents.blocks import BLANK, Block, Code, Heading, Paragraph, paragraph, table, warning
+from halftone.documents.wording import amount, percent
 from halftone.review.comparison import Comparison, VariantReview
 from halftone.review.parameters import changed_parameters
 from halftone.review.verdict import Change

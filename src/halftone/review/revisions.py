@@ -1,11 +1,11 @@
 """A project's files as they are in the workspace, a Git revision or a DVC experiment."""
 
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from halftone.core.errors import HalftoneError
+from halftone.core.git import try_git
 
 WORKSPACE = "workspace"
 
@@ -19,7 +19,7 @@ class Revision:
     def find(cls, name: str) -> Self:
         if name == WORKSPACE:
             return cls(name, None)
-        if (inside := _git("rev-parse", "--git-dir")).returncode:
+        if (inside := try_git("rev-parse", "--git-dir")).returncode:
             reason = inside.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: ")
             raise HalftoneError(f"cannot look up {name!r}: {reason}")
         commit = _commit(name) or _experiment(name)
@@ -34,7 +34,7 @@ class Revision:
         """The file at `path` from the project's root, which may be a folder inside the repository."""
         if self.commit is None:
             return path.read_bytes() if path.is_file() else None
-        shown = _git("cat-file", "blob", f"{self.commit}:./{path.as_posix()}")
+        shown = try_git("cat-file", "blob", f"{self.commit}:./{path.as_posix()}")
         return None if shown.returncode else shown.stdout
 
     def source(self, path: Path) -> str:
@@ -42,7 +42,7 @@ class Revision:
 
 
 def _commit(name: str) -> str | None:
-    found = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    found = try_git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
     commit = found.stdout.decode().strip()
     # Git also accepts ^NAME, which means everything but that commit.
     return commit if found.returncode == 0 and commit.isalnum() else None
@@ -50,7 +50,7 @@ def _commit(name: str) -> str | None:
 
 def _experiment(name: str) -> str | None:
     """DVC keeps an experiment at refs/exps/<its baseline commit, split after two digits>/<its name>."""
-    listing = _git("for-each-ref", "--format=%(objectname) %(refname)", "refs/exps/??/*/*").stdout
+    listing = try_git("for-each-ref", "--format=%(objectname) %(refname)", "refs/exps/??/*/*").stdout
     by_baseline = {}
     for line in listing.decode(errors="replace").splitlines():
         commit, reference = line.split(" ", 1)
@@ -63,10 +63,3 @@ def _experiment(name: str) -> str | None:
         return by_baseline[current]
     commits = ", ".join(commit[:10] for commit in by_baseline.values())
     raise HalftoneError(f"several experiments are called {name!r}: give one of their commits, {commits}")
-
-
-def _git(*arguments: str) -> subprocess.CompletedProcess[bytes]:
-    try:
-        return subprocess.run(["git", *arguments], capture_output=True, check=False)
-    except FileNotFoundError:
-        raise HalftoneError("git is not installed, and a review reads revisions through it") from None

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Self
 
+from halftone.config.resolve import resolve_run
 from halftone.core.errors import HalftoneError
 from halftone.core.params import PARAMS_FILE, Params, parse_yaml
 from halftone.core.runs import RunName
 from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
 from halftone.formats.run_record import RunRecord
-from halftone.recipes.resolve import resolve_run
 from halftone.review.parameters import disagreements
 from halftone.review.revisions import Revision
 

@@ -25,7 +25,7 @@ def compiled(function: Function, device: torch.device) -> Function:
 
     dynamo.recompile_limit = max(dynamo.recompile_limit, MOST_COMPILATIONS)
     # A step has dozens of small independent kernels, such as one cast for each weight, to merge.
-    options = {"combo_kernels": device.type == "cuda"}
+    options: Any = {"combo_kernels": device.type == "cuda"}
     return torch.compile(function, dynamic=False, options=options)  # type: ignore[return-value]
 
 

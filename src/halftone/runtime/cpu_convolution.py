@@ -61,14 +61,16 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = context.saved_tensors
+        (x, weight), (stride, padding, groups) = context.saved_tensors, context.layout
         for_input = for_weight = None
-        if context.needs_input_grad[0] and _winograd_pays(x, weight, *context.layout, WINOGRAD_CHANNELS):
-            for_input = winograd.input_gradient(gradient, weight, context.layout[2])
+        if context.needs_input_grad[0] and _winograd_pays(
+            x, weight, stride, padding, groups, WINOGRAD_CHANNELS
+        ):
+            for_input = winograd.input_gradient(gradient, weight, groups)
         elif context.needs_input_grad[0]:
-            for_input = _stock_gradient(gradient, x, weight, *context.layout, of=0)
+            for_input = _stock_gradient(gradient, x, weight, stride, padding, groups, of=0)
         if context.needs_input_grad[1]:
-            for_weight = _weight_gradient(gradient, x, weight, *context.layout)
+            for_weight = _weight_gradient(gradient, x, weight, stride, padding, groups)
         return for_input, for_weight, None, None, None
 
 
@@ -83,12 +85,13 @@ class _Depthwise(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, given: Tensor) -> tuple[Tensor | None, ...]:
+        stride, padding, groups = context.layout
         gradient, x, weight = (tensor.float() for tensor in (given, *context.saved_tensors))
         if x.shape[2] * x.shape[3] <= SMALL_MAP_PIXELS:
-            for_weight = _depthwise_on_small_map(gradient, x, _pair(weight.shape[2:]), *context.layout[:2])
+            for_weight = _depthwise_on_small_map(gradient, x, _pair(weight.shape[2:]), stride, padding)
         else:
-            for_weight = _stock_gradient(gradient, x, weight, *context.layout, of=1)
-        for_input = _stock_gradient(gradient, x, weight, *context.layout, of=0)
+            for_weight = _stock_gradient(gradient, x, weight, stride, padding, groups, of=1)
+        for_input = _stock_gradient(gradient, x, weight, stride, padding, groups, of=0)
         return for_input.to(given.dtype), for_weight.to(given.dtype), None, None, None
 
 

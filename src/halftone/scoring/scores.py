@@ -1,11 +1,13 @@
-"""From a test split's logits to its scores. Runs in every evaluate stage, so it imports only numpy."""
+"""From a test split's logits to its scores."""
 
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.run_record import Calibration, ClassScores, Mistake, Scores, TestPredictions
+from halftone.tasks.classification import hits
 
 CALIBRATION_BINS = 15
 MISTAKES_KEPT = 16
@@ -16,7 +18,6 @@ ROWS_AT_A_TIME = 4096
 class _PerImage(NamedTuple):
     loss: np.ndarray
     log_confidence: np.ndarray
-    rank: np.ndarray  # of the true class, from 0
 
 
 def score(logits: np.ndarray, labels: np.ndarray, plain_logits: np.ndarray | None = None) -> Scores:
@@ -32,14 +33,14 @@ def score(logits: np.ndarray, labels: np.ndarray, plain_logits: np.ndarray | Non
         _per_image(logits[start : start + ROWS_AT_A_TIME], labels[start : start + ROWS_AT_A_TIME])
         for start in range(0, len(labels), ROWS_AT_A_TIME)
     ]
-    loss, log_confidence, rank = map(np.concatenate, zip(*parts, strict=True))
+    loss, log_confidence = map(np.concatenate, zip(*parts, strict=True))
     predictions = logits.argmax(1)
     correct = predictions == labels
+    counted = hits(torch.from_numpy(logits), torch.from_numpy(labels))
     return Scores(
         images=len(labels),
         loss=round(float(loss.mean()), 6),
-        top1=float(correct.mean()),
-        top5=float(np.mean(rank < 5)),
+        **{name: hit.sum().item() / len(labels) for name, hit in counted.items()},
         plain_top1=plain_top1,
         per_class=_class_scores(labels, predictions, logits.shape[1]),
         calibration=_calibration(np.exp(log_confidence), correct),
@@ -68,9 +69,7 @@ def _per_image(logits: np.ndarray, labels: np.ndarray) -> _PerImage:
     shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
     log_total = np.log(np.exp(shifted).sum(1))
     true = np.take_along_axis(shifted, labels[:, None], 1)
-    # Half-precision logits often tie. The lower class wins, as in argmax.
-    ahead = (shifted > true) | ((shifted == true) & (np.arange(logits.shape[1]) < labels[:, None]))
-    return _PerImage(log_total - true[:, 0], -log_total, ahead.sum(1))
+    return _PerImage(log_total - true[:, 0], -log_total)
 
 
 def _ratios(tops: np.ndarray, bottoms: np.ndarray) -> list[float | None]:
@@ -82,12 +81,12 @@ def _ratios(tops: np.ndarray, bottoms: np.ndarray) -> list[float | None]:
 def _class_scores(labels: np.ndarray, predictions: np.ndarray, class_count: int) -> ClassScores:
     images = np.bincount(labels, minlength=class_count)
     predicted = np.bincount(predictions, minlength=class_count)
-    hits = np.bincount(labels[labels == predictions], minlength=class_count)
+    found = np.bincount(labels[labels == predictions], minlength=class_count)
     return ClassScores(
         images=images.tolist(),
-        precision=_ratios(hits, predicted),
-        recall=_ratios(hits, images),
-        f1=_ratios(2 * hits, images + predicted),
+        precision=_ratios(found, predicted),
+        recall=_ratios(found, images),
+        f1=_ratios(2 * found, images + predicted),
     )
 
 
@@ -95,12 +94,12 @@ def _calibration(confidence: np.ndarray, correct: np.ndarray) -> Calibration:
     bins = np.minimum((confidence * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
     images = np.bincount(bins, minlength=CALIBRATION_BINS)
     expected_hits = np.bincount(bins, confidence, CALIBRATION_BINS)
-    hits = np.bincount(bins, correct, CALIBRATION_BINS)
+    actual_hits = np.bincount(bins, correct, CALIBRATION_BINS)
     return Calibration(
-        error=round(float(np.abs(expected_hits - hits).sum() / len(correct)), 6),
+        error=round(float(np.abs(expected_hits - actual_hits).sum() / len(correct)), 6),
         images=images.tolist(),
         confidence=_ratios(expected_hits, images),
-        accuracy=_ratios(hits, images),
+        accuracy=_ratios(actual_hits, images),
     )
 
 

@@ -1,12 +1,22 @@
-"""The metrics that training sums over images, and the one that ranks models."""
+"""Metrics by name. One that is added here and to `classification.hits` reaches logs, curves and reports."""
 
 import math
+from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-# Shares of images whose label is among the likeliest k classes.
-TOP_K = {"top1": 1, "top5": 5}
-SUMMED_METRICS = ("loss", *TOP_K)
+
+class Accuracy(NamedTuple):
+    """A share of the images."""
+
+    label: str
+    # With fewer it says nothing, and reports leave it out.
+    least_classes: int = 2
+
+
+ACCURACIES = {"top1": Accuracy("top-1"), "top5": Accuracy("top-5", least_classes=6)}
+SUMMED_METRICS = ("loss", *ACCURACIES)
+# It chooses the epoch to keep.
 HEADLINE_METRIC = "top1"
 
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from halftone.config.geometry import FittedPhase, fit_phases
+from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.formats.packed import PackedSplit
 from halftone.loading.timeline import Timeline
 from halftone.loading.train_loader import TrainLoader
 from halftone.networks.build import build_network, to_device
 from halftone.networks.whitening import Whitening
-from halftone.recipes.geometry import FittedPhase, fit_phases
-from halftone.recipes.recipe import Recipe
 from halftone.runtime.compiler import keep_compiled_code
 from halftone.runtime.device import prepare_process
 from halftone.training.distributed import Distributed
@@ -45,7 +45,7 @@ def build_run(job: Job, device: torch.device, distributed: Distributed | None = 
     distributed = distributed or Distributed()
     keep_compiled_code()
     prepare_process(device, job.runtime.deterministic)
-    recipe = _final_recipe(job.recipe)
+    recipe = job.recipe
     train, val = PackedSplit(job.data_dir, "train"), PackedSplit(job.data_dir, "val")
     recipe.stop.check_possible(job.variant, validates=len(val) > 0)
     phases = fit_phases(recipe, train.info, job.plan.image_size)
@@ -85,11 +85,3 @@ def _check_logits(network: nn.Module, size: int, classes: int) -> None:
         ) from None
     if getattr(logits, "shape", None) != (2, classes):
         raise HalftoneError(f"network.factory: the network must return {classes} logits an image")
-
-
-def _final_recipe(recipe: Recipe) -> Recipe:
-    if recipe.network.name != "pretrained":
-        return recipe
-    from halftone.networks.pretrained import with_own_preprocessing
-
-    return with_own_preprocessing(recipe)

@@ -3,22 +3,22 @@
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from halftone.formats.training_record import EpochRow
-from halftone.tasks.metrics import MetricSums
+from halftone.tasks.metrics import ACCURACIES, HEADLINE_METRIC, MetricSums
 
 if TYPE_CHECKING:
     from rich.live import Live
 
 log = logging.getLogger("halftone")
 
-LOG_FILE = "train.log"
 SECONDS_BETWEEN_PLAIN_LINES = 5
 
 # Only the main worker adds handlers; a launcher's own must not repeat every line.
@@ -53,17 +53,19 @@ def logging_to(path: Path) -> Iterator[None]:
             file.close()
 
 
-def _figures(loss: float | None, top1: float | None, top5: float | None) -> str:
-    if loss is None or top1 is None or top5 is None:
+def _results(mean: Callable[[str], float | None]) -> str:
+    if (loss := mean("loss")) is None:
         return "loss not finite"
-    return f"loss {loss:.3f} top-1 {top1:.1%} top-5 {top5:.1%}"
+    return " ".join(
+        [f"loss {loss:.3f}", *(f"{kind.label} {mean(name):.1%}" for name, kind in ACCURACIES.items())]
+    )
 
 
 def epoch_line(name: str, row: EpochRow, epochs: int) -> str:
     line = f"{name} epoch {row.epoch}/{epochs} at {row.image_size} px: "
-    line += "train " + _figures(row.train_loss, row.train_top1, row.train_top5)
-    if row.val_top1 is not None:
-        line += " | val " + _figures(row.val_loss, row.val_top1, row.val_top5)
+    line += "train " + _results(partial(row.metric, "train"))
+    if row.metric("val", HEADLINE_METRIC) is not None:
+        line += " | val " + _results(partial(row.metric, "val"))
     if row.skipped_steps or row.loss_scale != 1:
         line += f" | loss scale {row.loss_scale:g}, {row.skipped_steps} skipped"
     return line
@@ -89,23 +91,23 @@ class StepDisplay:
         step_seconds = window.seconds / window.steps
         eta = timedelta(seconds=round(max(0, self._total - step) * step_seconds))
         head = f"{self._name} step {step}/{self._total} ETA {eta}"
-        figures = (
-            f"{_figures(sums.mean('loss'), sums.mean('top1'), sums.mean('top5'))} lr {rate:.3g} "
+        results = (
+            f"{_results(sums.mean)} lr {rate:.3g} "
             f"data {1000 * window.data_seconds / window.steps:.1f} ms step {1000 * step_seconds:.1f} ms "
             f"{window.images / window.seconds:,.0f} img/s"
         )
         due = time.monotonic() - self._last_line >= SECONDS_BETWEEN_PLAIN_LINES or step == self._total
-        log.log(logging.INFO if due and not self._on_terminal else logging.DEBUG, "%s %s", head, figures)
+        log.log(logging.INFO if due and not self._on_terminal else logging.DEBUG, "%s %s", head, results)
         if due:
             self._last_line = time.monotonic()
         if self._on_terminal:
-            self._draw(step, head, figures)
+            self._draw(step, head, results)
 
     def close(self) -> None:
         if self._live:
             self._live.stop()
 
-    def _draw(self, step: int, head: str, figures: str) -> None:
+    def _draw(self, step: int, head: str, results: str) -> None:
         from rich.columns import Columns
         from rich.console import Group
         from rich.live import Live
@@ -116,4 +118,4 @@ class StepDisplay:
             self._live = Live(auto_refresh=False, transient=True)
             self._live.start()
         bar = Columns([ProgressBar(self._total, step, width=30), Text(head)])
-        self._live.update(Group(bar, Text(figures)), refresh=True)
+        self._live.update(Group(bar, Text(results)), refresh=True)

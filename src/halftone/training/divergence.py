@@ -1,5 +1,6 @@
 """Explains a diverged run by replaying a failed batch with hooks. A healthy run never pays for this."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -7,11 +8,15 @@ from typing import Any
 from torch import Tensor, nn
 
 from halftone.core.errors import HalftoneError
+from halftone.formats.training_record import EpochRow
 from halftone.loading.timeline import Step
-from halftone.loading.train_loader import Batch
-from halftone.tasks.classification import summed_loss
+from halftone.tasks.classification import Batch, summed_loss
+from halftone.tasks.metrics import HEADLINE_METRIC
 from halftone.training.build import Run
 from halftone.training.step import TrainStep
+
+# Times the loss of guessing.
+EXPLODED = 10
 
 
 class Diverged(HalftoneError):
@@ -44,7 +49,7 @@ def first_non_finite(train_step: TrainStep, batches: Sequence[Batch], images: in
     ]
     for batch in batches:
         with train_step.policy.forward():
-            loss = summed_loss(network(batch.images), batch, train_step.recipe.loss)
+            loss = summed_loss(network(batch.images), batch)
         note("the loss", loss)
         (loss * train_step.scale.value / images).backward()
     for hook in hooks:
@@ -66,4 +71,22 @@ def diverged(run: Run, step: Step) -> Diverged:
     return Diverged(
         f"{variant} diverged at step {step.index} in {precision} (loss scale {scale:g}): "
         f"the first non-finite values are in {where}. Try one of: {'; '.join(remedies)}."
+    )
+
+
+def check_kept_epoch(run: Run, row: EpochRow) -> None:
+    """Weights can explode and stay finite. A later epoch that does so is merely not kept."""
+    classes, loss = len(run.train.info.classes), row.metric("train", "loss") or 0
+    validated = row.metric("val", HEADLINE_METRIC) is not None
+    if validated and row.metric("val", "loss") is None:
+        symptom = "the validation loss was never finite"
+    elif loss > EXPLODED * math.log(classes) and (row.metric("train", "top1") or 0) < 0.1 + 1 / classes:
+        symptom = f"its training loss is {loss:.3g}, where guessing gives {math.log(classes):.3g}"
+    else:
+        return
+    key = f"recipes.{run.job.variant}"
+    raise Diverged(
+        f"{run.job.variant} diverged in {run.job.plan.precision}: {symptom}. The likely cause is a learning "
+        f"rate that is too high. Lower {key}.optimizer.lr, now {run.recipe.optimizer.lr:g}, or set "
+        f"{key}.clip_norm."
     )

@@ -1,12 +1,11 @@
 """Writes a model folder: weights, card and a custom network's code."""
 
-import shutil
 from pathlib import Path
 
 from safetensors.torch import save
 from torch import Tensor
 
-from halftone.core.files import atomic_path
+from halftone.core.files import write_bytes
 from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard
 from halftone.training.build import Run
 
@@ -17,12 +16,10 @@ def write_model(folder: Path, run: Run, weights: dict[str, Tensor], phase: int) 
         name: (tensor.float() if tensor.is_floating_point() else tensor).cpu().contiguous()
         for name, tensor in weights.items()
     }
-    with atomic_path(folder / WEIGHTS_FILE) as partial:
-        # save_file would leave the file readable by its owner alone.
-        partial.write_bytes(save(plain))
-    for file in job.code_files:
-        (folder / CODE_DIR / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(job.code_root / file, folder / CODE_DIR / file)
+    # save_file would leave the file readable by its owner alone.
+    write_bytes(folder / WEIGHTS_FILE, save(plain))
+    for file, content in job.code_files.items():
+        write_bytes(folder / CODE_DIR / file, content)
     ModelCard(
         classes=run.train.info.classes,
         preprocessing=run.phases[phase].view,

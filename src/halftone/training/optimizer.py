@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
+from halftone.config.optimization import MuonConfig, OptimizerConfig
 from halftone.networks.build import head_of
 from halftone.networks.whitening import Whitening
-from halftone.recipes.optimization import MuonConfig, OptimizerConfig
 from halftone.training.muon import muon_update
 from halftone.training.schedules import Rates
 

@@ -23,7 +23,8 @@ class Best(BaseModel):
 
     def beats(self, other: "Best") -> bool:
         if self.loss is None or other.loss is None:
-            return self.loss is not None
+            # Of two epochs without a finite loss, the one that was validated has more to say.
+            return self.loss is not None or (other.loss is None and self.score is not None)
         return (self.score or 0, -self.loss) > (other.score or 0, -other.loss)
 
 

@@ -6,17 +6,17 @@ import shutil
 import torch
 from torch import Tensor
 
+from halftone.core.files import copy_file, copy_folder
+from halftone.formats.model_card import LOG_FILE, SNAPSHOT_DIR
 from halftone.formats.training_record import TRAINING_FILE, Hardware, TrainingRecord
 from halftone.runtime.device import device_name
+from halftone.tasks.metrics import HEADLINE_METRIC, SUMMED_METRICS
 from halftone.training.build import Run
 from halftone.training.checkpoints import PATTERN
-from halftone.training.display import LOG_FILE
 from halftone.training.model_folder import write_model
 from halftone.training.progress import Progress
 
 log = logging.getLogger("halftone")
-
-SNAPSHOT_DIR = "snapshots"
 
 
 def hardware(run: Run) -> Hardware:
@@ -67,8 +67,8 @@ def announce(run: Run) -> None:
 
 
 def latest_metrics(progress: Progress) -> dict[str, float | None]:
-    validated = [row for row in progress.history if row.val_top1 is not None]
-    scores = validated[-1].model_dump(include={"val_loss", "val_top1", "val_top5"}) if validated else {}
+    validated = [row for row in progress.history if row.metric("val", HEADLINE_METRIC) is not None]
+    scores = {f"val_{name}": validated[-1].metric("val", name) for name in SUMMED_METRICS if validated}
     return {
         "step": progress.step,
         "epoch": len(progress.history),
@@ -114,5 +114,5 @@ def write_results(run: Run, progress: Progress, weights: dict[str, Tensor]) -> N
     )
     shutil.rmtree(job.model_dir / SNAPSHOT_DIR, ignore_errors=True)
     if job.runtime.snapshot_every and (job.work_dir / SNAPSHOT_DIR).is_dir():
-        shutil.copytree(job.work_dir / SNAPSHOT_DIR, job.model_dir / SNAPSHOT_DIR)
-    shutil.copyfile(job.work_dir / LOG_FILE, job.model_dir / LOG_FILE)
+        copy_folder(job.work_dir / SNAPSHOT_DIR, job.model_dir / SNAPSHOT_DIR)
+    copy_file(job.work_dir / LOG_FILE, job.model_dir / LOG_FILE)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import torch
 
+from halftone.config.runtime import RuntimeSettings
 from halftone.loading.timeline import Step
 from halftone.runtime.compiler import check_compiler
-from halftone.runtime.settings import RuntimeSettings
 from halftone.training.capture import Graphs, rehearsal
 from halftone.training.step import StepShape, TrainStep
 

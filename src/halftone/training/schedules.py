@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from halftone.config import optimization as config
+from halftone.config.recipe import Recipe
 from halftone.loading.timeline import Step, Timeline
-from halftone.recipes import optimization as config
-from halftone.recipes.recipe import Recipe
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from halftone.config.recipe import Recipe
 from halftone.loading import sampling
 from halftone.loading.timeline import Step
-from halftone.loading.train_loader import Batch, TrainLoader
+from halftone.loading.train_loader import TrainLoader
 from halftone.networks.whitening import Whitening
-from halftone.recipes.recipe import Recipe
 from halftone.runtime.compiler import compiled
 from halftone.runtime.device import seed_device, upload
 from halftone.runtime.precision import PrecisionPolicy
 from halftone.runtime.ranges import profile_range
-from halftone.tasks.classification import metric_sums, summed_loss
+from halftone.tasks.classification import Batch, metric_sums, summed_loss
 from halftone.tasks.metrics import SUMMED_METRICS
 from halftone.training.distributed import Distributed
 from halftone.training.loss_scale import LossScale
@@ -110,7 +110,7 @@ class TrainStep:
 
     def _forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         logits = self._replica(batch.images)
-        loss = summed_loss(logits, batch, self.recipe.loss)
+        loss = summed_loss(logits, batch, self.recipe.loss.smoothing, self.recipe.loss.smoothing_over)
         return loss, metric_sums(loss.detach(), logits.detach()[batch.counted], batch.labels[batch.counted])
 
     def _update(self, sums: Tensor) -> None:

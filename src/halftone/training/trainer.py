@@ -16,7 +16,7 @@ from halftone.training import results
 from halftone.training.build import Run
 from halftone.training.checkpoints import Checkpoints
 from halftone.training.display import StepDisplay, Window, epoch_line
-from halftone.training.divergence import diverged
+from halftone.training.divergence import check_kept_epoch, diverged
 from halftone.training.interrupts import Interrupts
 from halftone.training.optimizer import learning_rate
 from halftone.training.progress import MOST_CONSECUTIVE_SKIPS, Best, Progress
@@ -57,6 +57,8 @@ class Trainer:
             self.display.close()
         if not progress.updates:
             raise diverged(self.run, timeline.steps(0)[0])
+        assert progress.best is not None
+        check_kept_epoch(self.run, progress.history[progress.best.epoch - 1])
         self._note_memory()
         return progress
 

@@ -7,10 +7,8 @@ from torch import Tensor
 
 from halftone.formats.model_card import Preprocessing
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_mean_aspect
-from halftone.loading.train_loader import Batch
-from halftone.recipes.recipe import Loss
 from halftone.runtime.device import upload, without_autotuning
-from halftone.tasks.classification import metric_sums, summed_loss
+from halftone.tasks.classification import Batch, metric_sums, summed_loss
 from halftone.tasks.metrics import SUMMED_METRICS, MetricSums
 from halftone.training.build import Run
 
@@ -34,7 +32,7 @@ class Validator:
             for (_, images), labels in zip(*self._loaders[view], strict=True):
                 with run.step.policy.forward():
                     logits = network(images).float()
-                loss = summed_loss(logits, Batch(images, labels, slice(None)), Loss())
+                loss = summed_loss(logits, Batch(images, labels, slice(None)))
                 sums += metric_sums(loss, logits, labels)
         network.train(was_training)
         totals = run.distributed.all_reduce_sum(sums).tolist()

@@ -6,11 +6,12 @@ from contextlib import nullcontext
 import torch
 
 from halftone.core.errors import HalftoneError
+from halftone.formats.model_card import LOG_FILE
 from halftone.runtime.device import is_out_of_memory
 from halftone.training import results
 from halftone.training.build import build_run
 from halftone.training.checkpoints import Checkpoints
-from halftone.training.display import LOG_FILE, logging_to
+from halftone.training.display import logging_to
 from halftone.training.distributed import Distributed
 from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job

@@ -60,6 +60,10 @@ def compute(operator, name, args, kwargs):
             return mapped(
                 lambda value: value if value is None else value.to(half), operator(*widened, **kwargs)
             )
+    if name in ("_softmax", "_log_softmax") and args[2]:  # half in and float out, which only CUDA offers
+        return operator(args[0].float(), args[1], False, **kwargs)
+    if name in ("_softmax_backward_data", "_log_softmax_backward_data") and "out" not in kwargs:
+        return operator(*args[:3], args[0].dtype).to(args[3])
     if is_random(operator):  # the card has a generator of its own
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(state.generator.get_state())

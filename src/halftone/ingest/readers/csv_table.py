@@ -6,11 +6,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from halftone.config.data import DataSettings
 from halftone.core.errors import HalftoneError
 from halftone.ingest.readers.columns import FILE_NAMES, LABEL_NAMES, named_column, only_column, plain
 from halftone.ingest.readers.file_index import FileIndex, has_image_suffix
 from halftone.ingest.readers.text import read_text
-from halftone.ingest.settings import DataSettings
 from halftone.ingest.source_files import SourceFile
 
 _SEPARATORS = ",;\t|: "

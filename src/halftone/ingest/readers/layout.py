@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from halftone.config.data import DataSettings
 from halftone.core.errors import HalftoneError
 from halftone.formats.images import is_hidden, is_image
 from halftone.ingest.archives import ARCHIVE_SUFFIX, DAMAGE_ERRORS, read_archive
@@ -13,7 +14,6 @@ from halftone.ingest.readers.idx import is_idx, read_idx
 from halftone.ingest.readers.photos import read_photos
 from halftone.ingest.readers.text import read_text
 from halftone.ingest.samples import Source, some_of
-from halftone.ingest.settings import DataSettings
 from halftone.ingest.source_files import OnDisk, SourceFile, printable
 from halftone.ingest.spool import Spool
 

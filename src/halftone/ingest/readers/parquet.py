@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from halftone.config.data import DataSettings
 from halftone.core.errors import HalftoneError
 from halftone.ingest.readers.columns import (
     FILE_NAMES,
@@ -17,7 +18,6 @@ from halftone.ingest.readers.columns import (
     plain,
 )
 from halftone.ingest.samples import Sample, Source, split_named, split_of_path
-from halftone.ingest.settings import DataSettings
 from halftone.ingest.source_files import SourceFile
 from halftone.ingest.spool import Spool
 

@@ -2,6 +2,7 @@
 
 import re
 
+from halftone.config.data import DataSettings
 from halftone.core.errors import HalftoneError
 from halftone.core.params import unknown_choice
 from halftone.ingest.readers.csv_table import Table, parse_table
@@ -9,7 +10,6 @@ from halftone.ingest.readers.file_index import FileIndex
 from halftone.ingest.readers.folders import read_folders
 from halftone.ingest.readers.tables import has_label_column, read_tables
 from halftone.ingest.samples import Source, some_of
-from halftone.ingest.settings import DataSettings
 from halftone.ingest.source_files import SourceFile
 
 # Kaggle's sample_submission.csv names the test images, with made-up labels.

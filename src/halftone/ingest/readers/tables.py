@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from halftone.config.data import DataSettings
 from halftone.core.errors import HalftoneError
 from halftone.formats.packed import Split
 from halftone.ingest.readers.columns import LABEL_NAMES, SPLIT_NAMES, named_column, only_column, plain
@@ -19,7 +20,6 @@ from halftone.ingest.samples import (
     tidy_label,
     without_extension,
 )
-from halftone.ingest.settings import DataSettings
 from halftone.ingest.source_files import SourceFile
 
 _IS_VALID: dict[str, Split] = {"true": "val", "1": "val", "false": "train", "0": "train"}

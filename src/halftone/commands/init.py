@@ -1,0 +1,27 @@
+"""`halftone init`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from halftone.core.errors import HalftoneError
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    data: Annotated[
+        Path | None,
+        typer.Option(help="Your images: a folder or an archive, which is copied and given to DVC."),
+    ] = None,
+    in_place: Annotated[bool, typer.Option("--in-place", help="Leave the data where it lies.")] = False,
+) -> None:
+    """Make a Git and DVC project: a small one for your data, or without --data a full copy of Halftone."""
+    from halftone.scaffold.create import create_project, has_git_identity
+
+    if in_place and data is None:
+        raise HalftoneError("--in-place needs --data")
+    create_project(folder, data, in_place)
+    print(f"Made a project in {folder}. Run `dvc repro` there.")
+    if not has_git_identity(folder):
+        print("`dvc exp run` also needs a Git identity: set user.name and user.email with `git config`.")

@@ -1,0 +1,61 @@
+"""`halftone review`"""
+
+import json
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from halftone.core.errors import HalftoneError
+
+
+class Gate(StrEnum):
+    WORSE = "worse"
+    STALE = "stale"
+
+
+def review(
+    a: Annotated[
+        str, typer.Argument(help="The baseline: a Git revision, a DVC experiment or `workspace`.")
+    ] = "HEAD",
+    b: Annotated[str, typer.Argument(help="What to compare with it.")] = "workspace",
+    markdown: Annotated[bool, typer.Option("--md", help="Print Markdown, for a pull request.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON; changes are fractions.")] = False,
+    fail_on: Annotated[
+        list[Gate] | None,
+        typer.Option(
+            case_sensitive=False, help="Exit with 1 if a variant is worse, or B's metrics are stale."
+        ),
+    ] = None,
+) -> None:
+    """Say whether accuracy really changed between two revisions or experiments."""
+    # Imported here, so that the other commands and --help do not wait for scipy.
+    from halftone.config.review import ReviewSettings
+    from halftone.core.params import load_params, validate
+    from halftone.documents.markdown import to_markdown
+    from halftone.documents.terminal import print_document
+    from halftone.review import presentation
+    from halftone.review.comparison import Comparison
+    from halftone.review.revisions import Revision
+    from halftone.review.side import Side
+
+    if markdown and as_json:
+        raise HalftoneError("give --md or --json, not both")
+    settings = validate(ReviewSettings, load_params().get("review"), "review")
+    before, after = (Side.load(revision) for revision in [Revision.find(a), Revision.find(b)])
+    comparison = Comparison.of(before, after, settings.margin / 100)
+
+    if as_json:
+        print(json.dumps(presentation.as_json(comparison), indent=2, allow_nan=False))
+        print_document(presentation.warnings(comparison), stderr=True)
+    elif markdown:
+        print(to_markdown(presentation.as_document(comparison)), end="")
+    else:
+        print_document(presentation.as_document(comparison))
+
+    offenders = {Gate.WORSE: comparison.failing, Gate.STALE: list(after.stale)}
+    failed = [gate for gate in Gate if gate in (fail_on or []) and offenders[gate]]
+    for gate in failed:
+        typer.echo(f"--fail-on {gate}: failed for {', '.join(offenders[gate])}", err=True)
+    if failed:
+        raise typer.Exit(1)

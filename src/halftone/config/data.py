@@ -1,0 +1,62 @@
+"""The parameters that choose and prepare the data."""
+
+import codecs
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from halftone.core.params import AnyCase, Params, Settings, validate
+
+# Room for a crop at evaluation, as 256 gives to 224.
+_CROP_MARGIN = 1.15
+
+
+class DataSettings(Settings):
+    """The `data:` block."""
+
+    val_fraction: float = Field(0.1, ge=0, lt=1)
+    test_fraction: float = Field(0.2, gt=0, lt=1)
+    split_seed: int = 0
+    split_method: Annotated[Literal["auto", "stable", "exact"], AnyCase] = "auto"
+    image_size: int | None = Field(None, ge=8, le=4096)
+    stored_size: int = Field(352, ge=8, le=8192)
+    storage: Annotated[Literal["auto", "raw", "jpeg"], AnyCase] = "auto"
+    on_bad_image: Annotated[Literal["fail", "skip"], AnyCase] = "fail"
+    labels_from: Annotated[Literal["auto", "folders", "table"], AnyCase] = "auto"
+    labels_file: str | None = None
+    labels_encoding: str | None = None
+    file_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+
+    @field_validator("labels_encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            return name and codecs.lookup(name).name
+        except LookupError:
+            raise ValueError("should be an encoding such as utf-8, cp1252 or shift_jis") from None
+
+    @model_validator(mode="after")
+    def _leave_images_to_train_on(self) -> Self:
+        if self.val_fraction + self.test_fraction >= 1:
+            raise ValueError("val_fraction and test_fraction must add up to less than 1")
+        return self
+
+    @property
+    def short_side(self) -> int:
+        """The size that larger images are shrunk to."""
+        return max(self.stored_size, math.ceil(_CROP_MARGIN * (self.image_size or 0)))
+
+
+class DataParams(Settings):
+    """The top-level keys that the data stages read."""
+
+    dataset: str = Field(min_length=1)
+    limit: int | None = Field(None, ge=1)
+    data: DataSettings = DataSettings()
+
+    @classmethod
+    def read(cls, params: Params) -> Self:
+        return validate(cls, {key: params[key] for key in cls.model_fields if params.get(key) is not None})

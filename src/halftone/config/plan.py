@@ -1,0 +1,44 @@
+"""What a stage is told. It never reads params.yaml, which may have changed since DVC keyed the stage."""
+
+from pathlib import Path
+from typing import Protocol
+
+from pydantic import BaseModel
+
+from halftone.config.recipe import Recipe
+from halftone.config.selection import Precision
+from halftone.core.params import Params
+from halftone.core.runs import RunName
+
+
+class RunPlan(BaseModel, frozen=True):
+    """All that params.yaml says about a run's weights."""
+
+    recipe: Recipe
+    precision: Precision
+    seed: int
+    image_size: int | None
+    # How the run falls short of its recipe, in words.
+    reduced: list[str]
+
+
+class PlannedRun(BaseModel, frozen=True):
+    """`data/plans/<run>.json`. The run retrains when this changes."""
+
+    plan: RunPlan
+    # The plan's, with what comes from other files and from pretrained weights spelled out.
+    recipe: Recipe
+    code_files: list[Path]
+    start_weights: Path | None
+    # Digests of the network's code and of the user's files that the recipe names.
+    sources: dict[str, str]
+
+
+class Plan(Protocol):
+    def settings(self, stage: str) -> Params:
+        """The part of params.yaml that `stage` is keyed on, and under `code` the digest of its code."""
+
+    def unkeyed(self) -> Params:
+        """What changes no result, and so reruns nothing: all of `runtime`, and notes for the log."""
+
+    def run(self, name: RunName) -> PlannedRun: ...

@@ -1,0 +1,64 @@
+"""The top-level keys of params.yaml that choose what is trained."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from halftone.core.params import AnyCase, Params, Settings, unknown_choice, validate
+from halftone.core.runs import RunName
+
+Precision = Literal["bf16", "fp16", "tf32", "fp32"]
+PRECISIONS = list(get_args(Precision))
+
+
+class Runs(Settings):
+    variants: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]] = Field(min_length=1)
+    extra_seeds: list[NonNegativeInt] = Field(default_factory=list)
+    compare_precisions: list[str] = Field(default_factory=list)
+
+    @field_validator("compare_precisions")
+    @classmethod
+    def _known_precisions(cls, precisions: list[str]) -> list[str]:
+        for precision in precisions:
+            if precision.lower() not in PRECISIONS:
+                raise ValueError(unknown_choice("precision", precision, PRECISIONS))
+        return precisions
+
+    @classmethod
+    def from_params(cls, params: Params) -> Self:
+        return validate(cls, {key: params[key] for key in cls.model_fields if key in params})
+
+    def seed_runs(self, variant: str) -> list[RunName]:
+        """The variant's main run, then its extra seeds."""
+        return [RunName(variant), *(RunName(variant, seed=seed) for seed in self.extra_seeds)]
+
+    def precision_runs(self, variant: str) -> list[RunName]:
+        return [RunName(variant, precision=precision) for precision in self.compare_precisions]
+
+    def runs(self) -> list[RunName]:
+        return [run for name in self.variants for run in self.seed_runs(name) + self.precision_runs(name)]
+
+
+class Selection(Runs):
+    precision: Annotated[Precision, AnyCase] = "bf16"
+    preset: Annotated[Literal["quick", "full"], AnyCase] = "quick"
+    epochs: PositiveInt | None = None
+    batch_size: Annotated[int, Field(ge=2)] | None = None
+    width: PositiveFloat | None = None
+    seed: NonNegativeInt = 0
+    recipes: dict[str, dict[str, Any]]
+
+    @model_validator(mode="after")
+    def _known_and_distinct(self) -> Self:
+        for variant in self.variants:
+            if variant not in self.recipes:
+                raise ValueError("variants: " + unknown_choice("variant", variant, list(self.recipes)))
+        lists: dict[str, list[Any]] = {
+            "variants": self.variants,
+            "seed and extra_seeds": [self.seed, *self.extra_seeds],
+            "compare_precisions": [precision.lower() for precision in self.compare_precisions],
+        }
+        for key, values in lists.items():
+            if repeated := [value for value in values if values.count(value) > 1]:
+                raise ValueError(f"{key}: {repeated[0]!r} is given twice")
+        return self

@@ -1,0 +1,109 @@
+"""The `preprocess` stage: read, split, audit and pack the data."""
+
+import sys
+from contextlib import ExitStack
+
+from halftone.config.data import DataParams, DataSettings
+from halftone.config.plan import Plan
+from halftone.core.errors import HalftoneError
+from halftone.core.params import Params
+from halftone.formats.data_report import DATA_REPORT_FILE, MAX_EXAMPLES, DataReport, Examples
+from halftone.formats.packed import PREPARED_DIR, Split
+from halftone.ingest.audit import audit_classes, audit_copies, audit_groups, count_classes
+from halftone.ingest.classes import list_classes
+from halftone.ingest.decoding import DecodedSamples
+from halftone.ingest.manifest import MANIFEST_FILE, Manifest
+from halftone.ingest.packing import pack
+from halftone.ingest.readers.layout import read_source
+from halftone.ingest.records import choose_storage
+from halftone.ingest.samples import Source
+from halftone.ingest.splits import SplitRules, apply_limit, assign_splits, settle_given_splits
+from halftone.ingest.spool import Spool
+
+
+def main(plan: Plan) -> None:
+    params = plan.settings("preprocess")
+    chosen = DataParams.read(params)
+    spool = Spool()
+    with ExitStack() as cleanup:
+        source = read_source(Manifest.load(MANIFEST_FILE), chosen.data, spool, cleanup)
+        classes, class_counts = _prepare(source, chosen.data, chosen.limit)
+    report = _report(source, classes, class_counts, params)
+    report.save(DATA_REPORT_FILE)
+    _print_summary(report, source.findings.lines["skipped"])
+
+
+def _prepare(
+    source: Source, settings: DataSettings, limit: int | None
+) -> tuple[list[str], dict[Split, list[int]]]:
+    findings, declared = source.findings, list(source.class_names.values())
+    for sample in source.samples:
+        sample.label = source.class_names.get(sample.label, sample.label)
+    findings.notes += settle_given_splits(source.samples)
+    list_classes(source.samples, declared)  # Refuses a hopeless layout before the slow part.
+    rules = _split_rules(source, settings)
+
+    expected = apply_limit(source.samples, assign_splits(source.samples, rules), limit, rules.seed)
+    storage = choose_storage(source.samples, sum(map(len, expected.values())), settings)
+    decoded = DecodedSamples(source.samples, expected, storage, findings)
+    if (bad := findings.lines["skipped"]) and (settings.on_bad_image == "fail" or not decoded.samples):
+        remedy = ", or set data.on_bad_image=skip to go on without them" if decoded.samples else ""
+        listing = "".join(f"\n  {line}" for line in bad)
+        raise HalftoneError(f"{len(bad):,} image(s) cannot be read:{listing}\nReplace or remove them{remedy}")
+
+    samples = decoded.samples
+    classes = list_classes(samples, declared)
+    splits = assign_splits(samples, rules, decoded.digests)
+    if not splits["test"]:
+        raise HalftoneError(
+            "dataset: no image is left for the test split. Some class needs two different, readable images, "
+            "from different groups if data.group_column is set"
+        )
+    if rules.cuts.get("val") and not splits["val"]:
+        findings.notes.append("There are too few images for a validation split.")
+    audit_copies(samples, decoded.digests, splits, findings)
+    audit_groups(samples, splits, findings)
+    audit_classes(classes, count_classes(samples, splits, classes), findings)
+
+    splits = apply_limit(samples, splits, limit, rules.seed)
+    pack(PREPARED_DIR, decoded, splits, classes)
+    return classes, count_classes(samples, splits, classes)
+
+
+def _split_rules(source: Source, settings: DataSettings) -> SplitRules:
+    given = {sample.split for sample in source.samples}
+    fractions: dict[Split, float] = {"val": settings.val_fraction, "test": settings.test_fraction}
+    return SplitRules(
+        cuts={split: fraction for split, fraction in fractions.items() if split not in given},
+        seed=settings.split_seed,
+        exact=source.is_records if settings.split_method == "auto" else settings.split_method == "exact",
+    )
+
+
+def _report(
+    source: Source, classes: list[str], class_counts: dict[Split, list[int]], params: Params
+) -> DataReport:
+    lines = {kind: source.findings.lines[kind] for kind in Examples.model_fields}
+    return DataReport.model_validate(
+        {
+            "classes": classes,
+            "images": {split: sum(counts) for split, counts in class_counts.items()},
+            "class_counts": class_counts,
+            **{kind: len(found) for kind, found in lines.items()},
+            "examples": {kind: found[:MAX_EXAMPLES] for kind, found in lines.items()},
+            "layout": source.layout,
+            "notes": source.findings.notes,
+            "params": {key: params.get(key) for key in DataParams.model_fields},
+        }
+    )
+
+
+def _print_summary(report: DataReport, skipped: list[str]) -> None:
+    sizes = ", ".join(f"{count:,} {split}" for split, count in report.images.items())
+    lines = [f"Read {report.layout}: {len(report.classes):,} classes; {sizes}"]
+    for kind, examples in report.examples:
+        if count := getattr(report, kind):
+            shown = skipped if kind == "skipped" else examples[:3]
+            lines += [f"{kind.replace('_', ' ').capitalize()}: {count:,}", *(f"  {line}" for line in shown)]
+    # stderr escapes the names that the terminal's encoding lacks; stdout would raise.
+    print(*lines, *report.notes, sep="\n", file=sys.stderr)

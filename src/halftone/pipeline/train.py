@@ -1,0 +1,54 @@
+"""The train stage: starts a run in this process, in local workers, under torchrun or on Ray."""
+
+import os
+import secrets
+import shutil
+from contextlib import nullcontext
+
+from halftone.config.plan import Plan
+from halftone.core.files import json_sha256
+from halftone.core.machine import require_extra
+from halftone.core.runs import RunName
+from halftone.launching.claim import claimed
+from halftone.launching.finished import keep_finished, restore_finished
+from halftone.launching.local import train_in_group, train_locally
+from halftone.runtime.device import pick_device
+from halftone.training.job import Job
+from halftone.training.worker import train
+
+
+def main(plan: Plan, run: RunName) -> None:
+    job = Job.from_plan(plan, run)
+    if {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
+        rank, local_rank, workers = (int(os.environ[key]) for key in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
+        with claimed(job) if rank == 0 else nullcontext():
+            train_in_group(job, "env://", rank, local_rank, workers)
+        if local_rank == 0:  # every machine keeps checkpoints
+            shutil.rmtree(job.work_dir / "checkpoints", ignore_errors=True)
+        return
+    key = json_sha256([job.work_dir.name, plan.settings("train")])
+    with claimed(job):
+        if restore_finished(run, key):
+            return
+        if job.runtime.launcher == "ray":
+            _train_on_ray(job)
+        elif job.runtime.workers > 1:
+            train_locally(job)
+        else:
+            train(job, pick_device(job.runtime.device))
+        keep_finished(run, key)
+
+
+def _train_on_ray(job: Job) -> None:
+    # Ray reads these as it is imported.
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    # Repeated every second wherever Ray runs without its dashboard, and harmless.
+    os.environ.setdefault("RAY_DEDUP_LOGS_SKIP_REGEX", "State API may be temporarily unavailable")
+    if job.runtime.ray.address is None:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: stay on loopback
+        # Ray would keep its token in the home folder, and the embedded Ray starts with a passing one.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    require_extra("ray", "runtime.launcher=ray")
+    from halftone.launching.ray_driver import train_on_ray
+
+    train_on_ray(job)

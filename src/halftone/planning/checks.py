@@ -1,0 +1,96 @@
+"""Everything that can be refused before a stage runs, and so before DVC deletes its outputs."""
+
+import sys
+from pathlib import Path
+
+from ruamel.yaml import YAML, AliasToken, ScalarToken
+
+from halftone.config.data import DataParams
+from halftone.config.plan import PlannedRun
+from halftone.config.resolve import preset_recipe
+from halftone.config.review import ReviewSettings
+from halftone.config.runtime import RuntimeSettings
+from halftone.config.selection import Selection
+from halftone.core.errors import HalftoneError
+from halftone.core.machine import require_extra
+from halftone.core.params import PARAMS_FILE, Params, unknown_choice, validate
+from halftone.core.runs import RunName
+from halftone.formats.images import is_hidden
+from halftone.formats.model_card import FOLDER_ENTRIES
+from halftone.ingest.location import check_dataset, check_no_linked_folders
+from halftone.planning.plans import LivePlan
+from halftone.planning.sources import CUSTOM_DIR, user_files
+
+TOP_LEVEL_KEYS = [*Selection.model_fields, *DataParams.model_fields, "training", "runtime", "review"]
+
+
+def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
+    """Validates all of params.yaml, and resolves each selected run."""
+    for key in params:
+        if key not in TOP_LEVEL_KEYS:
+            raise HalftoneError(f"{PARAMS_FILE}: {unknown_choice('key', key, TOP_LEVEL_KEYS)}")
+    selection, data = Selection.from_params(params), DataParams.read(params)
+    if Path(data.dataset).exists() or not _dvc_provides(Path(data.dataset)):
+        check_dataset(Path(data.dataset))
+    validate(ReviewSettings, params.get("review"), "review")
+    _check_runtime(RuntimeSettings.from_params(params))
+    for variant in selection.recipes:
+        preset_recipe(selection, variant)
+    if CUSTOM_DIR.is_dir():
+        check_no_linked_folders(CUSTOM_DIR)
+    runs = {run: LivePlan(params).run(run) for run in selection.runs()}
+    for variant in selection.variants:
+        recipe = runs[RunName(variant)].plan.recipe
+        recipe.stop.check_possible(variant, validates=data.data.val_fraction > 0)
+        for path in user_files(recipe):
+            if CUSTOM_DIR.absolute() not in path.absolute().parents:
+                warn(
+                    f"DVC does not watch {path}, so a change to it alone retrains nothing. "
+                    f"Move it into {CUSTOM_DIR}/, or run `dvc repro -f -s plan` after changing it"
+                )
+    _check_outputs_hold_nothing_else(list(runs))
+    return runs
+
+
+def warn_of_shortcuts(text: bytes) -> None:
+    for token in YAML(typ="safe", pure=True).scan(text):
+        if isinstance(token, AliasToken) or (isinstance(token, ScalarToken) and "${" in token.value):
+            warn(
+                f"{PARAMS_FILE} has an alias or ${{…}} in line {token.start_mark.line + 1}. Through those, "
+                "`dvc exp run -S` loses a value or changes two at once: spell the values out"
+            )
+            return
+
+
+def warn(text: str) -> None:
+    print(f"warning: {text}.", file=sys.stderr)
+
+
+def _dvc_provides(path: Path) -> bool:
+    """Whether DVC has yet to pull it, or to run the stage that makes it."""
+    if not Path("dvc.yaml").is_file():
+        return False
+    from dvc.repo import Repo
+
+    with Repo() as repo:
+        outputs = [Path(output.fs_path) for output in repo.index.outs if output.is_in_repo]
+    return any(path.resolve().is_relative_to(out) or out.is_relative_to(path.resolve()) for out in outputs)
+
+
+def _check_runtime(runtime: RuntimeSettings) -> None:
+    if runtime.launcher == "ray":
+        require_extra("ray", "runtime.launcher=ray")
+    elif runtime.device not in ("auto", "cpu"):
+        from halftone.runtime.device import pick_device
+
+        pick_device(runtime.device)
+
+
+def _check_outputs_hold_nothing_else(runs: list[RunName]) -> None:
+    foreign = [path for run in runs for path in run.model_dir.glob("*") if path.name not in FOLDER_ENTRIES]
+    foreign += [path for path in Path("metrics/plots").glob("*") if path.suffix != ".png"]
+    if names := [str(path) for path in foreign if not is_hidden(path.name) and path.name != "Thumbs.db"]:
+        raise HalftoneError(
+            f"DVC deletes the folder of {', '.join(names)} when its stage runs. Move what is yours "
+            "elsewhere, such as into exports/"
+        )

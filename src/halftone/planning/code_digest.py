@@ -1,0 +1,71 @@
+"""Digests of code, blind to comments, docstrings and layout. DVC does not follow imports; this does."""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from halftone.core.errors import HalftoneError
+from halftone.core.files import PACKAGE_DIR, file_sha256, json_sha256
+
+
+def imported_files(module: str) -> list[Path]:
+    """The module's file and all that it imports from the package, at any depth and inside functions too."""
+    found, waiting = set[Path](), [module]
+    while waiting:
+        file = PACKAGE_DIR.parent.joinpath(*waiting.pop().split(".")).with_suffix(".py")
+        if file not in found and file.is_file():
+            found.add(file)
+            waiting += _read(file.read_bytes(), file)[1]
+    return sorted(found)
+
+
+def module_digest(module: str) -> str:
+    files = imported_files(module)
+    templates = sorted({template for file in files for template in file.parent.glob("[!.]*.jinja")})
+    return json_sha256(
+        {file.relative_to(PACKAGE_DIR).as_posix(): file_digest(file) for file in files + templates}
+    )
+
+
+def file_digest(file: Path) -> str:
+    return _read(file.read_bytes(), file)[0] if file.suffix == ".py" else file_sha256(file)
+
+
+@cache
+def _read(source: bytes, file: Path) -> tuple[str, list[str]]:
+    """Its digest, and the names that it imports from the package."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        raise HalftoneError(f"{file} is not valid Python: {error}") from None
+    imports = [name for name in _imports(tree) if name.startswith(f"{PACKAGE_DIR.name}.")]
+    return hashlib.sha256(ascii(_meaning(tree)).encode()).hexdigest(), imports
+
+
+def _imports(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+
+
+def _meaning(node: Any) -> Any:
+    """Unlike `ast.dump`, the same on every Python: newer ones add empty fields and empty f-string parts."""
+    if isinstance(node, list):
+        return [_meaning(item) for item in node if not _is_docstring(item)]
+    if isinstance(node, ast.JoinedStr):
+        return [_meaning(part) for part in node.values if getattr(part, "value", None) != ""]
+    if isinstance(node, ast.AST):
+        fields = ((name, _meaning(value)) for name, value in ast.iter_fields(node))
+        return type(node).__name__, [
+            (name, value) for name, value in fields if value is not None and value != []
+        ]
+    return node
+
+
+def _is_docstring(node: Any) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

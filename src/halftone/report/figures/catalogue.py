@@ -1,0 +1,42 @@
+"""Which figures a set of results gets, and their file names."""
+
+from collections.abc import Iterator
+
+from matplotlib.figure import Figure
+
+from halftone.report.figures.accuracy_speed import accuracy_speed_figure
+from halftone.report.figures.calibration import calibration_figure
+from halftone.report.figures.confusion import confusion_figure
+from halftone.report.figures.curves import curves_figure, loss_scale_figure
+from halftone.report.figures.numerics import numerics_figure
+from halftone.report.figures.precision import precision_figure
+from halftone.report.figures.predictions import predictions_figure
+from halftone.report.figures.profile import profile_figure
+from halftone.report.figures.style import house_style, to_png
+from halftone.report.results import Results
+
+
+def draw_all(results: Results) -> dict[str, bytes]:
+    """PNG files by name."""
+    with house_style():
+        return {name: to_png(figure) for name, figure in figures(results)}
+
+
+def figures(results: Results) -> Iterator[tuple[str, Figure]]:
+    yield "curves", curves_figure(results.main_runs)
+    yield "accuracy-speed", accuracy_speed_figure(list(results.variants.values()))
+    yield "calibration", calibration_figure(results.main_runs)
+    yield "predictions", predictions_figure(results.ranked[0].main, results.test_split)
+    for record in results.main_runs:
+        yield f"confusion-{record.variant}", confusion_figure(record)
+    for variant, numerics in results.numerics.items():
+        if any(half.layers for half in numerics.formats.values()):
+            yield f"numerics-{variant}", numerics_figure(variant, numerics)
+    if scaled := [
+        record for record in results.main_runs + results.precision_runs if record.precision == "fp16"
+    ]:
+        yield "loss-scale", loss_scale_figure(scaled, list(results.variants))
+    if results.precision_runs:
+        yield "precision", precision_figure(results.precision_runs)
+    if results.profile:
+        yield "profile", profile_figure(results.profile)

@@ -1,0 +1,50 @@
+"""A confusion matrix that stays readable however many classes there are."""
+
+import numpy as np
+from matplotlib.colors import PowerNorm
+from matplotlib.figure import Figure
+
+from halftone.formats.run_record import RunRecord
+from halftone.report.figures.style import INK, class_label, shortened
+from halftone.scoring.confusion import confusion_matrix, most_confused_classes
+
+CLASSES_SHOWN = 20
+
+
+def confusion_figure(record: RunRecord) -> Figure:
+    shown = most_confused_classes(record.test.outcomes, CLASSES_SHOWN)
+    counts = confusion_matrix(record.test.outcomes, shown)
+    shares = counts / np.maximum(np.array(record.test.per_class.images)[shown], 1)[:, None]
+
+    figure = Figure((5.8, 5.8), layout="tight")
+    axes = figure.subplots()
+    # The square root lets a few mistakes show beside a strong diagonal.
+    axes.imshow(
+        shares, cmap="Blues", norm=PowerNorm(0.5, vmin=0, vmax=1), aspect="auto", interpolation="none"
+    )
+    size = 12 if len(shown) <= 4 else 9 if len(shown) <= 10 else 7
+    for row, column in np.argwhere(counts).tolist():
+        colour = "white" if shares[row, column] > 0.35 else INK
+        axes.text(
+            column,
+            row,
+            counts[row, column],
+            ha="center",
+            va="center",
+            color=colour,
+            size=size,
+            in_layout=False,
+        )
+    labels = [class_label(record.classes, index, 18) for index in shown]
+    axes.set_xticks(range(len(shown)), labels, size=size)
+    if len(shown) * max(map(len, labels)) > 30:
+        for label in axes.get_xticklabels():
+            label.set(rotation=45, ha="right", rotation_mode="anchor")
+    axes.set_yticks(range(len(shown)), labels, size=size)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    scope = "test images"
+    if len(shown) < len(record.classes):
+        scope = f"{len(shown)} most confused of {len(record.classes):,}"
+    axes.set(title=f"{shortened(record.variant, 20)}: {scope}", xlabel="Predicted class", ylabel="True class")
+    return figure

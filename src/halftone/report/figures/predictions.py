@@ -1,0 +1,60 @@
+"""A grid of test images with their true and predicted classes."""
+
+import math
+
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from halftone.formats.packed import PackedSplit
+from halftone.formats.run_record import RunRecord
+from halftone.report.figures.style import RIGHT, WRONG, class_label
+
+COLUMNS, ROWS = 10, 2
+THUMBNAIL_SIZE = 128
+# In pixels of the figure.
+CELL_WIDTH, CELL_HEIGHT, TILE, TITLE_HEIGHT = 132, 162, 116, 34
+
+
+def thumbnail(split: PackedSplit, row: int) -> Image.Image:
+    image = split.image(row)
+    image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+    return image
+
+
+def sample_rows(labels: np.ndarray, count: int) -> list[int]:
+    """Images from each class in turn. They depend on the labels alone, so revisions show the same ones."""
+    turn = np.empty(len(labels), np.int64)
+    by_class = np.argsort(labels, kind="stable")
+    turn[by_class] = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    return np.lexsort((labels, turn))[:count].tolist()
+
+
+def predictions_figure(record: RunRecord, split: PackedSplit) -> Figure:
+    labels, predictions = record.test.outcomes.labels, record.test.outcomes.predictions
+    rows = sample_rows(labels, COLUMNS * ROWS)
+    width, height = COLUMNS * CELL_WIDTH, TITLE_HEIGHT + math.ceil(len(rows) / COLUMNS) * CELL_HEIGHT
+    sheet = Image.new("RGB", (width, height), "white")
+    figure = Figure((width / 120, height / 120), dpi=120)
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    title = f"{record.variant} on test images: the true class, then the prediction"
+    axes.text(8, 22, title, size=10, weight="bold")
+    for place, row in enumerate(rows):
+        left, top = 8 + place % COLUMNS * CELL_WIDTH, TITLE_HEIGHT + place // COLUMNS * CELL_HEIGHT
+        sheet.paste(_tile(thumbnail(split, row)), (left, top))
+        mark, colour = ("✓", RIGHT) if labels[row] == predictions[row] else ("✗", WRONG)
+        axes.text(left, top + TILE + 16, class_label(record.classes, labels[row], 15), size=8)
+        answer = f"{mark} {class_label(record.classes, predictions[row], 13)}"
+        axes.text(left, top + TILE + 33, answer, size=8, color=colour)
+    axes.imshow(np.asarray(sheet), interpolation="none")
+    return figure
+
+
+def _tile(image: Image.Image) -> Image.Image:
+    # Small pictures keep their pixels: smoothing would show more than the model saw.
+    method = Image.Resampling.NEAREST if max(image.size) <= 64 else Image.Resampling.LANCZOS
+    side = max(image.size)
+    square = Image.new("RGB", (side, side), "#f5f7fa")
+    square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
+    return square.resize((TILE, TILE), method)

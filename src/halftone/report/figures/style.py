@@ -1,0 +1,91 @@
+"""The look that all figures share, and text that is safe to draw."""
+
+import io
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image
+
+from halftone.documents.blocks import printable
+
+INK, SOFT, LINE = "#1f2933", "#52606d", "#e1e5ea"
+RIGHT, WRONG = "#00795a", "#c2410c"
+# Okabe and Ito's colours, which colour-blind readers can tell apart, then three of Paul Tol's.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#332288", "#999933", "#882255")
+MARKERS = "osD^vP"
+# For scripts that matplotlib's own font lacks, where the machine has them.
+FALLBACK_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
+
+
+def house_style() -> AbstractContextManager[None]:
+    settings: dict[Any, Any] = {
+        "backend": "agg",
+        "figure.dpi": 120,
+        "font.family": _font_families(),
+        "font.size": 9,
+        "text.parse_math": False,  # a class may be called $5
+        "text.color": INK,
+        "axes.titlesize": 10,
+        "axes.titleweight": "bold",
+        "axes.titlelocation": "left",
+        "axes.labelcolor": SOFT,
+        "axes.edgecolor": "#9aa5b1",
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.axisbelow": True,
+        "grid.color": LINE,
+        "xtick.color": SOFT,
+        "ytick.color": SOFT,
+        "legend.frameon": False,
+        "lines.linewidth": 1.6,
+        "lines.markersize": 4,
+    }
+    # Over the defaults, so that a user's matplotlibrc cannot change a stage's output.
+    return matplotlib.rc_context({**matplotlib.rcParamsDefault, **settings})
+
+
+def series(index: int) -> dict[str, Any]:
+    """A variant's colour and marker, the same in every figure."""
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+
+
+def percent_tick(fraction: float, _position: float) -> str:
+    return f"{round(100 * fraction, 6):g}%"
+
+
+def shortened(text: str, length: int) -> str:
+    """Cut from the middle: the names of classes and layers often differ only at one end."""
+    text = printable(text)
+    head = length // 2
+    return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
+
+
+def class_label(classes: list[str], index: int, length: int) -> str:
+    """The class's name, or its number where no font can draw the name."""
+    label = shortened(classes[index], length)
+    return label if _drawable().issuperset(map(ord, label)) else f"class {index}"
+
+
+def to_png(figure: Figure) -> bytes:
+    canvas, png = FigureCanvasAgg(figure), io.BytesIO()
+    canvas.draw()  # savefig would draw everything twice
+    image = Image.frombuffer("RGBA", canvas.get_width_height(), bytes(canvas.buffer_rgba()))
+    image.convert("RGB").save(png, "png")
+    return png.getvalue()
+
+
+@cache
+def _font_families() -> list[str]:
+    installed = set(font_manager.get_font_names())
+    return ["DejaVu Sans", *(family for family in FALLBACK_FONTS if family in installed)]
+
+
+@cache
+def _drawable() -> frozenset[int]:
+    files = (font_manager.findfont(font_manager.FontProperties(family=[name])) for name in _font_families())
+    return frozenset(code for file in files for code in font_manager.get_font(file).get_charmap())

@@ -1,0 +1,47 @@
+"""`metrics/report.html`: one file with its pictures inside, and no script."""
+
+import base64
+import io
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from halftone.documents.blocks import Code, Table, printable
+from halftone.documents.wording import percent
+from halftone.formats.packed import PackedSplit
+from halftone.report import sections
+from halftone.report.figures.predictions import thumbnail
+from halftone.report.results import Results
+
+
+def html_report(results: Results, pictures: dict[str, bytes]) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(printable=printable, percent=percent)
+    environment.tests.update(
+        code=lambda span: isinstance(span, Code), table=lambda part: isinstance(part, Table)
+    )
+    return environment.get_template("report.html.jinja").render(
+        results=results,
+        sections=sections,
+        pictures={name: _data_uri(png, "png") for name, png in pictures.items()},
+        test_image=lambda row: _test_image(results.test_split, row),
+    )
+
+
+def _test_image(split: PackedSplit, row: int) -> str:
+    image, encoded = thumbnail(split, row), io.BytesIO()
+    # Small pictures are enlarged on the page, where JPEG's blocks would show.
+    kind = "png" if max(image.size) <= 64 else "jpeg"
+    image.save(encoded, kind, quality=85)
+    return _data_uri(encoded.getvalue(), kind)
+
+
+def _data_uri(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,31 @@
+"""Everything that the plot stage writes."""
+
+from pathlib import Path
+
+from halftone.core.files import write_bytes, write_json, write_text
+from halftone.report.figures.catalogue import draw_all
+from halftone.report.html_report import html_report
+from halftone.report.markdown_report import markdown_report
+from halftone.report.results import Results
+from halftone.report.summary import curve_csv, summary
+
+METRICS_DIR = Path("metrics")
+
+
+def write_outputs(results: Results) -> None:
+    pictures = draw_all(results)
+    curves = {name: curve_csv(runs.main).encode() for name, runs in results.variants.items()}
+    _fill_folder(METRICS_DIR / "plots", ".png", pictures)
+    _fill_folder(METRICS_DIR / "curves", ".csv", curves)
+    write_text(METRICS_DIR / "report.html", html_report(results, pictures))
+    write_text(METRICS_DIR / "report.md", markdown_report(results))
+    write_json(METRICS_DIR / "summary.json", summary(results))
+
+
+def _fill_folder(folder: Path, suffix: str, files: dict[str, bytes]) -> None:
+    # DVC empties the folder first, but a run by hand would keep a deselected variant's files.
+    for old in folder.glob(f"*{suffix}"):
+        if old.stem not in files:
+            old.unlink()
+    for name, content in files.items():
+        write_bytes(folder / f"{name}{suffix}", content)

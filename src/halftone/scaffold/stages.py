@@ -1,0 +1,49 @@
+"""dvc.yaml stage by stage, so that an upgrade replaces Halftone's stages and keeps the user's as they are."""
+
+import re
+import textwrap
+from itertools import pairwise
+
+from halftone.core.files import json_sha256
+from halftone.core.params import editable_yaml, parse_yaml
+
+
+def stage_digests(text: str) -> dict[str, str]:
+    """Of each stage's meaning and comments. `dvc stage add` changes the layout of the whole file."""
+    stages = parse_yaml(text, "dvc.yaml").get("stages") or {}
+    return {
+        name: json_sha256([stages[name], re.findall(r"(?<!\S)#.*\S", block)])[:16]
+        for name, block in _split(text)[1].items()
+    }
+
+
+def with_stages_replaced(text: str, old_names: set[str], new_text: str) -> str:
+    before, blocks, after = _split(text)
+    own = [block for name, block in blocks.items() if name not in old_names]
+    body = "\n".join(textwrap.indent(block, "  ") for block in [*_split(new_text)[1].values(), *own])
+    # The first release's heading, which no longer holds.
+    before = before.replace("# DVC does not follow imports: each stage lists the code that it runs.\n", "")
+    return before + body + (after and f"\n{after}")
+
+
+def _split(text: str) -> tuple[str, dict[str, str], str]:
+    """What precedes the stages, each one's unindented lines with the comments above it, and what follows."""
+    document, lines = editable_yaml(text), [f"{line}\n" for line in text.splitlines()]
+    names = list(document.get("stages") or {})
+    if not names:
+        return text, {}, ""
+
+    def with_comments_above(line: int) -> int:
+        while line and lines[line - 1].lstrip()[:1] in ("#", ""):
+            line -= 1
+        return line
+
+    starts = [with_comments_above(document["stages"].lc.key(name)[0]) for name in names]
+    later = [line for key in document if (line := document.lc.key(key)[0]) > starts[-1]]
+    end = with_comments_above(min(later)) if later else len(lines)
+    indent = re.compile(rf"(?m)^ {{1,{document['stages'].lc.key(names[0])[1]}}}")
+    blocks = {
+        name: indent.sub("", "".join(lines[start:stop])).strip("\n") + "\n"
+        for name, (start, stop) in zip(names, pairwise([*starts, end]), strict=True)
+    }
+    return "".join(lines[: starts[0]]), blocks, "".join(lines[end:]).lstrip("\n")

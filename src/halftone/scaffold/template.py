@@ -1,0 +1,58 @@
+"""The files that Halftone puts into a project, by their path there."""
+
+import re
+from pathlib import Path
+
+from halftone.config.shipped import SHIPPED_FILE
+from halftone.core.files import PACKAGE_DIR
+from halftone.core.params import editable_yaml, yaml_text
+from halftone.formats.images import is_hidden
+from halftone.planning.release import CODE_FILE, pin_text
+
+# A wheel carries these beside the package; pyproject.toml lists the same ones.
+PACKAGED_TEMPLATE = PACKAGE_DIR.parent / "halftone_template"
+IN_EVERY_PROJECT = (
+    *(".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitattributes", ".gitignore"),
+    *("dvc.yaml", "stages", "custom/README.md"),
+)
+WITH_OWN_CODE = (
+    *(".github/workflows", "LICENSE", "Makefile", "README.md", "constraints.txt", "pyproject.toml"),
+    *("data/sample", "data/sources", "docs"),
+)
+PHOTO_RECIPES = ("finetune",)
+
+Files = dict[str, bytes]
+
+
+def template_root() -> Path:
+    return PACKAGED_TEMPLATE if PACKAGED_TEMPLATE.is_dir() else PACKAGE_DIR.parents[1]
+
+
+def template(own_code: bool) -> Files:
+    names = IN_EVERY_PROJECT + (WITH_OWN_CODE if own_code else ())
+    files = {path: content for name in names for path, content in _read(template_root() / name, name).items()}
+    if not own_code:
+        return files | {CODE_FILE.as_posix(): pin_text().encode(), "params.yaml": _photo_params()}
+    # Otherwise the project would not install once its owner deleted the sample or the docs.
+    manifest = re.sub(rb"(?s)# What `halftone init` copies.*?\n\n", b"", files["pyproject.toml"])
+    files |= {"pyproject.toml": manifest, "params.yaml": SHIPPED_FILE.read_bytes()}
+    return files | _read(PACKAGE_DIR, "src/halftone")
+
+
+def _read(source: Path, name: str) -> Files:
+    inside = [path.relative_to(source) for path in source.rglob("*") if path.is_file()]
+    return {
+        Path(name, path).as_posix(): (source / path).read_bytes()
+        for path in ([Path()] if source.is_file() else inside)
+        if not any(map(is_hidden, path.parts))
+    }
+
+
+def _photo_params() -> bytes:
+    params = editable_yaml(SHIPPED_FILE.read_bytes())
+    params["variants"] = list(PHOTO_RECIPES[:1])
+    for name in set(params["recipes"]) - set(PHOTO_RECIPES):
+        del params["recipes"][name]
+    # The comments are about the recipes that went, and about docs that the project lacks.
+    text = re.sub(r"(?m)^ *#.*\n", "", yaml_text(params))
+    return f"# `halftone check` validates this file.\n{text}".encode()

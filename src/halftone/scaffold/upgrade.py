@@ -1,0 +1,132 @@
+"""Brings the project in the working folder up to the installed release."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from halftone.core.errors import HalftoneError
+from halftone.core.files import write_bytes
+from halftone.core.git import git
+from halftone.core.params import PARAMS_FILE, editable_yaml, load_params, parse_yaml, yaml_text
+from halftone.scaffold.origin import FIRST_RELEASE, ORIGIN_FILE, Origin, checksum
+from halftone.scaffold.stages import stage_digests, with_stages_replaced
+from halftone.scaffold.template import Files, template, template_root
+
+# Users and DVC both add lines to these.
+LINE_LISTS = (".gitignore", ".dvcignore", ".gitattributes", ".dvc/.gitignore")
+MERGED = (*LINE_LISTS, ".dvc/config", "dvc.yaml", "params.yaml")
+# Nothing runs without these. Any other file stays deleted once its owner has deleted it.
+ESSENTIAL = ("src/", "stages/")
+
+# New content by path; None deletes.
+Changes = dict[str, bytes | None]
+
+
+def upgrade_project(keep: list[Path]) -> list[str]:
+    """Returns the paths that changed, which are staged in Git. On a conflict nothing changes."""
+    load_params()
+    if template_root() == Path.cwd().resolve():
+        raise HalftoneError(
+            "the installed Halftone is this project's own src/. Install the newer release into an "
+            "environment of its own, and run that one's `halftone upgrade` here"
+        )
+    if not Path("dvc.yaml").is_file() or not (ORIGIN_FILE.is_file() or Path("src/halftone").is_dir()):
+        raise HalftoneError("this folder is no project that `halftone init` made")
+    git("rev-parse", "--git-dir")
+    old = Origin.load(ORIGIN_FILE if ORIGIN_FILE.is_file() else FIRST_RELEASE)
+    files = template(old.own_code)
+    new = Origin.of(files, old.own_code)
+    if Version(old.release) > Version(new.release):
+        raise HalftoneError(f"this project is from Halftone {old.release}, and {new.release} is installed")
+
+    changes, edited = _replacements(old, new, files, {path.as_posix() for path in keep})
+    if Path("dvc.yaml") not in keep and old.stages != new.stages:
+        changes["dvc.yaml"], edited_stages = _pipeline(old, new, files["dvc.yaml"].decode())
+        edited += edited_stages
+    if edited:
+        raise HalftoneError(
+            "nothing was changed, since the upgrade would replace what you have edited:"
+            + "".join(f"\n  {name}" for name in edited)
+            + "\nUndo each edit and make it again afterwards, or leave a file as it is with --keep FILE"
+        )
+    changes |= {name: _with_lines(_current(name) or b"", files[name]) for name in LINE_LISTS}
+    changes[str(PARAMS_FILE)] = _params(old, files["params.yaml"])
+    return _apply({name: content for name, content in changes.items() if content != _current(name)}, new)
+
+
+def _current(name: str) -> bytes | None:
+    return Path(name).read_bytes() if Path(name).is_file() else None
+
+
+def _replacements(old: Origin, new: Origin, files: Files, keep: set[str]) -> tuple[Changes, list[str]]:
+    changes: Changes = {}
+    edited = []
+    for name in sorted({*old.files, *new.files} - {*MERGED, *keep}):
+        before, after, content = old.files.get(name), new.files.get(name), _current(name)
+        now = None if content is None else checksum(content)
+        if after in (before, now):
+            continue
+        if now == before:
+            changes[name] = files.get(name)
+        elif now is not None or name.startswith(ESSENTIAL):
+            edited.append(name)
+    return changes, edited
+
+
+def _pipeline(old: Origin, new: Origin, new_text: str) -> tuple[bytes, list[str]]:
+    text, ours = Path("dvc.yaml").read_text("utf-8"), {*old.stages, *new.stages}
+    now = stage_digests(text)
+    edited = [
+        name for name in sorted(ours) if now.get(name) not in (old.stages.get(name), new.stages.get(name))
+    ]
+    merged = with_stages_replaced(text, ours, new_text)
+    # A stage of the user's may lean on a YAML anchor that is gone.
+    parse_yaml(merged, "dvc.yaml with your stages and the new ones")
+    return merged.encode(), [f"dvc.yaml, stage {name}" for name in edited]
+
+
+def _with_lines(current: bytes, wanted: bytes) -> bytes:
+    missing = [
+        line for line in wanted.splitlines() if line[:1] not in b"#" and line not in current.splitlines()
+    ]
+    return b"\n".join([*current.splitlines(), *missing, b""]) if missing else current
+
+
+def _params(old: Origin, shipped_text: bytes) -> bytes:
+    """Only adds: new keys, since `-S` can set no key that is absent, and new recipes."""
+    text = PARAMS_FILE.read_bytes()
+    params, shipped = editable_yaml(text), parse_yaml(shipped_text, "params.yaml")
+    shipped["recipes"] = {
+        name: block for name, block in shipped["recipes"].items() if name not in old.recipes
+    }
+    taken = shipped["recipes"].keys() & params.get("recipes", {}).keys()
+    shipped["recipes"] = {name: block for name, block in shipped["recipes"].items() if name not in taken}
+    return yaml_text(params).encode() if _add_missing(params, shipped) else text
+
+
+def _add_missing(block: Any, wanted: Mapping[str, Any]) -> bool:
+    added = False
+    for position, (key, value) in enumerate(wanted.items()):
+        if key not in block:
+            block.insert(position if position else len(block), key, value)
+            added = True
+        elif isinstance(value, Mapping) and isinstance(block[key], Mapping):
+            added |= _add_missing(block[key], value)
+    return added
+
+
+def _apply(changes: Changes, origin: Origin) -> list[str]:
+    for name, content in changes.items():
+        if content is not None:
+            write_bytes(Path(name), content)
+            continue
+        Path(name).unlink()
+        if {entry.name for entry in Path(name).parent.iterdir()} <= {"__pycache__"}:
+            shutil.rmtree(Path(name).parent)
+    if changes:
+        origin.save(ORIGIN_FILE)
+        git("update-index", "--add", "--remove", "--", str(ORIGIN_FILE), *changes)
+    return list(changes)

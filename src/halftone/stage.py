@@ -1,0 +1,28 @@
+"""Starts a stage for its script in stages/."""
+
+import importlib
+import os
+import sys
+
+from halftone.config.plan import Plan
+from halftone.core.errors import HalftoneError, run_main
+from halftone.core.params import load_params
+from halftone.core.runs import RunName
+from halftone.planning.plans import LivePlan, StoredPlan
+
+
+def run_stage(stage: str) -> None:
+    run_main(lambda: _run(stage, sys.argv[1:]))
+
+
+def _run(stage: str, arguments: list[str]) -> None:
+    takes_a_run = stage in ("train", "evaluate")
+    if len(arguments) != takes_a_run:
+        raise HalftoneError(f"usage: python {sys.argv[0]}{' RUN' * takes_a_run}")
+    main = importlib.import_module(f"halftone.pipeline.{stage}").main
+    if stage == "plan":
+        main()
+        return
+    # Run by hand, a stage has no key to honour.
+    plan: Plan = StoredPlan() if "DVC_STAGE" in os.environ else LivePlan(load_params())
+    main(plan, *map(RunName.parse, arguments))

@@ -1,0 +1,2 @@
+# What `plan` watches for changes to Halftone's code.
+code: src/halftone
