@@ -106,7 +106,7 @@ def test_a_number_that_the_user_changed_is_never_hidden_by_the_shipped_quick_blo
         own = dict(leaves(block))
         for key, _ in leaves(block["quick"]):
             if type(own.get(key)) in (int, float):
-                wanted = own[key] + 1 if key != "augment.min_area" else own[key] + 0.01
+                wanted = own[key] + (1 if isinstance(own[key], int) else 0.01)
                 recipe = resolve_run(committed({f"recipes.{variant}.{key}": wanted}), RunName(variant)).recipe
                 assert dict(leaves(recipe.model_dump()))[key] == wanted, (variant, key)
                 tried += 1

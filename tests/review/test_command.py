@@ -241,9 +241,9 @@ def test_a_real_dvc_experiment_is_found_by_name(project, pytestconfig, monkeypat
 
 def test_the_command_is_light_to_import_and_never_loads_torch(pytestconfig):
     code = (
-        "import sys; from halftone.review import command, settings\n"
+        "import sys; from halftone import cli\n"
         "assert not {'numpy', 'scipy'} & set(sys.modules)\n"
-        "command.review()\n"
+        "cli.review()\n"
         "assert not {'torch', 'matplotlib', 'dvc'} & set(sys.modules)"
     )
     path = f"import sys; sys.path.insert(0, {str(pytestconfig.rootpath / 'src')!r})\n"

@@ -68,7 +68,7 @@ def test_a_changed_run_never_resumes_a_stale_checkpoint(project, capsys, change)
         prepare(project, small({"data.split_seed": 1}))
     else:
         with (project / "custom/nets.py").open("a") as code:
-            code.write("# edited\n")
+            code.write("EDITED = True\n")
     train(params)
     assert "Resuming" not in capsys.readouterr().out
 

@@ -113,8 +113,14 @@ recipes:
       mixup: 0
       cutmix: 0
     normalize:
-      mean: [0.4914, 0.4822, 0.4465]
-      std: [0.2023, 0.1994, 0.2010]
+      mean:
+      - 0.4914
+      - 0.4822
+      - 0.4465
+      std:
+      - 0.2023
+      - 0.1994
+      - 0.2010
     evaluation:
       every: 1
       batch_size: 250
@@ -154,10 +160,19 @@ recipes:
     average_decay:
     half_weights: false
     phases:
-    - {from_epoch: 0, image_size: 128, batch_size: 1792, min_area: 0.08}
-    - {from_epoch: 13, image_size: 224, batch_size: 768, min_area: 0.087}
-    - {from_epoch: 25, image_size: 288, batch_size: 400, min_area: 0.5, 
-        rectangular: true}
+    - from_epoch: 0
+      image_size: 128
+      batch_size: 1792
+      min_area: 0.08
+    - from_epoch: 13
+      image_size: 224
+      batch_size: 768
+      min_area: 0.087
+    - from_epoch: 25
+      image_size: 288
+      batch_size: 400
+      min_area: 0.5
+      rectangular: true
     init:
       start_from:
       identity: false
@@ -169,17 +184,28 @@ recipes:
       momentum: 0.9
       nesterov: false
       weight_decay: 0.0001
-      no_decay: [norm]
+      no_decay:
+      - norm
     schedule:
       name: piecewise
       epochs: 28
       per: epoch
       ramps:
-      - {until_epoch: 7, start: 1, end: 2}
-      - {until_epoch: 13, start: 2, end: 0.25}
-      - {until_epoch: 22, start: 1, end: 0.1}
-      - {until_epoch: 25, start: 0.1, end: 0.01}
-      - {until_epoch: 28, start: 0.01, end: 0.001}
+      - until_epoch: 7
+        start: 1
+        end: 2
+      - until_epoch: 13
+        start: 2
+        end: 0.25
+      - until_epoch: 22
+        start: 1
+        end: 0.1
+      - until_epoch: 25
+        start: 0.1
+        end: 0.01
+      - until_epoch: 28
+        start: 0.01
+        end: 0.001
     loss:
       smoothing: 0
       smoothing_over: all
@@ -195,8 +221,14 @@ recipes:
       mixup: 0
       cutmix: 0
     normalize:
-      mean: [0.485, 0.456, 0.406]
-      std: [0.229, 0.224, 0.225]
+      mean:
+      - 0.485
+      - 0.456
+      - 0.406
+      std:
+      - 0.229
+      - 0.224
+      - 0.225
     evaluation:
       every: 1
       batch_size: 64
@@ -213,10 +245,19 @@ recipes:
       network:
         dropped_strides: 0
       phases:
-      - {from_epoch: 0, image_size: 176, batch_size: 64, min_area: 0.6}
-      - {from_epoch: 13, image_size: 240, batch_size: 56, min_area: 0.6}
-      - {from_epoch: 25, image_size: 288, batch_size: 48, min_area: 0.7, 
-          rectangular: true}
+      - from_epoch: 0
+        image_size: 176
+        batch_size: 64
+        min_area: 0.6
+      - from_epoch: 13
+        image_size: 240
+        batch_size: 56
+        min_area: 0.6
+      - from_epoch: 25
+        image_size: 288
+        batch_size: 48
+        min_area: 0.7
+        rectangular: true
       stop:
         target:
 
@@ -273,8 +314,14 @@ recipes:
       mixup: 0
       cutmix: 0
     normalize:
-      mean: [0.4914, 0.4822, 0.4465]
-      std: [0.2023, 0.1994, 0.2010]
+      mean:
+      - 0.4914
+      - 0.4822
+      - 0.4465
+      std:
+      - 0.2023
+      - 0.1994
+      - 0.2010
     evaluation:
       every: 1
       batch_size: 250
@@ -324,7 +371,9 @@ recipes:
       momentum: 0.9
       nesterov: false
       weight_decay: 0.0005
-      no_decay: [norm, bias]
+      no_decay:
+      - norm
+      - bias
     schedule:
       name: warmup_quadratic
       epochs: 70
@@ -346,8 +395,14 @@ recipes:
       mixup: 0
       cutmix: 0
     normalize:
-      mean: [0.4914, 0.4822, 0.4465]
-      std: [0.2023, 0.1994, 0.2010]
+      mean:
+      - 0.4914
+      - 0.4822
+      - 0.4465
+      std:
+      - 0.2023
+      - 0.1994
+      - 0.2010
     evaluation:
       every: 1
       batch_size: 250
@@ -394,7 +449,8 @@ recipes:
       momentum: 0.9
       nesterov: true
       weight_decay: 0.00004
-      no_decay: [norm]
+      no_decay:
+      - norm
     schedule:
       name: cosine
       per: step
@@ -415,8 +471,14 @@ recipes:
       mixup: 0
       cutmix: 0
     normalize:
-      mean: [0.485, 0.456, 0.406]
-      std: [0.229, 0.224, 0.225]
+      mean:
+      - 0.485
+      - 0.456
+      - 0.406
+      std:
+      - 0.229
+      - 0.224
+      - 0.225
     evaluation:
       every: 1
       batch_size: 500
@@ -439,7 +501,10 @@ recipes:
   speedrun:
     network:
       name: speedrun
-      channels: [64, 256, 256]
+      channels:
+      - 64
+      - 256
+      - 256
     width: 1
     epochs: 8
     batch_size: 2000
@@ -483,8 +548,14 @@ recipes:
       mixup: 0
       cutmix: 0
     normalize:
-      mean: [0.4914, 0.4822, 0.4465]
-      std: [0.2470, 0.2435, 0.2616]
+      mean:
+      - 0.4914
+      - 0.4822
+      - 0.4465
+      std:
+      - 0.2470
+      - 0.2435
+      - 0.2616
     evaluation:
       every: 1
       batch_size: 250
@@ -503,7 +574,10 @@ recipes:
   speedrun_record:
     network:
       name: speedrun
-      channels: [64, 256, 256]
+      channels:
+      - 64
+      - 256
+      - 256
       activation: silu
       norm_momentum: 0.4434
       lean_pooling: true
@@ -519,9 +593,15 @@ recipes:
     average_from_epoch: 8.375
     half_weights: false
     phases:
-    - {from_epoch: 0, image_size: 24, batch_size: 1536}
-    - {from_epoch: 3, image_size: 28, batch_size: 1536}
-    - {from_epoch: 6, image_size: 32, batch_size: 1536}
+    - from_epoch: 0
+      image_size: 24
+      batch_size: 1536
+    - from_epoch: 3
+      image_size: 28
+      batch_size: 1536
+    - from_epoch: 6
+      image_size: 32
+      batch_size: 1536
     init:
       start_from:
       identity: true
@@ -557,8 +637,14 @@ recipes:
       mixup: 0
       cutmix: 0
     normalize:
-      mean: [0.4914, 0.4822, 0.4465]
-      std: [0.2470, 0.2435, 0.2616]
+      mean:
+      - 0.4914
+      - 0.4822
+      - 0.4465
+      std:
+      - 0.2470
+      - 0.2435
+      - 0.2616
     evaluation:
       every: 1
       batch_size: 500
@@ -600,7 +686,9 @@ recipes:
       lr_batch_size:
       momentum: 0.9
       weight_decay: 0.01
-      no_decay: [norm, bias]
+      no_decay:
+      - norm
+      - bias
     schedule:
       name: cosine
       per: step
@@ -662,7 +750,9 @@ recipes:
       momentum: 0.9
       nesterov: false
       weight_decay: 0.0005
-      no_decay: [norm, bias]
+      no_decay:
+      - norm
+      - bias
     schedule:
       name: warmup_quadratic
       epochs: 70
@@ -684,8 +774,14 @@ recipes:
       mixup: 0
       cutmix: 0
     normalize:
-      mean: [0.4914, 0.4822, 0.4465]
-      std: [0.2023, 0.1994, 0.2010]
+      mean:
+      - 0.4914
+      - 0.4822
+      - 0.4465
+      std:
+      - 0.2023
+      - 0.1994
+      - 0.2010
     evaluation:
       every: 1
       batch_size: 64
@@ -730,7 +826,8 @@ recipes:
       momentum: 0.9
       nesterov: false
       weight_decay: 0.0001
-      no_decay: [bias]
+      no_decay:
+      - bias
     schedule:
       name: cosine
       per: epoch
@@ -751,8 +848,14 @@ recipes:
       mixup: 0
       cutmix: 0
     normalize:
-      mean: [0.485, 0.456, 0.406]
-      std: [0.229, 0.224, 0.225]
+      mean:
+      - 0.485
+      - 0.456
+      - 0.406
+      std:
+      - 0.229
+      - 0.224
+      - 0.225
     evaluation:
       every: 1
       batch_size: 64

@@ -3,11 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.run_record import Calibration, ClassScores, Mistake, Scores, TestPredictions
-from halftone.tasks.classification import hits
 
 CALIBRATION_BINS = 15
 MISTAKES_KEPT = 16
@@ -22,6 +20,10 @@ class _PerImage(NamedTuple):
 
 def score(logits: np.ndarray, labels: np.ndarray, plain_logits: np.ndarray | None = None) -> Scores:
     """Score images × classes `logits`. Give `plain_logits` when they used test-time augmentation."""
+    import torch
+
+    from halftone.tasks.classification import hits
+
     _check(logits, labels)
     labels = labels.astype(np.int64)
     plain_top1 = None
