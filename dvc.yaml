@@ -1,16 +1,26 @@
+vars: [stages/code.yaml, data/watched/switch.yaml]
+
 stages:
   # Validates params.yaml. Writes each stage's settings, with a digest of the code that it imports.
   plan:
     cmd: python stages/plan.py
-    vars: [stages/code.yaml]
     deps: [custom, stages, "${code}"]
     params:
     - params.yaml:
     outs: [data/plans]
 
+  # No stage unless the data has inputs that DVC cannot see, such as linked folders.
+  watch:
+    foreach: ${watched}
+    do:
+      cmd: python stages/watch.py
+      always_changed: true
+      deps: [data/plans/stages/download.json]
+      outs: [data/watched/state.json]
+
   download:
     cmd: python stages/download.py
-    deps: [data/plans/stages/download.json, "${dataset}"]
+    deps: [data/plans/stages/download.json, data/watched, "${dataset}"]
     outs: [data/fetched]
 
   preprocess:
@@ -18,6 +28,7 @@ stages:
     deps: [data/plans/stages/preprocess.json, data/fetched]
     outs:
     - data/prepared
+    - metrics/audit/files.csv
     - metrics/data.json: {cache: false}
 
   train:

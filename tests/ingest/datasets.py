@@ -1,5 +1,6 @@
 """Making small real datasets, and running both stages on them."""
 
+import csv
 import hashlib
 import io
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from halftone.core.params import load_params, yaml_text
-from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
+from halftone.formats.data_report import DATA_REPORT_FILE, FILES_LIST, DataReport
 from halftone.formats.packed import PREPARED_DIR, SPLITS, PackedSplit
 from halftone.pipeline import download, preprocess
 from halftone.planning.plans import LivePlan
@@ -75,6 +76,12 @@ class Project:
             for row, label in enumerate(split.labels):
                 found[split.pixels(row).tobytes()] = (name, split.info.classes[label])
         return found
+
+    def rows(self):
+        return list(csv.DictReader(FILES_LIST.read_text("utf-8").splitlines()))
+
+    def listed(self):
+        return {row["file"]: [label for label in row["label"].split(";") if label] for row in self.rows()}
 
     def labels_of(self, names):
         contents = self.contents()

@@ -1,4 +1,5 @@
 import io
+import re
 import shutil
 import tarfile
 import zipfile
@@ -8,7 +9,7 @@ import pytest
 
 from halftone.core.errors import HalftoneError
 from halftone.ingest import archives
-from tests.ingest.datasets import snapshot, write, write_folders
+from tests.ingest.datasets import encoded, picture, snapshot, write, write_folders
 
 
 @pytest.fixture
@@ -22,10 +23,14 @@ def test_an_archive_gives_the_same_as_its_folder(project, photos, archive_of, ki
     write_folders(photos, {"__MACOSX/cat": 1})
     archive = archive_of(kind)
     project.run(photos)
-    expected = snapshot("data/prepared")
+    # The archive has a folder around everything, which is part of each name.
+    expected = {
+        name: re.sub(rb'"(ca[^"]*/)', rb'"my photos/\1', content) if "files" in name else content
+        for name, content in snapshot("data/prepared").items()
+    }
     assert project.run(archive.rename(archive.with_name("download"))).ignored_files == 1
     assert snapshot("data/prepared") == expected
-    assert snapshot(".work") == {}
+    assert all(name.startswith("decoded/") for name in snapshot(".work"))
 
 
 def test_a_folder_of_archives_is_opened(project, photos, tmp_path):
@@ -94,3 +99,23 @@ def test_extreme_expansion_is_refused(project, tmp_path, monkeypatch, kind):
             archive.addfile(member, io.BytesIO(zeros))
     with pytest.raises(HalftoneError, match="more than the limit of 100 times its size"):
         project.run(path)
+
+
+def test_names_in_a_code_page_get_a_note_and_can_be_read(project, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "set.zip", "w") as archive:
+        for name in (f"{label}/{n}.png" for label in ("#1", "#2") for n in range(4)):
+            archive.writestr(name, encoded(picture(name)))
+    path.write_bytes(
+        path.read_bytes().replace(b"#1/", "红/".encode("gbk")).replace(b"#2/", "蓝/".encode("gbk"))
+    )
+    assert any("not UTF-8" in note for note in project.run(path).notes)
+    assert project.run(path, labels_encoding="gbk").classes == ["红", "蓝"]
+
+
+def test_nesting_past_the_limit_is_refused(project, tmp_path, photos):
+    with zipfile.ZipFile(tmp_path / "deep.zip", "w") as archive:
+        archive.writestr("a/" * 1100 + "1.png", encoded(picture(1)))
+    write(photos / ("a/" * 70 + "1.png"), encoded(picture(1)))
+    for dataset in (tmp_path / "deep.zip", photos):
+        with pytest.raises(HalftoneError, match="deeper than the limit of 64"):
+            project.run(dataset)

@@ -33,7 +33,11 @@ class Mirror(BaseHTTPRequestHandler):
             return self.send_error(int(kind))
         if kind == "silent":
             return self.server.finished.wait()
-        if kind == "no-ranges":
+        if kind.startswith("busy") and len(self.server.requests) == 1:
+            self.send_response(429)
+            self.send_header("Retry-After", kind.removeprefix("busy-"))
+            return self.end_headers()
+        if kind in ("no-ranges", "stuck"):
             start = 0
         if start >= len(body) and kind != "page":
             return self.send_error(416)
@@ -53,7 +57,8 @@ class Mirror(BaseHTTPRequestHandler):
                 self.wfile.write(body[start : start + 9000])
                 time.sleep(0.03)
         else:
-            self.wfile.write({"breaks": body[:30_000], "moved": b"", "endless": body * 3}.get(kind, body))
+            cut = {"breaks": body[:30_000], "stuck": body[:30_000], "often": body[:9000]}
+            self.wfile.write({**cut, "moved": b"", "endless": body * 3}.get(kind, body))
 
     def log_message(self, *arguments):
         pass
@@ -105,10 +110,28 @@ def test_a_broken_transfer_is_resumed(server, fetch_from):
     assert [start for _, start in server.requests] == [0, 30_000, 60_000]
 
 
+def test_a_transfer_goes_on_while_it_makes_progress_and_no_longer(server, fetch_from, tmp_path):
+    assert fetch_from("often") == CONTENT and len(server.requests) == 10
+    (tmp_path / SHA256).unlink()
+    with pytest.raises(HalftoneError, match="broke off"):
+        fetch_from("stuck")
+    assert len(server.requests) == 10 + 5
+
+
+def test_retry_after_is_honoured_up_to_a_limit(server, fetch_from, tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "sleep", (waits := []).append)
+    assert fetch_from("busy-7") == CONTENT and waits == [0, 7]
+    (tmp_path / SHA256).unlink()
+    server.requests.clear()
+    with pytest.raises(HalftoneError, match="asks to wait 9000 s"):
+        fetch_from("busy-9000")
+
+
 @pytest.mark.parametrize("kind", ["good", "no-ranges"])
 def test_the_next_run_takes_up_the_partial_file(server, fetch_from, tmp_path, kind):
     with pytest.raises(HalftoneError, match="broke off"):
-        fetch_from("breaks", patience=replace(QUICK, rounds=1))
+        fetch_from("stuck", patience=replace(QUICK, rounds=1))
+    server.requests[:-1] = []
     assert not (tmp_path / SHA256).exists()
     assert fetch_from(kind) == CONTENT
     assert server.requests[1:] == [(kind, 30_000)]

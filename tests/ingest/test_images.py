@@ -3,13 +3,15 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.images import BadImage, decode_image, find_images, read_image, shrink
+from halftone.formats.image_files import find_images
+from halftone.formats.images import BadImage, decode_image, read_image, shrink
 from tests.ingest.datasets import encoded, picture, write, write_pictures
 
 
@@ -29,7 +31,7 @@ def test_16_bit_grey_is_scaled_not_clipped(kind):
     grey = picture(1)[..., 0]
     decoded = decode_image(encoded(grey.astype(np.uint16) * 257, kind))
     assert np.array_equal(decoded.pixels, np.dstack([grey] * 3))
-    assert not decoded.dim
+    assert decoded.remark is None
 
 
 def test_floats_run_from_0_to_1_or_are_refused():
@@ -126,3 +128,73 @@ def test_find_images_skips_what_is_hidden_or_stray(tmp_path):
     (tmp_path / "a/loop").symlink_to(tmp_path)
     os.mkfifo(tmp_path / "pipe.jpg")
     assert find_images(tmp_path) == [tmp_path / name for name in wanted]
+
+
+def smooth(height=48, width=64):
+    return Image.fromarray(picture("smooth", 3, 4)).resize((width, height), Image.Resampling.BICUBIC)
+
+
+def test_heic_is_read_upright():
+    pillow_heif.register_heif_opener()
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    pixels = decode_image(encoded(smooth(), "HEIF", quality=95, exif=exif.tobytes())).pixels
+    assert np.abs(pixels - np.rot90(smooth(), -1).astype(int)).mean() < 4
+
+
+@pytest.mark.parametrize("kind", ["BMP", "AVIF", "HEIF", "JPEG2000", "PPM"])
+def test_an_image_without_an_extension_is_found(tmp_path, kind):
+    pillow_heif.register_heif_opener()
+    write(tmp_path / "notes", "BMX bikes are for sale")
+    assert find_images(write(tmp_path / "photo", encoded(smooth(), kind)).parent) == [tmp_path / "photo"]
+
+
+def test_a_colour_profile_is_applied():
+    """sRGB's own profile, renamed, with the red and blue primaries exchanged."""
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    swapped = swapped.replace("sRGB".encode("utf-16-be"), "xBGR".encode("utf-16-be"))
+    original = np.asarray(smooth())
+    assert (
+        np.abs(
+            decode_image(encoded(original, icc_profile=swapped)).pixels - original[..., ::-1].astype(int)
+        ).max()
+        <= 1
+    )
+    assert not decode_image(encoded(original, "JPEG", icc_profile=swapped)).plain_jpeg
+    for harmless in (srgb, b"broken"):
+        assert np.array_equal(decode_image(encoded(original, icc_profile=harmless)).pixels, original)
+
+
+def test_a_jpeg_with_a_makers_trailer_is_read_unless_pixels_are_missing():
+    whole, trailer = encoded(smooth(160, 160), "JPEG"), b"\0\0maker\xff\x19\0\x10" + bytes(range(200))
+    decoded = decode_image(whole[:-2] + trailer)
+    assert np.array_equal(decoded.pixels, decode_image(whole).pixels) and not decoded.plain_jpeg
+    for cut in (whole[: len(whole) * 3 // 4], whole[: len(whole) * 3 // 4] + trailer):
+        with pytest.raises(BadImage, match="damaged"):
+            decode_image(cut)
+
+
+def png_of_16_bit_colour(values):
+    def chunk(kind, body):
+        return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+
+    header = values.shape[1].to_bytes(4) + len(values).to_bytes(4) + bytes([16, 2, 0, 0, 0])
+    lines = zlib.compress(b"".join(b"\0" + line.astype(">u2").tobytes() for line in values))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", lines) + chunk(b"IEND", b"")
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (png_of_16_bit_colour(picture(1).astype(np.uint16) * 16), "12 bits"),
+        (png_of_16_bit_colour(picture(1).astype(np.uint16) * 257), None),
+        (encoded(picture(1) // 20), None),
+        (encoded(smooth(), "TIFF", save_all=True, append_images=[smooth()]), "several pages"),
+        (encoded(smooth(), "TIFF", tiffinfo={254: 1}), "preview"),
+    ],
+    ids=["12 of 16 bits", "16 bits", "merely dark", "pages", "preview"],
+)
+def test_pixels_that_may_misrepresent_their_file_get_a_remark(content, words):
+    remark = decode_image(content).remark
+    assert remark is None if words is None else words in remark

@@ -1,4 +1,5 @@
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +7,8 @@ import pytest
 from PIL import Image
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.images import find_images, read_image, shrink
+from halftone.formats.image_files import find_images
+from halftone.formats.images import read_image, shrink
 from halftone.formats.packed import SPLITS, Encoding
 from halftone.ingest import decoding, packing, records
 from tests.ingest.datasets import encoded, picture, snapshot, write, write_folders
@@ -23,7 +25,7 @@ def mixed_sizes(photos):
     return photos
 
 
-@pytest.mark.parametrize("storage", ["raw", "jpeg"])
+@pytest.mark.parametrize("storage", ["raw", "jpeg", "auto"])
 def test_held_out_images_are_exactly_what_prediction_will_see(project, mixed_sizes, storage):
     # Shorter names take their originals to other splits than were expected before decoding.
     for n in range(10, 16):
@@ -37,14 +39,15 @@ def test_held_out_images_are_exactly_what_prediction_will_see(project, mixed_siz
             assert error <= (3 if (name, storage) == ("train", "jpeg") else 0)
 
 
-def test_auto_storage_compresses_only_large_sets_of_large_images(project, mixed_sizes, monkeypatch):
+def test_auto_storage_loses_something_only_in_large_sets_of_large_images(project, mixed_sizes, monkeypatch):
     def encodings(**data):
         project.run(mixed_sizes, test_fraction=0.5, **data)
         return [set(project.split(name).index["encoding"]) for name in ("train", "test")]
 
-    assert encodings(stored_size=80) == [{Encoding.RAW}, {Encoding.RAW}]
+    lossless = {Encoding.JPEG, Encoding.ORIGINAL}
+    assert encodings(stored_size=80) == [lossless, lossless]
     monkeypatch.setattr(records, "RAW_LIMIT_BYTES", 10_000)
-    assert encodings(stored_size=80) == [{Encoding.JPEG}, {Encoding.JPEG, Encoding.PNG}]
+    assert encodings(stored_size=80) == [{Encoding.JPEG}, lossless]
     assert encodings(stored_size=32) == [{Encoding.RAW}, {Encoding.RAW}]
 
 
@@ -58,6 +61,7 @@ def test_output_is_the_same_for_any_number_of_threads(project, mixed_sizes, monk
     outputs = []
     for threads in (1, 3):
         monkeypatch.setattr(decoding, "usable_threads", lambda threads=threads: threads)
+        shutil.rmtree(".work", ignore_errors=True)
         project.run(mixed_sizes, stored_size=80, storage="jpeg")
         outputs.append((snapshot("data"), snapshot("metrics")))
     assert outputs[0] == outputs[1]
@@ -71,8 +75,68 @@ def test_each_image_is_decoded_once(project, mixed_sizes, monkeypatch):
     assert len(decoded) == len(set(decoded)) == 32
 
 
+@pytest.mark.parametrize("storage", ["auto", "jpeg"])
+def test_a_new_photo_is_all_that_is_decoded_and_changes_few_shards(
+    project, mixed_sizes, monkeypatch, storage
+):
+    project.run(mixed_sizes, stored_size=80, storage=storage)
+    before, decoded, decode = snapshot("data/prepared"), [], records.decode_image
+    new = write(mixed_sizes / "a/10b.jpg", encoded(picture("new", 90, 90), "JPEG")).read_bytes()
+    monkeypatch.setattr(records, "decode_image", lambda content: decoded.append(content) or decode(content))
+    project.run(mixed_sizes, stored_size=80, storage=storage)
+    after = snapshot("data/prepared")
+    assert decoded == [new]
+    assert (
+        1
+        <= sum(name.endswith(".bin") and content not in before.values() for name, content in after.items())
+        <= 2
+    )
+
+    # Whatever this machine has kept, or half kept, changes no byte and no pixel.
+    pixels = project.contents()
+    for path in (path for path in Path(".work").rglob("*") if path.is_file()):
+        path.write_bytes(path.read_bytes()[: path.stat().st_size * 9 // 10])
+    assert project.contents() == pixels
+    project.run(mixed_sizes, stored_size=80, storage=storage)
+    assert snapshot("data/prepared") == after and len(decoded) == 1 + 33
+
+
+def test_photos_are_stored_in_no_more_than_their_own_size_and_lose_nothing(project, mixed_sizes):
+    write(mixed_sizes / "a/large.bmp", encoded(picture("large", 200, 300), "BMP"))
+    project.run(mixed_sizes, stored_size=80, storage="raw")
+    raw = project.contents()
+    project.run(mixed_sizes, stored_size=80)
+    shutil.rmtree(".work")  # as on a colleague's machine
+    assert project.contents() == raw
+    stored = sum(path.stat().st_size for path in Path("data/prepared").glob("*.bin"))
+    assert stored < sum(map(len, snapshot(mixed_sizes).values()))
+
+
+def test_threads_decode_no_more_pixels_at_once_than_the_limit(project, mixed_sizes, monkeypatch):
+    decode, busy, most = records.decode_image, [], []
+
+    def watched(content):
+        busy.append(1)
+        time.sleep(0.005)
+        most.append(len(busy))
+        busy.pop()
+        return decode(content)
+
+    monkeypatch.setattr(records, "decode_image", watched)
+    monkeypatch.setattr(decoding, "usable_threads", lambda: 4)
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 120 * 180)
+    project.run(mixed_sizes, stored_size=80)
+    assert max(most) <= 2
+
+
+def test_a_limit_that_leaves_a_class_out_of_train_gets_a_note(project, photos):
+    write_folders(photos, {"a": 9, "b": 9, "c": 9})
+    assert any(note.startswith("No training images of") for note in project.run(photos, limit=2).notes)
+
+
 def test_shards_are_bounded_and_stale_ones_removed(project, photos, monkeypatch):
     write_folders(photos, {"a": 10, "b": 10})
+    monkeypatch.setattr(packing, "FEWEST_IMAGES_A_SHARD", 2**31)
     project.run(photos)
     whole = project.contents()
     monkeypatch.setattr(packing, "SHARD_BYTES", 12 * 12 * 3 * 8)

@@ -162,3 +162,28 @@ def test_one_plain_parquet_file(project, tmp_path):
     write(path, path.read_bytes()[:-20])
     with pytest.raises(HalftoneError, match=r"all\.parquet is cut short"):
         project.run(path)
+
+
+def rows_of(labels):
+    return {"image": [encoded(image) for image in IMAGES[: len(labels)]], "label": labels}
+
+
+@pytest.mark.parametrize(
+    ("extra", "words"),
+    [
+        ("cropped/train-0.parquet", "several sets of parquet"),
+        ("full/extra-0.parquet", "none of train, val and test"),
+    ],
+)
+def test_parquet_files_that_do_not_belong_together_are_refused(project, photos, extra, words):
+    for name in ("full/train-0.parquet", "full/test-0.parquet", extra):
+        write_parquet(photos / name, rows_of(["a", "b"] * 4))
+    with pytest.raises(HalftoneError, match=words):
+        project.run(photos)
+    assert sum(project.run(photos, exclude=[extra]).images.values()) == 16
+
+
+def test_parquet_with_lists_of_labels_is_multi_label(project, photos):
+    write_parquet(photos / "train.parquet", rows_of([["a"], ["a", "b"], [], ["b"]] * 5))
+    assert sum(project.run(photos).images.values()) == 20
+    assert sorted(map(len, project.listed().values())) == [0] * 5 + [1] * 10 + [2] * 5

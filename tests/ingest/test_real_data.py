@@ -1,4 +1,6 @@
+import csv
 import hashlib
+import io
 import tarfile
 
 import numpy as np
@@ -6,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from halftone.formats.images import decode_image, find_images
+from halftone.formats.image_files import find_images
+from halftone.formats.images import decode_image
 from tests.ingest.datasets import encoded, write
 
 TEST_BATCH_MD5 = "803d5f7f4d78ea53de84dbe85f74fb6d"
@@ -95,3 +98,15 @@ def test_a_messy_copy_gives_the_same_classes_and_counts(project, real_data, tmp_
         test = project.split("test")
         for row, grey in enumerate(greys):
             assert np.abs(np.asarray(test.image(row).convert("L")) - grey).mean() < 10
+
+
+def test_the_coffee_leaves_have_several_labels_each(project, real_data):
+    if not (archive := real_data / "coffee-leaves.tgz").is_file():
+        pytest.skip("no coffee leaves")
+    columns = ["miner", "rust", "phoma", "cercospora"]
+    project.run(archive, label_column=columns)
+    with tarfile.open(archive) as content:
+        rows = list(csv.DictReader(io.TextIOWrapper(content.extractfile("coffee/dataset.csv"))))
+    expected = {f"coffee/leaf/{row['id']}.jpg": sorted(c for c in columns if row[c] == "1") for row in rows}
+    listed = project.listed()
+    assert len(listed) > 1000 and listed.items() <= expected.items()

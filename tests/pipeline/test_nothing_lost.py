@@ -87,7 +87,7 @@ def test_code_that_changed_after_the_plan_is_refused(dvc_project, source):
     assert trained(dvc_project, "repro", "train@tiny") == ["train@tiny"]
 
 
-def test_linked_photos_never_reach_git_and_linked_classes_are_refused(dvc_project, photos, tmp_path):
+def test_linked_photos_never_reach_git(dvc_project, photos, tmp_path):
     project, outside = dvc_project, shutil.copytree(photos, tmp_path / "outside")
     (project / "data/photos").symlink_to(outside)
     experiment = ["dvc", "exp", "run", "-S", "dataset=data/photos", "preprocess"]
@@ -96,11 +96,43 @@ def test_linked_photos_never_reach_git_and_linked_classes_are_refused(dvc_projec
     run(project, *experiment)
     assert "data/photos" not in in_any_commit(project)
 
-    (outside / "train/=red/new.png").symlink_to(photos / "test/=red/1.png")
-    assert "download" in stages_run(project, "repro", "preprocess")
+
+def test_inputs_that_dvc_cannot_see_are_watched(dvc_project, photos, tmp_path):
+    project, outside = dvc_project, shutil.copytree(photos, tmp_path / "outside")
+
+    def images(*command):
+        run(project, "dvc", *(command or ["repro"]), "preprocess")
+        return sum(json.loads((project / "metrics/data.json").read_text())["images"].values())
+
     (outside / "train/=red").rename(tmp_path / "red")
     (outside / "train/=red").symlink_to(tmp_path / "red")
-    assert "=red is a link to a folder" in refusal(project, "dvc", "repro", "preprocess")
+    assert images("exp", "run", "-S", f"dataset={outside}") == 57
+    shutil.copy(photos / "test/=red/1.png", tmp_path / "red/new.png")
+    assert images() == 58
+    assert stages_run(project, "repro", "preprocess") == ["watch@inputs"]
+
+    (project / "set.yaml").write_text(f"folder: {outside}\n")
+    assert images("exp", "run", "-S", "dataset=set.yaml") == 58
+    (outside / "test/=red/2.png").unlink()
+    assert images() == 57
+
+    (project / "fixes.csv").write_text("file,label\ntrain/=red/1.png,\n")
+    assert images("exp", "run", "-S", f"dataset={photos}", "-S", "data.corrections=fixes.csv") == 56
+    append(project / "fixes.csv", "train/=red/2.png,")
+    assert images() == 55
+
+    assert images("exp", "run", "-S", "data.corrections=null") == 57
+    assert stages_run(project, "repro", "preprocess") == []
+
+
+def test_a_broken_link_and_a_name_that_is_not_utf_8_are_named(dvc_project, photos, tmp_path):
+    project, outside = dvc_project, shutil.copytree(photos, tmp_path / "outside")
+    change(project, {"dataset": str(outside)})
+    (outside / "train/=red/gone.png").symlink_to("moved.png")
+    assert "gone.png is a broken link" in refusal(project, "dvc", "repro", "preprocess")
+    (outside / "train/=red/gone.png").unlink()
+    shutil.copy(photos / "test/=red/1.png", outside / "train/=red" / os.fsdecode(b"caf\xe9.png"))
+    assert "which is not UTF-8. Rename it" in refusal(project, "dvc", "repro", "preprocess")
 
 
 def test_a_finished_training_outlives_dvc(dvc_project):

@@ -11,10 +11,13 @@ import pytest
 from halftone import api
 from halftone.core.errors import HalftoneError
 from halftone.core.params import load_params
+from halftone.formats.packed import PackedSplit
 from halftone.scaffold.origin import FIRST_RELEASE, Origin
 from halftone.scaffold.upgrade import upgrade_project
+from tests.ingest import test_layouts as layouts
+from tests.ingest.datasets import write_folders
 from tests.pipeline.driving import append, card, commit, stages_run, summary, trained
-from tests.support import ROOT, committed, leaves, run, stage
+from tests.support import ROOT, committed, leaves, prepare, run, stage, write_params
 
 RELEASE = "dc71314"
 OWN_RECIPE = """
@@ -133,6 +136,49 @@ def test_an_upgrade_stops_at_an_edit_and_changes_nothing(old, name, old_text, ne
         upgrade_project(keep=[])
     assert files_in(old) == before
     assert upgrade_project(keep=[Path(name)]) and (old / name).read_bytes() == before[name]
+
+
+READ_EACH = """
+import os, sys
+from halftone.ingest import download, preprocess
+for folder in sys.argv[1:]:
+    os.chdir(folder)
+    download.main()
+    preprocess.main()
+"""
+
+
+def test_the_layouts_that_the_release_read_give_the_same_splits(made_by_the_release, tmp_path, monkeypatch):
+    given = [layouts.split_folders, layouts.splits_within_classes, layouts.table_with_a_split_column]
+    given += [layouts.table_for_each_split, layouts.one_table_over_split_folders]
+    for number, form in enumerate(given):
+        form(tmp_path / f"{number}/photos", layouts.SET, layouts.Style(splits="seg_{}", cells="name"))
+    write_folders(tmp_path / "plain/photos/set", {"cat": 20, "cat/a": 6, "dog/2023": 9, "dog/2024": 9})
+    write_folders(tmp_path / "held back/photos", {"train/a": 20, "train/b": 20, "valid/a": 3, "test": 30})
+    for name in ("table", "groups"):
+        paths = [layouts.put(tmp_path / name / "photos", f"day{n % 2}/{n}.png", n) for n in range(60)]
+        rows = [("file", "label", "plot"), *((path, "abc"[n % 3], n // 4) for n, path in enumerate(paths))]
+        layouts.lines(tmp_path / name / "photos", "labels.csv", rows)
+    folders = sorted(tmp_path.iterdir())
+    for folder in folders:
+        write_params(
+            folder, {"dataset": "photos", "data": {"group_column": "plot"} if folder.name == "groups" else {}}
+        )
+    run(
+        tmp_path,
+        sys.executable,
+        "-c",
+        READ_EACH,
+        *folders,
+        env={"PYTHONPATH": str(made_by_the_release / "src")},
+    )
+    for folder in folders:
+        released = PackedSplit(folder / "data/prepared", "test")
+        assert released.files.names[0] == "test image 0"
+        today = PackedSplit(prepare(folder, load_params(folder / "params.yaml")), "test")
+        assert (today.info.classes, today.info.digests) == (released.info.classes, released.info.digests), (
+            folder
+        )
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def predict(
         show.print_table(predictions)
     if csv:
         # Excel takes a file without the mark for the local code page.
-        write_text(csv, "\ufeff" + show.csv_text(predictions))
+        write_text(csv, "\ufeff" + show.as_csv(predictions))
     if grid and predictions:
         show.draw_grid(predictions, grid)
     if problems:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from halftone.config.layout import Layout
 from halftone.core.params import AnyCase, Params, Settings, validate
 
 # Room for a crop at evaluation, as 256 gives to 224.
@@ -27,8 +28,18 @@ class DataSettings(Settings):
     labels_file: str | None = None
     labels_encoding: str | None = None
     file_column: str | None = None
-    label_column: str | None = None
+    label_column: str | list[str] | None = None
+    label_separator: str | None = Field(None, min_length=1)
     group_column: str | None = None
+    task: Annotated[Literal["auto", "single_label", "multi_label"], AnyCase] = "auto"
+    exclude: list[str] = Field(default_factory=list)
+    corrections: str | None = None
+    layout: Layout | None = None
+
+    @field_validator("exclude", mode="before")
+    @classmethod
+    def _one_pattern_or_none(cls, patterns: object) -> object:
+        return [patterns] if isinstance(patterns, str) else patterns or []
 
     @field_validator("labels_encoding")
     @classmethod

@@ -43,6 +43,10 @@ data:
   file_column:
   label_column:
   group_column:
+  label_separator:
+  task: auto
+  exclude: []
+  corrections:
 
 runtime:
   device: auto

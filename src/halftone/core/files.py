@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,18 @@ def copy_folder(source: Path, target: Path) -> None:
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic_path(path) as partial:
         partial.write_bytes(content)
+
+
+def write_cache_file(path: Path, content: bytes) -> None:
+    """For what can be made again: a failure is passed over, and readers must check its length."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    with suppress(OSError):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -6,7 +6,15 @@ from pathlib import Path
 from halftone.core.errors import HalftoneError
 
 OUTPUTS = (
-    *("data/plans", "data/fetched", "data/prepared", "data/scores", "models"),
+    *(
+        "data/plans",
+        "data/fetched",
+        "data/prepared",
+        "data/scores",
+        "models",
+        "data/watched/state.json",
+        "metrics/audit/files.csv",
+    ),
     *("metrics/curves", "metrics/numerics", "metrics/plots", "metrics/profile", "metrics/runs"),
     *("metrics/data.json", "metrics/summary.json", "metrics/report.md", "metrics/report.html"),
 )

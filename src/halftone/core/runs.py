@@ -8,7 +8,7 @@ from typing import Self
 from halftone.core.errors import HalftoneError
 
 SCORES_DIR = Path("data/scores")
-RECORD_FILE, NUMERICS_FILE = "run.json", "numerics.json"
+RECORD_FILE, NUMERICS_FILE, PREDICTIONS_FILE = "run.json", "numerics.json", "predictions.csv"
 RECORDS_DIR = Path("metrics/runs")
 
 

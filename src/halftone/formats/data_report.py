@@ -9,6 +9,7 @@ from halftone.formats.packed import Split
 from halftone.formats.versioned import Versioned
 
 DATA_REPORT_FILE = Path("metrics/data.json")
+FILES_LIST = Path("metrics/audit/files.csv")
 MAX_EXAMPLES = 10
 
 

@@ -1,32 +1,25 @@
-"""Finding and decoding images, in one way for preprocessing and for prediction."""
+"""Decoding images, in one way for preprocessing and for prediction."""
 
 import io
 import os
 import warnings
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path, PurePosixPath
+from functools import lru_cache
+from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, TiffImagePlugin, UnidentifiedImageError
 
 from halftone.core.errors import HalftoneError
 
 MAX_PIXELS = 120_000_000
 
-# HEIC and camera raw files cannot be decoded. They count as images, to be reported and not passed over.
-_UNSUPPORTED_SUFFIXES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"}
-IMAGE_SUFFIXES = _UNSUPPORTED_SUFFIXES | {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
-    *(".jp2", ".ppm", ".pgm", ".pbm", ".pnm"),
-}
-_LEFTOVER_SUFFIXES = {".bak", ".tmp", ".part", ".crdownload", ".thm"}
 # Naming the decoders keeps out those that start other programs, such as EPS.
 _DECODERS = ("JPEG", "PNG", "BMP", "GIF", "PPM")
-_RARER_DECODERS = ("TIFF", "WEBP", "AVIF", "JPEG2000")
-_SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+_RARER_DECODERS = ("TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000")
+# A key for `Image.info`: the pixels are whole, but a plain decoder would refuse the file.
+_ENDS_BADLY = "ends badly"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -51,8 +44,8 @@ class Decoded:
     pixels: np.ndarray
     # A plain JPEG decoder gives these very pixels: no rotation or colour conversion was needed.
     plain_jpeg: bool = False
-    # A 16-bit image that uses at most 12 bits, and so came out nearly black.
-    dim: bool = False
+    # How the pixels may misrepresent the file, to follow "These images".
+    remark: str | None = None
 
 
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
@@ -68,16 +61,70 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
 def decode_image(content: bytes) -> Decoded:
     with open_image(content) as image:
         try:
-            image.load()
+            remark, deep = _remark(image), any(";16" in str(tile.args) for tile in getattr(image, "tile", []))
+            _load(image)
             turn = _UPRIGHT.get(_orientation(image))
-            plain_jpeg = image.format == "JPEG" and image.mode in ("RGB", "L") and turn is None
             narrow, dim = _to_8_bits(image)
-            rgb = _over_white(narrow)
-            return Decoded(np.array(rgb if turn is None else rgb.transpose(turn)), plain_jpeg, dim)
+            coloured = _in_srgb(narrow)
+            plain_jpeg = image.format == "JPEG" and image.mode in ("RGB", "L") and coloured is image
+            rgb = _over_white(coloured)
+            pixels = np.array(rgb if turn is None else rgb.transpose(turn))
         except (BadImage, MemoryError):
             raise
         except Exception as error:  # Pillow's decoders raise many types on damaged data.
             raise BadImage(f"damaged image ({error})") from None
+    # Of 16-bit colour, Pillow keeps the high byte.
+    if dim or (deep and narrow is image and 0 < pixels.max() < 16):
+        remark = "use at most 12 bits of 16 and come out nearly black; rescale them to the full range"
+    return Decoded(pixels, plain_jpeg and turn is None and not image.info.get(_ENDS_BADLY), remark)
+
+
+def _remark(image: Image.Image) -> str | None:
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        if image.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1 or ExifTags.Base.SubIFDs in image.tag_v2:
+            return "look like camera raw files, of which only the preview is used; export them as JPEG"
+        if image.is_animated:
+            return (
+                "are TIFFs of several pages, and only the first page is used; save the pages as one RGB image"
+            )
+    return None
+
+
+def _load(image: Image.Image) -> None:
+    try:
+        image.load()
+    except OSError:
+        if image.format not in ("JPEG", "MPO"):
+            raise
+        # Phones write their own data in place of a panorama's end marker. Where the picture itself is cut
+        # short, its last pixels are left black or filled with grey.
+        image.tile = []  # type: ignore[attr-defined]
+        corner = np.asarray(image.crop((image.width - min(image.width, 8), image.height - 1, *image.size)))
+        if corner.min() == corner.max() and corner.max() in (0, 127, 128, 255):
+            raise
+        image.info[_ENDS_BADLY] = True
+
+
+def _in_srgb(image: Image.Image) -> Image.Image:
+    """Through its colour profile, if it has a usable one that is not sRGB."""
+    profile = image.info.get("icc_profile")
+    transform = _to_srgb(profile, image.mode) if profile and image.mode in ("RGB", "RGBA", "CMYK") else None
+    return transform.apply(image) if transform else image
+
+
+@lru_cache(maxsize=16)
+def _to_srgb(profile: bytes, mode: str) -> "ImageCms.ImageCmsTransform | None":
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if "srgb" in ImageCms.getProfileDescription(source).lower():
+            return None
+        target = "RGB" if mode == "CMYK" else mode
+        # Without its cache of the last pixel, threads can share it.
+        return ImageCms.buildTransform(
+            source, ImageCms.createProfile("sRGB"), mode, target, flags=ImageCms.Flags.NOCACHE
+        )
+    except (OSError, ImageCms.PyCMSError):  # viewers pass over a broken profile too
+        return None
 
 
 def open_image(content: bytes) -> Image.Image:
@@ -85,9 +132,13 @@ def open_image(content: bytes) -> Image.Image:
     if not content:
         raise BadImage("empty file")
     try:
-        image = _identify(io.BytesIO(content))
+        image = identify(io.BytesIO(content))
     except UnidentifiedImageError:
-        raise BadImage("not a JPEG, PNG, BMP, GIF, TIFF, WebP, AVIF, JPEG 2000 or PNM image") from None
+        if content.startswith(tuple(TiffImagePlugin.PREFIXES)):
+            raise BadImage(
+                "a TIFF that is damaged, or whose kind of samples is not supported: save it with 8 or 16 bits"
+            ) from None
+        raise BadImage("not a JPEG, PNG, BMP, GIF, TIFF, WebP, AVIF, HEIC, JPEG 2000 or PNM image") from None
     except Image.DecompressionBombError:
         raise BadImage(f"more than the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:
@@ -97,12 +148,21 @@ def open_image(content: bytes) -> Image.Image:
     return image
 
 
-def _identify(stream: IO[bytes]) -> Image.Image:
+def identify(stream: IO[bytes]) -> Image.Image:
     try:
         return Image.open(stream, formats=_DECODERS)
     except UnidentifiedImageError:
-        Image.init()  # Slow, and which decoders it finds depends on how Pillow was built.
+        _load_rarer_decoders()
         return Image.open(stream, formats=[n for n in _RARER_DECODERS if n in Image.OPEN])
+
+
+@lru_cache
+def _load_rarer_decoders() -> None:
+    """Slow, and which ones Pillow finds depends on how it was built."""
+    import pillow_heif
+
+    Image.init()
+    pillow_heif.register_heif_opener()
 
 
 def _orientation(image: Image.Image) -> int:
@@ -147,51 +207,3 @@ def shrink(pixels: np.ndarray, short_side: int) -> np.ndarray:
         return pixels
     height, width = shrunk_size(pixels.shape[0], pixels.shape[1], short_side)
     return np.array(Image.fromarray(pixels).resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3))
-
-
-def is_hidden(name: str) -> bool:
-    """Whether one part of a path belongs to a system or an editor rather than to the user."""
-    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_FOLDERS
-
-
-def is_image(name: str, open_file: Callable[[], IO[bytes]]) -> bool:
-    """By extension in any case; failing that by content, unless it is a backup such as `a.jpg.bak`."""
-    suffixes = PurePosixPath(name.lower()).suffixes
-    if suffixes and suffixes[-1] in IMAGE_SUFFIXES:
-        return True
-    if name.endswith("~") or not (IMAGE_SUFFIXES | _LEFTOVER_SUFFIXES).isdisjoint(suffixes):
-        return False
-    try:
-        with open_file() as stream:
-            _identify(stream)
-    except Image.DecompressionBombError:
-        return True
-    except Exception:  # Pillow's decoders raise many types on other data.
-        return False
-    return True
-
-
-def walk_files(folder: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file, in sorted order, through links. A hidden folder is yielded but not entered."""
-    real = folder.resolve()
-    if real in _above:
-        return
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as error:
-        raise HalftoneError(f"cannot list {folder}: {error.strerror}") from None
-    for entry in entries:
-        path = folder / entry.name
-        # Reading a pipe would block for ever. A dangling link is kept, to be reported as unreadable.
-        if is_hidden(entry.name) or path.is_file() or not path.exists():
-            yield path
-        elif path.is_dir():
-            yield from walk_files(path, (*_above, real))
-
-
-def find_images(folder: str | os.PathLike[str]) -> list[Path]:
-    """The images at any depth, sorted, without hidden and stray files."""
-    files = walk_files(Path(folder))
-    return [
-        path for path in files if not is_hidden(path.name) and is_image(path.name, partial(io.FileIO, path))
-    ]

@@ -1,20 +1,24 @@
-"""Prepared data: for each split, an index and a few shards of image records laid end to end."""
+"""Prepared data: for each split, an index and shards of image records laid end to end."""
 
 import io
 import os
-import threading
 import weakref
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from PIL import Image
+from pydantic import BaseModel
 
+from halftone.formats.images import decode_image, shrink
+from halftone.formats.pixel_cache import PixelCache
 from halftone.formats.versioned import Versioned
 
 PREPARED_DIR = Path("data/prepared")
 INFO_FILE = "dataset.json"
+_MOST_OPEN_SHARDS = 64
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -24,6 +28,7 @@ class Encoding(IntEnum):
     RAW = 0  # height × width × 3 bytes
     JPEG = 1
     PNG = 2
+    ORIGINAL = 3  # the user's file, yet to be turned upright and shrunk
 
 
 INDEX_DTYPE = np.dtype(
@@ -40,6 +45,8 @@ INDEX_DTYPE = np.dtype(
 
 
 class DatasetInfo(Versioned):
+    VERSION = 2
+
     classes: list[str]
     images: dict[Split, int]
     # The training images' median short side, as stored. Recipes shrink to it.
@@ -50,6 +57,10 @@ class DatasetInfo(Versioned):
     uniform: bool
     # SHA-256 of each split's labels and source pixels, in order.
     digests: dict[Split, str]
+    # For multi-label data, the index's labels are -1 and `targets` holds them.
+    task: Literal["single_label", "multi_label"] = "single_label"
+    # Small enough for each machine to keep its pixels decoded.
+    unpacks: bool = False
 
 
 def index_path(folder: Path, split: Split) -> Path:
@@ -60,17 +71,20 @@ def shard_path(folder: Path, shard: int) -> Path:
     return folder / f"images-{shard:05d}.bin"
 
 
-class _Shard:
-    def __init__(self, path: Path) -> None:
-        self._file, self._lock = path.open("rb", buffering=0), threading.Lock()
-        weakref.finalize(self, self._file.close)
+class Files(BaseModel):
+    """Which file each row of a split came from."""
 
-    def read(self, offset: int, length: int) -> bytes:
-        if hasattr(os, "pread"):
-            return os.pread(self._file.fileno(), length, offset)
-        with self._lock:  # Windows
-            self._file.seek(offset)
-            return self._file.read(length)
+    names: list[str]
+    # The start of the SHA-256 of its pixels, which survives renaming.
+    ids: list[str]
+
+
+def files_path(folder: Path, split: Split) -> Path:
+    return folder / f"{split}.files.json"
+
+
+def targets_path(folder: Path, split: Split) -> Path:
+    return folder / f"{split}.targets.npy"
 
 
 class PackedSplit:
@@ -80,27 +94,68 @@ class PackedSplit:
         self.info = DatasetInfo.load(folder / INFO_FILE)
         self.index: np.ndarray = np.load(index_path(folder, split))
         self.labels = self.index["label"].astype(np.int64)
-        self._shards = {
-            shard: _Shard(shard_path(folder, shard)) for shard in np.unique(self.index["shard"]).tolist()
-        }
+        self._folder, self._split = folder.resolve(), split
+        self._unpacked = PixelCache() if self.info.unpacks else None
+        shards = np.unique(self.index["shard"]).tolist()
+        self._paths = {shard: str(shard_path(self._folder, shard)) for shard in shards}
+        # Windows has no pread, and many small shards would use up the process's files.
+        keeps_open = hasattr(os, "pread") and len(shards) <= _MOST_OPEN_SHARDS
+        self._open = {shard: os.open(path, os.O_RDONLY) for shard, path in self._paths.items() if keeps_open}
+        for descriptor in self._open.values():
+            weakref.finalize(self, os.close, descriptor)
 
     def __len__(self) -> int:
         return len(self.index)
 
+    @cached_property
+    def files(self) -> Files:
+        """Version 1 did not keep them, so its rows go by their numbers."""
+        if (path := files_path(self._folder, self._split)).is_file():
+            return Files.model_validate_json(path.read_bytes())
+        return Files(names=[f"{self._split} image {row}" for row in range(len(self))], ids=[""] * len(self))
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """For multi-label data, images × classes: whether each label applies."""
+        return np.load(targets_path(self._folder, self._split))
+
+    def label_names(self) -> list[list[str]]:
+        classes = self.info.classes
+        if self.info.task == "multi_label":
+            return [[classes[label] for label in np.flatnonzero(row)] for row in self.targets]
+        return [[classes[label]] for label in self.labels]
+
     def pixels(self, row: int, reduce: float = 1.0) -> np.ndarray:
         """The stored picture, height × width × 3."""
-        _, shard, offset, length, height, width, encoding = self.index[row].item()
-        if encoding != Encoding.RAW:
-            return np.asarray(self.image(row, reduce))
-        return np.frombuffer(self._shards[shard].read(offset, length), np.uint8).reshape(height, width, 3)
+        *_, height, width, encoding = self.index[row].item()
+        if encoding == Encoding.RAW:
+            return np.frombuffer(self._record(row), np.uint8).reshape(height, width, 3)
+        if self._unpacked is None:
+            return np.asarray(self._decoded(row, reduce))
+        pixels = self._unpacked.get(self.files.ids[row], height, width)
+        if pixels is None:
+            self._unpacked.put(self.files.ids[row], pixels := np.asarray(self._decoded(row, 1)))
+        return pixels
 
     def image(self, row: int, reduce: float = 1.0) -> Image.Image:
-        """The stored picture. A JPEG is decoded at 1/2, 1/4 or 1/8 size where `reduce` is that large."""
-        _, shard, offset, length, height, width, encoding = self.index[row].item()
-        record = self._shards[shard].read(offset, length)
-        if encoding == Encoding.RAW:
-            return Image.frombytes("RGB", (width, height), record)
-        image = Image.open(io.BytesIO(record), formats=[Encoding(encoding).name])
+        """The stored picture. A JPEG may be decoded at 1/2, 1/4 or 1/8 size where `reduce` is that large."""
+        if self._unpacked or self.index["encoding"][row] == Encoding.RAW:
+            return Image.fromarray(self.pixels(row))
+        return self._decoded(row, reduce)
+
+    def _decoded(self, row: int, reduce: float) -> Image.Image:
+        *_, height, width, encoding = self.index[row].item()
+        if encoding == Encoding.ORIGINAL:
+            return Image.fromarray(shrink(decode_image(self._record(row)).pixels, self.info.stored_size))
+        image = Image.open(io.BytesIO(self._record(row)), formats=[Encoding(encoding).name])
         if reduce >= 2:
             image.draft("RGB", (max(1, int(width / reduce)), max(1, int(height / reduce))))
         return image if image.mode == "RGB" else image.convert("RGB")
+
+    def _record(self, row: int) -> bytes:
+        _, shard, offset, length, *_ = self.index[row].item()
+        if shard in self._open:
+            return os.pread(self._open[shard], length, offset)
+        with io.FileIO(self._paths[shard]) as file:
+            file.seek(offset)
+            return file.read(length)

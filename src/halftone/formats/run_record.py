@@ -78,6 +78,7 @@ class Calibration(BaseModel):
 
 class Mistake(BaseModel):
     row: int  # in the test split
+    file: str | None = None
     label: int
     prediction: int
     confidence: float

@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.images import find_images, read_image, shrink
+from halftone.formats.image_files import find_images
+from halftone.formats.images import read_image, shrink
 from halftone.inference.model import Model
 from halftone.loading.augment import Normalizer
 from halftone.loading.crops import centre_view

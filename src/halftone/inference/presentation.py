@@ -1,16 +1,13 @@
 """Showing predictions: as a table, CSV or a grid of pictures."""
 
-import csv
-import io
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
+from halftone.core.spreadsheets import csv_text
 from halftone.formats.images import read_image, shrink
 from halftone.inference.predict import Prediction
 
-# A spreadsheet runs a cell that starts with one of these.
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 GRID_PICTURES = 64
 GRID_COLUMNS = 8
 
@@ -33,17 +30,9 @@ def print_table(predictions: Sequence[Prediction]) -> None:
     (console if console.is_terminal else Console(width=10_000)).print(table)
 
 
-def csv_text(predictions: Sequence[Prediction]) -> str:
-    def inert(text: str) -> str:
-        return f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text
-
-    output = io.StringIO()
-    writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(["path", "label", "probability"])
-    for prediction in predictions:
-        label, probability = prediction.ranking[0]
-        writer.writerow([inert(str(prediction.path)), inert(label), round(probability, 6)])
-    return output.getvalue()
+def as_csv(predictions: Sequence[Prediction]) -> str:
+    rows = ((str(one.path), one.ranking[0][0], round(one.ranking[0][1], 6)) for one in predictions)
+    return csv_text(["path", "label", "probability"], rows, quote_text=True)
 
 
 def draw_grid(predictions: Sequence[Prediction], path: Path) -> None:

@@ -7,10 +7,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
 from halftone.core.errors import HalftoneError
+from halftone.formats.image_files import MAX_DEPTH
 from halftone.ingest.source_files import Content, SourceFile, printable
 from halftone.ingest.spool import Span, Spool
 
@@ -55,16 +56,27 @@ class ExpansionBudget:
             )
 
 
-def read_archive(archive: SourceFile, spool: Spool, cleanup: ExitStack) -> list[SourceFile]:
+@dataclass
+class Opening:
+    """What reading archives needs, and what it has to say."""
+
+    spool: Spool
+    cleanup: ExitStack
+    # Of names that are not UTF-8.
+    encoding: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def read_archive(archive: SourceFile, opening: Opening) -> list[SourceFile]:
     """The members, readable until `cleanup` closes. The kind of archive comes from the content."""
-    stream = cleanup.enter_context(archive.content.open())
+    stream = opening.cleanup.enter_context(archive.content.open())
     is_zip = stream.read(2) == b"PK" and zipfile.is_zipfile(stream)
     budget = ExpansionBudget(archive.name, stream)
     try:
         if is_zip:
-            members = dict(_zip_members(archive.name, stream, budget))
+            members = dict(_zip_members(archive.name, stream, budget, opening))
         else:
-            members = _tar_members(archive.name, stream, budget, spool)
+            members = _tar_members(archive.name, stream, budget, opening.spool)
     except (*DAMAGE_ERRORS, OSError, NotImplementedError) as error:
         if getattr(error, "errno", None):  # the disk's fault, not the archive's
             raise
@@ -72,12 +84,24 @@ def read_archive(archive: SourceFile, spool: Spool, cleanup: ExitStack) -> list[
     return [SourceFile(name, content) for name, content in members.items()]
 
 
-def _zip_members(name: str, stream: IO[bytes], budget: ExpansionBudget) -> Iterator[tuple[str, Content]]:
+def _zip_members(
+    name: str, stream: IO[bytes], budget: ExpansionBudget, opening: Opening
+) -> Iterator[tuple[str, Content]]:
     try:
         # macOS and Linux write UTF-8 names without saying so.
         archive = zipfile.ZipFile(stream, metadata_encoding="utf-8")
     except UnicodeDecodeError:
-        archive = zipfile.ZipFile(stream)
+        try:
+            archive = zipfile.ZipFile(stream, metadata_encoding=opening.encoding)
+        except UnicodeDecodeError:
+            raise HalftoneError(
+                f"data.labels_encoding: the names in {name} are not {opening.encoding}"
+            ) from None
+        if not opening.encoding:
+            opening.notes.append(
+                f"The names in {name} are not UTF-8, and may be garbled. If so, set data.labels_encoding, "
+                f"for example to gbk or cp866."
+            )
     readable = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
     for info in archive.infolist():
         budget.spend(info.file_size)
@@ -134,4 +158,6 @@ def _member_path(archive: str, member: str) -> str:
             parts.pop()
         elif part not in ("", "."):
             parts.append(part)
+    if len(parts) > MAX_DEPTH + 1:
+        raise HalftoneError(f"{archive} is refused: its folders nest deeper than the limit of {MAX_DEPTH}")
     return "/".join(parts)

@@ -27,9 +27,11 @@ def audit_copies(
             findings.lines["duplicates"].append(f"{sample.name} = {first.name}")
             if split != first_split:
                 findings.lines["leaks"].append(f"{sample.name} ({split}) = {first.name} ({first_split})")
-            if sample.label != first.label and digest not in conflicts:
+            if sample.labels != first.labels and digest not in conflicts:
                 conflicts.add(digest)
-                line = f"{sample.name} ({sample.label}) = {first.name} ({first.label})"
+                line = (
+                    f"{sample.name} ({', '.join(sample.labels)}) = {first.name} ({', '.join(first.labels)})"
+                )
                 findings.lines["label_conflicts"].append(line)
 
 
@@ -44,12 +46,18 @@ def audit_groups(samples: Sequence[Sample], splits: Splits, findings: Findings) 
 
 
 def count_classes(samples: Sequence[Sample], splits: Splits, classes: list[str]) -> dict[Split, list[int]]:
-    counts = {split: Counter(samples[row].label for row in rows) for split, rows in splits.items()}
+    counts = {
+        split: Counter(name for row in rows for name in samples[row].labels) for split, rows in splits.items()
+    }
     return {split: [found[name] for name in classes] for split, found in counts.items()}
 
 
 def audit_classes(classes: list[str], counts: dict[Split, list[int]], findings: Findings) -> None:
-    if few := [name for name, count in zip(classes, counts["train"], strict=True) if count < _FEW_IMAGES]:
+    if none := [name for name, count in zip(classes, counts["train"], strict=True) if not count]:
+        findings.notes.append(f"No training images of: {some_of(none)}. The model cannot learn them.")
+    if single := [name for name, count in zip(classes, counts["val"], strict=True) if count == 1]:
+        findings.notes.append(f"Only one validation image of: {some_of(single)}.")
+    if few := [name for name, count in zip(classes, counts["train"], strict=True) if 0 < count < _FEW_IMAGES]:
         findings.notes.append(f"Fewer than {_FEW_IMAGES} training images of: {some_of(few)}.")
     for split in SPLITS[1:]:
         absent = [name for name, count in zip(classes, counts[split], strict=True) if not count]

@@ -10,12 +10,14 @@ from halftone.ingest.samples import Sample, some_of
 
 def list_classes(samples: Sequence[Sample], declared: Sequence[str]) -> list[str]:
     """The training pool's labels: in the declared order, else sorted with 2 before 10."""
-    present = {sample.label for sample in samples if sample.split == "train"}
+    present = {label for sample in samples if sample.split == "train" for label in sample.labels}
     classes = [name for name in dict.fromkeys(declared) if name in present]
     classes += sorted(present.difference(classes), key=_natural_order)
-    strangers = {sample.label: sample for sample in reversed(samples) if sample.label not in present}
+    strangers = {
+        label: sample for sample in reversed(samples) for label in sample.labels if label not in present
+    }
     if strangers:
-        lines = [_describe(strangers[label], classes) for label in sorted(strangers)]
+        lines = [_describe(label, strangers[label], classes) for label in sorted(strangers)]
         raise HalftoneError(
             f"dataset: {len(lines)} class(es) have no training images: {some_of(lines)}. "
             f"Rename or remove them, or add images of them to train"
@@ -33,8 +35,8 @@ def _natural_order(label: str) -> tuple[str, str]:
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), label), label
 
 
-def _describe(sample: Sample, classes: list[str]) -> str:
+def _describe(label: str, sample: Sample, classes: list[str]) -> str:
     by_lower_case = {name.lower(): name for name in classes}
-    close = difflib.get_close_matches(sample.label.lower(), by_lower_case, n=1)
+    close = difflib.get_close_matches(label.lower(), by_lower_case, n=1)
     hint = f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""
-    return f"{sample.label!r} (as in {sample.name}{hint})"
+    return f"{label!r} (as in {sample.name}{hint})"

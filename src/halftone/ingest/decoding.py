@@ -1,15 +1,19 @@
 """The one pass over all the images: each is decoded in full, hashed, and its record set aside on disk."""
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.images import BadImage
+from halftone.formats.images import MAX_PIXELS, BadImage, open_image
 from halftone.formats.packed import Encoding, Split
-from halftone.ingest.parallel import parallel_map, usable_threads
+from halftone.ingest.parallel import Budget, parallel_map, usable_threads
 from halftone.ingest.progress import progress
-from halftone.ingest.records import Form, Record, Storage, convert
+from halftone.ingest.record_cache import RecordCache
+from halftone.ingest.records import Converted, Form, Record, Storage, convert, read_content
 from halftone.ingest.samples import Findings, Sample, some_of
+from halftone.ingest.source_files import OnDisk
 from halftone.ingest.splits import Splits
 from halftone.ingest.spool import Span, Spool
 
@@ -31,13 +35,19 @@ class DecodedSamples:
     """
 
     def __init__(
-        self, samples: Sequence[Sample], expected: Splits, storage: Storage, findings: Findings
+        self,
+        samples: Sequence[Sample],
+        expected: Splits,
+        storage: Storage,
+        findings: Findings,
+        cache: RecordCache | None,
     ) -> None:
         self.samples: list[Sample] = []
         self.digests: list[bytes] = []
         self.storage = storage
         self._set_aside: list[_SetAside | None] = []
-        self._spool = Spool()
+        self._spool, self._cache, self._pixels_in_memory = Spool(), cache, Budget(MAX_PIXELS)
+        self._threads = 1 if storage.small_images else usable_threads()
         forms: list[Form | None] = [None] * len(samples)
         for split, rows in expected.items():
             for row in rows:
@@ -49,38 +59,53 @@ class DecodedSamples:
         if ready and ready.form == form:
             return Record(ready.span.read(), ready.height, ready.width, ready.encoding)
         try:
-            _, record, _ = convert(self.samples[row], form, self.storage.short_side)
+            record = self._convert(self.samples[row], form).record
         except BadImage as error:
             raise HalftoneError(f"{self.samples[row].name} can no longer be read: {error}") from None
         assert record is not None
         return record
 
     def _decode_all(self, samples: Sequence[Sample], forms: list[Form | None], findings: Findings) -> None:
-        def attempt(row: int) -> tuple[bytes, Record | None, bool] | str:
+        def attempt(row: int) -> Converted | str:
             try:
-                return convert(samples[row], forms[row], self.storage.short_side)
+                return self._convert(samples[row], forms[row])
             except BadImage as error:
                 return str(error)
 
-        dim = []
-        threads = 1 if self.storage.small_images else usable_threads()
+        remarks = defaultdict(list)
         with progress("Decoding", len(samples)) as show:
-            for row, result in enumerate(parallel_map(attempt, range(len(samples)), threads)):
+            for row, result in enumerate(parallel_map(attempt, range(len(samples)), self._threads)):
                 show(row + 1)
                 if isinstance(result, str):
                     findings.lines["skipped"].append(f"{samples[row].name}: {result}")
                     continue
-                digest, record, is_dim = result
                 self.samples.append(samples[row])
-                self.digests.append(digest)
-                self._set_aside.append(self._put_aside(record, forms[row]))
-                if is_dim:
-                    dim.append(samples[row].name)
-        if dim:
-            findings.notes.append(
-                f"{len(dim):,} 16-bit image(s) use at most 12 bits and come out nearly black; "
-                f"rescale them to the full range: {some_of(dim, 3)}."
-            )
+                self.digests.append(result.digest)
+                self._set_aside.append(self._put_aside(result.record, forms[row]))
+                if result.remark:
+                    remarks[result.remark].append(samples[row].name)
+        for remark, names in remarks.items():
+            findings.notes.append(f"{len(names):,} image(s) {remark}: {some_of(names, 3)}.")
+
+    def _convert(self, sample: Sample, form: Form | None) -> Converted:
+        content = read_content(sample)
+        if self._cache is None or sample.shape:
+            return self._decode(sample, content, form)
+        sha256 = (
+            sample.content.sha256
+            if isinstance(sample.content, OnDisk)
+            else hashlib.sha256(content).hexdigest()
+        )
+        if (converted := self._cache.get(sha256, form, content)) is None:
+            self._cache.put(sha256, form, content, converted := self._decode(sample, content, form))
+        return converted
+
+    def _decode(self, sample: Sample, content: bytes, form: Form | None) -> Converted:
+        if self._threads == 1 or sample.shape:
+            return convert(sample, content, form, self.storage)
+        width, height = open_image(content).size
+        with self._pixels_in_memory.share(width * height):
+            return convert(sample, content, form, self.storage)
 
     def _put_aside(self, record: Record | None, form: Form | None) -> _SetAside | None:
         if record is None or form is None:

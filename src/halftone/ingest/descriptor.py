@@ -1,4 +1,4 @@
-"""Descriptors: small YAML files that pin a dataset's files by checksum and say where to get them."""
+"""Descriptors: small YAML files that say where a dataset's files are, and how to read them."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from halftone.config.layout import Layout
 from halftone.core.errors import HalftoneError
 from halftone.core.params import AnyCase, Settings, parse_yaml, validate
 
@@ -41,14 +42,18 @@ class PinnedFile(Settings):
 
 
 class Descriptor(Settings):
-    files: list[PinnedFile] = Field(min_length=1)
-    # Where the files already lie, from the descriptor's folder. They are then read in place.
+    files: list[PinnedFile] = Field(default_factory=list)
+    # Where the files already lie, from the descriptor's folder. Without `files`, all of it is the dataset.
     folder: str | None = None
     # Names for the labels 0, 1, 2, ...; or a name for each label as the data spells it.
     classes: list[str] | dict[str, str] = Field(default_factory=list)
+    layout: Layout | None = None
+    exclude: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _files_can_be_found(self) -> Self:
+        if not self.files and self.folder is None:
+            raise ValueError("give `files`, `folder` or both")
         if len({file.name for file in self.files}) < len(self.files):
             raise ValueError("files: two files have the same name")
         for file in self.files:
@@ -79,6 +84,8 @@ def beside(descriptor: Path, path: str) -> Path:
 def load_descriptor(path: Path) -> Descriptor:
     descriptor = validate(Descriptor, parse_yaml(path.read_bytes(), str(path)), source=str(path))
     if descriptor.folder is not None:
+        if not descriptor.files and not beside(path, descriptor.folder).exists():
+            raise HalftoneError(f"{path} names {beside(path, descriptor.folder)}, which does not exist")
         for file in descriptor.files:
             if not (local := beside(path, descriptor.folder) / file.name).is_file():
                 raise HalftoneError(f"{path} names {local}, which does not exist")

@@ -19,7 +19,10 @@ from halftone.ingest.progress import progress
 
 @dataclass(frozen=True)
 class Patience:
+    # In a row, without progress.
     rounds: int = 4
+    # A mirror that asks for a longer wait is given up.
+    longest_wait_seconds: float = 600.0
     pause_seconds: float = 1.0  # before the second round; doubles after that
     timeout_seconds: float = 20.0
     # A mirror that stays under this speed for this long gives way to the next, once.
@@ -28,9 +31,9 @@ class Patience:
 
 
 class _MirrorFailed(Exception):
-    def __init__(self, reason: str, *, worth_retrying: bool) -> None:
+    def __init__(self, reason: str, *, worth_retrying: bool, retry_after: float = 0) -> None:
         super().__init__(reason)
-        self.worth_retrying = worth_retrying
+        self.worth_retrying, self.retry_after = worth_retrying, retry_after
 
 
 def fetch(file: PinnedFile, folder: Path, patience: Patience = Patience()) -> Path:
@@ -48,25 +51,44 @@ def fetch(file: PinnedFile, folder: Path, patience: Patience = Patience()) -> Pa
 def _try_mirrors(file: PinnedFile, partial: Path, patience: Patience) -> None:
     mirrors = list(dict.fromkeys(file.mirrors))
     failures: dict[str, _MirrorFailed] = {}
-    for attempt in range(patience.rounds):
-        if attempt and mirrors:
-            time.sleep(patience.pause_seconds * 2 ** (attempt - 1))
+    furthest = 0
+    rounds, failed_rounds, pause = 0, 0, 0.0
+    while mirrors and failed_rounds < patience.rounds:
+        time.sleep(pause)
+        had, asked = _size(partial), []
         for mirror in list(mirrors):
             # After the first round a slow mirror is better than none.
-            leave_if_slow = attempt == 0 and len(mirrors) > 1
+            leave_if_slow = rounds == 0 and len(mirrors) > 1
             try:
                 return _fetch_verified(file, mirror, partial, patience, leave_if_slow)
             except _MirrorFailed as failure:
                 failures[mirror] = failure
-                if not failure.worth_retrying:
+                if failure.worth_retrying and failure.retry_after <= patience.longest_wait_seconds:
+                    asked.append(failure.retry_after)
+                else:
                     mirrors.remove(mirror)
                 if mirrors:
                     print(f"{mirror}: {failure}", file=sys.stderr)
+        # Only a new high counts as progress: a server that cannot resume starts again each time.
+        furthest = max(furthest, had)
+        rounds, failed_rounds = rounds + 1, 0 if _size(partial) > furthest else failed_rounds + 1
+        pause = max([patience.pause_seconds * 2 ** max(0, failed_rounds - 1), *asked])
     reasons = "".join(f"\n  {mirror}: {failure}" for mirror, failure in failures.items())
     raise HalftoneError(
         f"could not fetch {file.name}:{reasons}\nRun the same command to resume, correct the descriptor's "
         f"`mirrors` or `sha256`, or set `dataset` to a copy that you already have"
     )
+
+
+def _size(partial: Path) -> int:
+    return partial.stat().st_size if partial.exists() else 0
+
+
+def _retry_after(response: requests.Response) -> float:
+    try:
+        return urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+    except urllib3.exceptions.InvalidHeader:
+        return 0
 
 
 def _fetch_verified(
@@ -91,7 +113,7 @@ def _fetch_verified(
 
 def _transfer(file: PinnedFile, url: str, partial: Path, patience: Patience, leave_if_slow: bool) -> bool:
     """Complete `partial`. Returns whether bytes from an earlier attempt were kept."""
-    start = partial.stat().st_size if partial.exists() else 0
+    start = _size(partial)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
     print(f"Fetching {url}" + (f" from byte {start:,}" if start else ""), file=sys.stderr)
     try:
@@ -104,7 +126,9 @@ def _transfer(file: PinnedFile, url: str, partial: Path, patience: Patience, lea
                     HTTPStatus.REQUEST_TIMEOUT,
                     HTTPStatus.TOO_MANY_REQUESTS,
                 )
-                raise _MirrorFailed(f"HTTP {status} {response.reason}", worth_retrying=passing)
+                wait = _retry_after(response)
+                reason = f"HTTP {status} {response.reason}" + f"; it asks to wait {wait:g} s" * bool(wait)
+                raise _MirrorFailed(reason, worth_retrying=passing, retry_after=wait)
             if status == HTTPStatus.OK:
                 start = 0
             _receive(file, response.raw, partial, start, patience, leave_if_slow)

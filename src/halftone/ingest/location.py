@@ -1,4 +1,4 @@
-"""Where a dataset may lie: somewhere that Git will not commit, DVC will not delete, and DVC can see."""
+"""Where a dataset may lie: somewhere that Git will not commit and DVC will not delete."""
 
 import os
 import shutil
@@ -7,8 +7,9 @@ from pathlib import Path
 from halftone.core.errors import HalftoneError
 from halftone.core.git import git
 from halftone.core.outputs import OUTPUTS, checkouts, output_holding
-from halftone.formats.images import is_hidden
+from halftone.formats.image_files import MAX_DEPTH, is_hidden
 from halftone.ingest.descriptor import is_descriptor, load_descriptor
+from halftone.ingest.source_files import printable
 
 SOURCES_DIR = Path("data/sources")
 
@@ -22,18 +23,32 @@ def check_dataset(dataset: Path) -> None:
             _check_ignored_by_git(dataset, project)
     if is_descriptor(dataset):
         load_descriptor(dataset)
-    elif dataset.is_dir():
-        check_no_linked_folders(dataset)
+    elif dataset.is_dir() and "DVC_STAGE" in os.environ:
+        _check_dvc_can_read(dataset)
 
 
-def check_no_linked_folders(folder: Path) -> None:
-    for parent, folders, _ in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not is_hidden(name))
-        for link in filter(Path.is_symlink, (Path(parent, name) for name in folders)):
-            raise HalftoneError(
-                f"{link} is a link to a folder. DVC takes that for an empty one, and would never see a "
-                f"change in it. Put the folder itself there, or link its files one by one, as `cp -rs` does"
-            )
+def check_corrections(path: Path) -> None:
+    if not path.is_file():
+        raise HalftoneError(
+            f"data.corrections: {path} does not exist. It is a CSV with the columns file and label"
+        )
+    if output := output_holding(path, Path.cwd().resolve()):
+        raise HalftoneError(
+            f"data.corrections: {path} lies in {output}, which DVC deletes. Move it elsewhere first"
+        )
+
+
+def _check_dvc_can_read(folder: Path) -> None:
+    for parent, folders, files in os.walk(folder):
+        if len(Path(parent).parts) - len(folder.parts) > MAX_DEPTH:
+            raise HalftoneError(f"the folders in {folder} nest deeper than the limit of {MAX_DEPTH}")
+        for name in (*folders, *files):
+            if not os.path.exists(path := f"{parent}/{name}") and not is_hidden(name):  # noqa: PTH110
+                raise HalftoneError(f"dataset: {path} is a broken link, which DVC cannot hash. Remove it")
+            if not name.isascii() and name != name.encode(errors="replace").decode():
+                raise HalftoneError(
+                    f"dataset: DVC cannot hold the name {printable(path)}, which is not UTF-8. Rename it"
+                )
 
 
 def check_exists(dataset: Path) -> None:

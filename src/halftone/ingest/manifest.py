@@ -5,10 +5,12 @@ from urllib.parse import quote, unquote
 
 from pydantic import Field
 
+from halftone.config.layout import Part
 from halftone.formats.versioned import Versioned
 
 FETCHED_DIR = Path("data/fetched")
 MANIFEST_FILE = FETCHED_DIR / "manifest.json"
+CORRECTIONS_FILE = FETCHED_DIR / "corrections.csv"
 UNREADABLE = "unreadable"
 
 
@@ -20,8 +22,10 @@ class Manifest(Versioned):
     files: dict[str, str]
     # Hidden files and folders.
     hidden: list[str] = Field(default_factory=list)
-    # A descriptor's names for the labels.
+    # From a descriptor.
     class_names: dict[str, str] = Field(default_factory=dict)
+    layout: list[Part] | None = None
+    exclude: list[str] = Field(default_factory=list)
 
 
 def encode_path(path: Path) -> str:

@@ -6,63 +6,99 @@ from typing import BinaryIO
 
 import numpy as np
 
-from halftone.formats.packed import INDEX_DTYPE, INFO_FILE, DatasetInfo, Split, index_path, shard_path
+from halftone.core.files import write_text
+from halftone.formats.packed import (
+    INDEX_DTYPE,
+    INFO_FILE,
+    DatasetInfo,
+    Files,
+    Split,
+    files_path,
+    index_path,
+    shard_path,
+    targets_path,
+)
 from halftone.ingest.decoding import DecodedSamples
+from halftone.ingest.records import content_id
 from halftone.ingest.splits import Splits
 
 SHARD_BYTES = 256_000_000
+# On average. DVC pushes a changed shard whole, but is slow with very many files.
+FEWEST_IMAGES_A_SHARD, MOST_SHARDS = 4, 4000
 
 
 class _ShardWriter:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._shard = 0
-        self._file: BinaryIO = shard_path(folder, 0).open("wb")
+        self._folder, self._shard = folder, -1
+        self._file: BinaryIO | None = None
 
     def write(self, content: bytes) -> tuple[int, int]:
         """The shard and the offset that the content went to."""
-        offset = self._file.tell()
-        if offset and offset + len(content) > SHARD_BYTES:
-            self.close()
-            self._shard, offset = self._shard + 1, 0
+        if self._file and self._file.tell() + len(content) > SHARD_BYTES:
+            self.end_shard()
+        if self._file is None:
+            self._shard += 1
             self._file = shard_path(self._folder, self._shard).open("wb")
+        offset = self._file.tell()
         self._file.write(content)
         return self._shard, offset
 
-    def close(self) -> None:
-        self._file.close()
+    def end_shard(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
 
 
-def pack(folder: Path, decoded: DecodedSamples, splits: Splits, classes: list[str]) -> DatasetInfo:
-    """The description is removed first and written last, so half-written data is never taken for whole."""
+def _images_a_shard(images: int) -> int:
+    """A power of two, so that it seldom changes as a dataset grows."""
+    return max(FEWEST_IMAGES_A_SHARD, 1 << (images // MOST_SHARDS).bit_length())
+
+
+def pack(
+    folder: Path, decoded: DecodedSamples, splits: Splits, classes: list[str], grows: bool
+) -> DatasetInfo:
+    """Data that `grows` gets small shards that end where the content says, so that a new image changes one.
+
+    The description is removed first and written last, so half-written data is never taken for whole.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     # Unlinked rather than overwritten: they may be links into DVC's cache.
-    for old in (folder / INFO_FILE, *folder.glob("images-*.bin"), *folder.glob("*.index.npy")):
+    for old in (folder / INFO_FILE, *folder.glob("images-*.bin"), *folder.glob("*.npy")):
         old.unlink(missing_ok=True)
     numbers = {name: number for number, name in enumerate(classes)}
+    multi_label = decoded.samples[0].tags is not None
+    spacing = _images_a_shard(sum(map(len, splits.values())))
     indexes: dict[Split, np.ndarray] = {}
     digests: dict[Split, str] = {}
     shards = _ShardWriter(folder)
     try:
         for split, rows in splits.items():
             index = indexes[split] = np.zeros(len(rows), INDEX_DTYPE)
+            targets = np.zeros((len(rows), len(classes) * multi_label), bool)
             digest = hashlib.sha256()
             for position, row in enumerate(rows):
-                label, record = numbers[decoded.samples[row].label], decoded.record(row, split)
-                place = shards.write(record.content)
-                index[position] = (
-                    label,
-                    *place,
-                    len(record.content),
-                    record.height,
-                    record.width,
-                    record.encoding,
+                labels, record = (
+                    [numbers[name] for name in decoded.samples[row].labels],
+                    decoded.record(row, split),
                 )
-                digest.update(label.to_bytes(4) + decoded.digests[row])
+                place, size = shards.write(record.content), (len(record.content), record.height, record.width)
+                index[position] = (-1 if multi_label else labels[0], *place, *size, record.encoding)
+                if multi_label:
+                    targets[position, labels] = True
+                digest.update(b"".join(label.to_bytes(4) for label in labels) + decoded.digests[row])
+                if grows and int.from_bytes(decoded.digests[row][-4:]) % spacing == 0:
+                    shards.end_shard()
             np.save(index_path(folder, split), index)
+            if multi_label:
+                np.save(targets_path(folder, split), targets)
+            files = Files(
+                names=[decoded.samples[row].name for row in rows],
+                ids=[content_id(decoded.digests[row]) for row in rows],
+            )
+            write_text(files_path(folder, split), files.model_dump_json())
             digests[split] = digest.hexdigest()
     finally:
-        shards.close()
+        shards.end_shard()
 
     short_sides = np.sort(np.minimum(indexes["train"]["height"], indexes["train"]["width"]))
     native_size = int(short_sides[len(short_sides) // 2])
@@ -75,6 +111,8 @@ def pack(folder: Path, decoded: DecodedSamples, splits: Splits, classes: list[st
             (index[side] == native_size).all() for index in indexes.values() for side in ("height", "width")
         ),
         digests=digests,
+        task="multi_label" if multi_label else "single_label",
+        unpacks=decoded.storage.unpacks,
     )
     info.save(folder / INFO_FILE)
     return info

@@ -1,8 +1,10 @@
 """An ordered parallel map that never runs far ahead of its reader."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import islice
 from typing import TypeVar
 
@@ -36,3 +38,22 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item], threads:
             yield from pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+class Budget:
+    """Threads wait until their amounts fit into the total together."""
+
+    def __init__(self, total: int) -> None:
+        self._free, self._changed = total, threading.Condition()
+
+    @contextmanager
+    def share(self, amount: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: amount <= self._free)
+            self._free -= amount
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += amount
+                self._changed.notify_all()

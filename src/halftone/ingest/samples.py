@@ -7,16 +7,12 @@ from dataclasses import dataclass, field
 from halftone.formats.packed import Split
 from halftone.ingest.source_files import Content
 
-_SPLIT_WORDS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training", "trainset"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "valset"), "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
-}
-
 
 @dataclass(slots=True)
 class Sample:
-    name: str  # for messages
+    # The path within the dataset, or a record's file and number.
+    name: str
+    # Empty where the data is multi-label.
     label: str
     content: Content
     # The split that the data puts it in, if any.
@@ -26,6 +22,12 @@ class Sample:
     group: str | None = None
     # Height, width and channels where the content is bare pixels rather than an image file.
     shape: tuple[int, int, int] | None = None
+    # Where an image may have several labels, or none.
+    tags: tuple[str, ...] | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if self.tags is None else self.tags
 
 
 @dataclass
@@ -45,18 +47,6 @@ class Source:
     # Rows of a published set rather than files that people add to.
     is_records: bool = False
     findings: Findings = field(default_factory=Findings)
-
-
-def split_named(name: str) -> Split | None:
-    """The split that a name such as `Valid`, `seg_test` or `train-00001.parquet` stands for."""
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
-    return splits.pop() if len(splits) == 1 else None
-
-
-def split_of_path(parts: list[str]) -> Split | None:
-    """The split that the innermost such part of a path names."""
-    return next(filter(None, map(split_named, reversed(parts))), None)
 
 
 def tidy_label(label: str) -> str:

@@ -127,6 +127,7 @@ def work(config: dict[str, Shipment]) -> None:
         return
     with FileLock(cache / "lock"):
         _unpack(shipment.inputs, inputs)
+    os.environ["DVC_ROOT"] = str(inputs)  # so that what the run caches goes when its inputs do
     rank = context.get_world_rank()
     print(
         f"worker {rank} (pid {os.getpid()}) on node {node}: code in {PACKAGE_DIR}, data in {inputs}",

@@ -6,33 +6,53 @@ from pathlib import Path
 
 from halftone.config.plan import Plan
 from halftone.core.errors import HalftoneError
-from halftone.core.files import file_sha256, scratch_dir
-from halftone.formats.images import is_hidden, walk_files
+from halftone.core.files import copy_file, file_sha256, scratch_dir
+from halftone.formats.image_files import is_hidden, walk_files
 from halftone.ingest.descriptor import beside, is_descriptor, is_url, load_descriptor
-from halftone.ingest.location import check_dataset
-from halftone.ingest.manifest import FETCHED_DIR, MANIFEST_FILE, UNREADABLE, Manifest, encode_path
+from halftone.ingest.location import check_corrections, check_dataset
+from halftone.ingest.manifest import (
+    CORRECTIONS_FILE,
+    FETCHED_DIR,
+    MANIFEST_FILE,
+    UNREADABLE,
+    Manifest,
+    encode_path,
+)
 from halftone.ingest.parallel import parallel_map, usable_threads
 from halftone.ingest.progress import progress
+from halftone.ingest.watching import set_watching, unseen_inputs
 
 _DOWNLOADS_DIR = FETCHED_DIR / "files"
 
 
 def main(plan: Plan) -> None:
-    dataset = Path(str(plan.settings("download")["dataset"]))
+    settings = plan.settings("download")
+    dataset, corrections = Path(str(settings["dataset"])), settings["corrections"]
     check_dataset(dataset)
-    if is_descriptor(dataset):
-        manifest = _from_descriptor(dataset)
-    elif dataset.is_dir():
-        manifest = _from_folder(dataset)
-    else:
-        files = {encode_path(Path(dataset.name)): file_sha256(dataset)}
-        manifest = Manifest(root=encode_path(dataset.parent), files=files)
+    manifest = _from_descriptor(dataset) if is_descriptor(dataset) else _from_path(dataset)
+    if corrections:
+        check_corrections(Path(corrections))
+        copy_file(Path(corrections), CORRECTIONS_FILE)
     manifest.save(MANIFEST_FILE)
+    set_watching(bool(unseen_inputs(dataset, corrections)))
     print(f"Recorded {len(manifest.files):,} file(s) in {MANIFEST_FILE}")
+
+
+def _from_path(path: Path) -> Manifest:
+    if path.is_dir():
+        return _from_folder(path)
+    return Manifest(root=encode_path(path.parent), files={encode_path(Path(path.name)): file_sha256(path)})
 
 
 def _from_descriptor(path: Path) -> Manifest:
     descriptor = load_descriptor(path)
+    reading = {
+        "class_names": descriptor.class_names,
+        "layout": descriptor.layout,
+        "exclude": descriptor.exclude,
+    }
+    if not descriptor.files and descriptor.folder is not None:
+        return _from_path(beside(path, descriptor.folder)).model_copy(update=reading)
     root = _DOWNLOADS_DIR if descriptor.folder is None else beside(path, descriptor.folder)
     for file in descriptor.files:
         if descriptor.folder is None:
@@ -47,7 +67,7 @@ def _from_descriptor(path: Path) -> Manifest:
                 f"Restore the file, or correct its `sha256`"
             )
     files = {encode_path(Path(file.name)): file.sha256 for file in descriptor.files}
-    return Manifest(root=encode_path(root), files=files, class_names=descriptor.class_names)
+    return Manifest(root=encode_path(root), files=files).model_copy(update=reading)
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

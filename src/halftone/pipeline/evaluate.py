@@ -1,8 +1,15 @@
 """The evaluate stage: scores a run on the test split and, for a main run, probes its numerics."""
 
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
 from halftone.config.plan import Plan
 from halftone.config.runtime import RuntimeSettings
-from halftone.core.runs import NUMERICS_FILE, RECORD_FILE, RunName
+from halftone.core.files import write_text
+from halftone.core.runs import NUMERICS_FILE, PREDICTIONS_FILE, RECORD_FILE, RunName
+from halftone.core.spreadsheets import csv_text
 from halftone.diagnostics.examine import examine
 from halftone.formats.packed import PREPARED_DIR, PackedSplit
 from halftone.formats.run_record import RunRecord
@@ -12,7 +19,10 @@ from halftone.inference.split_logits import split_logits
 from halftone.launching.finished import forget_finished
 from halftone.runtime.device import pick_device, prepare_process
 from halftone.scoring.scores import score
+from halftone.tasks.classification import probabilities
 from halftone.tasks.metrics import ACCURACIES
+
+PREDICTION_COLUMNS = ("file", "split", "label", "predicted", "probability", "id")
 
 
 def main(plan: Plan, run: RunName) -> None:
@@ -26,6 +36,11 @@ def main(plan: Plan, run: RunName) -> None:
     test = PackedSplit(PREPARED_DIR, "test")
     logits, plain = split_logits(model, test)
     scores = score(logits, test.labels, None if model.card.preprocessing.tta == "none" else plain)
+    for mistake in scores.mistakes:
+        mistake.file = test.files.names[mistake.row]
+    val = PackedSplit(PREPARED_DIR, "val")
+    rows = [*_answers("val", val, split_logits(model, val)[0]), *_answers("test", test, logits)]
+    write_text(run.scores_dir / PREDICTIONS_FILE, csv_text(PREDICTION_COLUMNS, rows))
     RunRecord(
         run=name,
         variant=run.variant,
@@ -46,3 +61,11 @@ def main(plan: Plan, run: RunName) -> None:
         numerics = examine(model, PackedSplit(PREPARED_DIR, "train"), training)
         numerics.save(run.scores_dir / NUMERICS_FILE)
         print(f"{name}: {numerics.advice}")
+
+
+def _answers(name: str, split: PackedSplit, logits: np.ndarray) -> Iterator[tuple[object, ...]]:
+    classes, files = split.info.classes, split.files
+    shares = probabilities(torch.from_numpy(logits)).numpy()
+    for row, predicted in enumerate(logits.argmax(1)):
+        answer = classes[predicted], round(float(shares[row, predicted]), 4)
+        yield files.names[row], name, classes[split.labels[row]], *answer, files.ids[row]

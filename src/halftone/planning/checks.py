@@ -15,9 +15,10 @@ from halftone.core.errors import HalftoneError
 from halftone.core.machine import require_extra
 from halftone.core.params import PARAMS_FILE, Params, unknown_choice, validate
 from halftone.core.runs import RunName
-from halftone.formats.images import is_hidden
+from halftone.formats.image_files import is_hidden
 from halftone.formats.model_card import FOLDER_ENTRIES
-from halftone.ingest.location import check_dataset, check_no_linked_folders
+from halftone.ingest.location import check_corrections, check_dataset
+from halftone.ingest.watching import linked_folders
 from halftone.planning.plans import LivePlan
 from halftone.planning.sources import CUSTOM_DIR, user_files
 
@@ -36,8 +37,13 @@ def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
     _check_runtime(RuntimeSettings.from_params(params))
     for variant in selection.recipes:
         preset_recipe(selection, variant)
-    if CUSTOM_DIR.is_dir():
-        check_no_linked_folders(CUSTOM_DIR)
+    if data.data.corrections:
+        check_corrections(Path(data.data.corrections))
+    for link in linked_folders(CUSTOM_DIR):
+        raise HalftoneError(
+            f"{link} is a link to a folder. DVC takes that for an empty one, and would never see a change "
+            f"in it. Put the folder itself there, or link its files one by one, as `cp -rs` does"
+        )
     runs = {run: LivePlan(params).run(run) for run in selection.runs()}
     for variant in selection.variants:
         recipe = runs[RunName(variant)].plan.recipe

@@ -52,9 +52,10 @@ class LivePlan:
 
     def _keys_of(self, stage: str) -> Params:
         if stage in ("download", "preprocess"):
-            DataParams.read(self.params)
-            keys = ["dataset"] if stage == "download" else DataParams.model_fields
-            return {key: self.params.get(key) for key in keys}
+            chosen = DataParams.read(self.params)
+            if stage == "download":
+                return {"dataset": chosen.dataset, "corrections": chosen.data.corrections}
+            return {key: self.params.get(key) for key in DataParams.model_fields}
         runs, runtime = Runs.from_params(self.params), RuntimeSettings.from_params(self.params)
         if stage == "plot":
             return runs.model_dump()

@@ -9,9 +9,9 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import write_bytes
 from halftone.core.git import git
 from halftone.core.params import editable_yaml, yaml_text
-from halftone.formats.images import is_hidden, walk_files
+from halftone.formats.image_files import is_hidden, walk_files
 from halftone.ingest.descriptor import is_descriptor
-from halftone.ingest.location import check_exists, check_no_linked_folders
+from halftone.ingest.location import check_exists
 from halftone.scaffold.origin import ORIGIN_FILE, Origin
 from halftone.scaffold.template import template
 
@@ -62,8 +62,6 @@ def _adopt(data: Path, folder: Path, in_place: bool) -> Path:
     """Returns the value for `dataset`."""
     # A descriptor's paths start from its own folder.
     if in_place or is_descriptor(data):
-        if data.is_dir():
-            check_no_linked_folders(data)
         return data.resolve()
     if data.is_dir():
         target = PHOTOS_DIR

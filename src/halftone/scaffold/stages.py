@@ -23,6 +23,8 @@ def with_stages_replaced(text: str, old_names: set[str], new_text: str) -> str:
     body = "\n".join(textwrap.indent(block, "  ") for block in [*_split(new_text)[1].values(), *own])
     # The first release's heading, which no longer holds.
     before = before.replace("# DVC does not follow imports: each stage lists the code that it runs.\n", "")
+    if "vars" not in parse_yaml(text, "dvc.yaml"):
+        before = _split(new_text)[0].removesuffix("stages:\n") + before
     return before + body + (after and f"\n{after}")
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from halftone.config.shipped import SHIPPED_FILE
 from halftone.core.files import PACKAGE_DIR
 from halftone.core.params import editable_yaml, yaml_text
-from halftone.formats.images import is_hidden
+from halftone.formats.image_files import is_hidden
+from halftone.ingest.watching import SWITCH_FILE, switch_text
 from halftone.planning.release import CODE_FILE, pin_text
 
 # A wheel carries these beside the package; pyproject.toml lists the same ones.
@@ -31,6 +32,7 @@ def template_root() -> Path:
 def template(own_code: bool) -> Files:
     names = IN_EVERY_PROJECT + (WITH_OWN_CODE if own_code else ())
     files = {path: content for name in names for path, content in _read(template_root() / name, name).items()}
+    files[SWITCH_FILE.as_posix()] = switch_text(False).encode()
     if not own_code:
         return files | {CODE_FILE.as_posix(): pin_text().encode(), "params.yaml": _photo_params()}
     # Otherwise the project would not install once its owner deleted the sample or the docs.

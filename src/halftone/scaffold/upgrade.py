@@ -84,7 +84,11 @@ def _pipeline(old: Origin, new: Origin, new_text: str) -> tuple[bytes, list[str]
     ]
     merged = with_stages_replaced(text, ours, new_text)
     # A stage of the user's may lean on a YAML anchor that is gone.
-    parse_yaml(merged, "dvc.yaml with your stages and the new ones")
+    own = parse_yaml(merged, "dvc.yaml with your stages and the new ones")["vars"]
+    if missing := [name for name in parse_yaml(new_text, "dvc.yaml")["vars"] if name not in own]:
+        document = editable_yaml(merged)
+        document["vars"].extend(missing)
+        merged = yaml_text(document)
     return merged.encode(), [f"dvc.yaml, stage {name}" for name in edited]
 
 

@@ -47,6 +47,11 @@ def build_run(job: Job, device: torch.device, distributed: Distributed | None = 
     prepare_process(device, job.runtime.deterministic)
     recipe = job.recipe
     train, val = PackedSplit(job.data_dir, "train"), PackedSplit(job.data_dir, "val")
+    if train.info.task == "multi_label":
+        raise HalftoneError(
+            "the data is multi-label, and the recipes train on one label an image. Set data.label_column to "
+            "one column, or data.task=single_label to take each cell as one label"
+        )
     recipe.stop.check_possible(job.variant, validates=len(val) > 0)
     phases = fit_phases(recipe, train.info, job.plan.image_size)
     timeline = Timeline(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)

@@ -4,6 +4,7 @@ import re
 
 from halftone.core.errors import HalftoneError
 from halftone.core.params import unknown_choice
+from halftone.ingest.samples import some_of
 
 FILE_NAMES = {
     "file",
@@ -27,22 +28,27 @@ def plain(column: str) -> str:
 
 
 def named_column(key: str, given: str, columns: list[str], table: str) -> str:
-    """The column that the parameter `data.<key>` names."""
+    """The column that the parameter `key` names."""
     matches = [name for name in columns if name == given] or [n for n in columns if plain(n) == plain(given)]
     if len(matches) != 1:
-        raise HalftoneError(f"data.{key}: in {table}, {unknown_choice('column', given, columns)}")
+        raise HalftoneError(f"{key}: in {table}, {unknown_choice('column', given, columns[:50])}")
     return matches[0]
+
+
+def likeliest(candidates: list[str], usual_names: set[str]) -> list[str]:
+    return [name for name in candidates if plain(name) in usual_names] or candidates
+
+
+def could_be_any(key: str, candidates: list[str], table: str) -> str:
+    role = key.removesuffix("_column")
+    if not candidates:
+        return f"{table} has no {role} column"
+    names = some_of(list(map(repr, candidates)))
+    return f"{table}: the {role} column could be any of {names}. Set data.{key} to one of them"
 
 
 def only_column(key: str, candidates: list[str], usual_names: set[str], table: str) -> str:
     """The one candidate, or the one with a usual name. Anything else would be a guess."""
-    usual = [name for name in candidates if plain(name) in usual_names]
-    if len(usual or candidates) == 1:
-        return (usual or candidates)[0]
-    role = key.removesuffix("_column")
-    if not candidates:
-        raise HalftoneError(f"{table} has no {role} column")
-    raise HalftoneError(
-        f"{table}: the {role} column could be any of {', '.join(map(repr, candidates))}. "
-        f"Set data.{key} to one of them"
-    )
+    if len(found := likeliest(candidates, usual_names)) != 1:
+        raise HalftoneError(could_be_any(key, candidates, table))
+    return found[0]

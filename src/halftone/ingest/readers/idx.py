@@ -10,7 +10,8 @@ from typing import IO, cast
 
 from halftone.core.errors import HalftoneError
 from halftone.ingest.archives import DAMAGE_ERRORS, ExpansionBudget
-from halftone.ingest.samples import Sample, Source, split_named
+from halftone.ingest.readers.split_names import split_named
+from halftone.ingest.samples import Sample, Source
 from halftone.ingest.source_files import SourceFile
 from halftone.ingest.spool import Spool
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pyarrow.parquet as pq
 
 from halftone.config.data import DataSettings
 from halftone.core.errors import HalftoneError
+from halftone.formats.packed import Split
 from halftone.ingest.readers.columns import (
     FILE_NAMES,
     LABEL_NAMES,
@@ -17,7 +19,9 @@ from halftone.ingest.readers.columns import (
     only_column,
     plain,
 )
-from halftone.ingest.samples import Sample, Source, split_named, split_of_path
+from halftone.ingest.readers.labels import FLAGS, labels_in
+from halftone.ingest.readers.split_names import split_named
+from halftone.ingest.samples import Sample, Source, some_of
 from halftone.ingest.source_files import SourceFile
 from halftone.ingest.spool import Spool
 
@@ -27,7 +31,9 @@ _BATCH_ROWS = 64
 def read_parquet(files: list[SourceFile], spool: Spool, settings: DataSettings) -> Source:
     """Files without a column of images are passed over, so the result may have no samples."""
     source = Source("parquet", [], is_records=True)
+    used = []
     for file in files:
+        before = len(source.samples)
         try:
             with file.content.open() as stream:
                 table = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
@@ -36,7 +42,39 @@ def read_parquet(files: list[SourceFile], spool: Spool, settings: DataSettings) 
             if getattr(error, "errno", None):  # the disk's fault, not the file's
                 raise
             raise HalftoneError(f"{file.name} is cut short, damaged, or no parquet file") from None
+        used += [file] * (len(source.samples) > before)
+    _check_one_set(used, source)
+    if any(len(sample.tags or ()) > 1 for sample in source.samples) and settings.task == "single_label":
+        raise HalftoneError(
+            "data.task is single_label, but some rows of the parquet files have several labels"
+        )
+    if settings.task == "multi_label" or any(len(sample.tags or ()) > 1 for sample in source.samples):
+        for sample in source.samples:
+            sample.label = ""
+    else:
+        source.samples = [replace(sample, tags=None) for sample in source.samples if sample.label]
     return source
+
+
+def _split_of(file: SourceFile) -> Split | None:
+    return next(filter(None, map(split_named, reversed(file.parts))), None)
+
+
+def _check_one_set(files: list[SourceFile], source: Source) -> None:
+    """Hugging Face keeps each configuration in a folder, and each has its own splits."""
+    homes = {("/".join(part for part in f.parts[:-1] if not split_named(part)), _split_of(f)) for f in files}
+    folders, splits = {folder for folder, _ in homes}, [split for _, split in homes if split]
+    if len(set(splits)) < len(splits):
+        raise HalftoneError(
+            f"dataset: holds several sets of parquet files ({some_of(sorted(folders))}). Give one folder as "
+            f"`dataset`, or name the others in data.exclude"
+        )
+    unplaced = {sample.name.rpartition(" #")[0] for sample in source.samples if sample.split is None}
+    if unplaced and any(sample.split for sample in source.samples):
+        raise HalftoneError(
+            f"dataset: {some_of(sorted(unplaced))} belongs to none of train, val and test, unlike the other "
+            f"rows. Put `train` in its name, or name it in data.exclude"
+        )
 
 
 def _read_file(
@@ -47,43 +85,59 @@ def _read_file(
     if not pictures:
         return
     image, label, group, split = _choose_columns(file.name, schema, pictures, settings)
-    names = _class_names(schema, label)
+    names = _class_names(schema, label[0]) if len(label) == 1 else {}
     source.class_names.update((name, name) for name in names.values())
-    file_split = split_of_path(file.parts)
-    wanted = list(dict.fromkeys(filter(None, (image, label, group, split))))
+    file_split = _split_of(file)
+    wanted = list(dict.fromkeys(filter(None, (image, *label, group, split))))
     batches = table.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False)
     for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
         name = f"{file.name} #{number}"
-        if row[label] in (None, "", -1):  # -1 marks a withheld label
+        if all(row[column] in (None, "", -1) for column in label):  # -1 marks a withheld label
             source.findings.lines["ignored_files"].append(f"{name} (no label)")
             continue
         content = row[image]["bytes"] if isinstance(row[image], dict) else row[image]
+        tags = _tags(name, {column: row[column] for column in label}, names, settings.label_separator)
         yield Sample(
             name,
-            names.get(row[label]) or str(row[label]),
+            tags[0] if tags else "",
             spool.append(content or b""),
             (split and split_named(str(row[split]))) or file_split,
             key=f"{file.base_name} #{number}",
             group=str(row[group]) if group and row[group] not in (None, "") else None,
+            tags=tags,
         )
+
+
+def _tags(name: str, cells: dict[str, Any], names: dict[Any, str], separator: str | None) -> tuple[str, ...]:
+    if len(cells) > 1:
+        flags = {column: FLAGS.get(str(value or 0).lower()) for column, value in cells.items()}
+        if None in flags.values():
+            raise HalftoneError(f"{name}: the columns {some_of(list(cells))} must hold 0 or 1")
+        return tuple(column for column, flag in flags.items() if flag)
+    (cell,) = cells.values()
+    if separator and isinstance(cell, str):
+        return labels_in(cell, separator)
+    return tuple(names.get(value) or str(value) for value in (cell if isinstance(cell, list) else [cell]))
 
 
 def _choose_columns(
     name: str, schema: pa.Schema, pictures: list[str], settings: DataSettings
-) -> tuple[str, str, str | None, str | None]:
+) -> tuple[str, list[str], str | None, str | None]:
     scalars = [f.name for f in schema if f.name not in pictures and not pa.types.is_nested(f.type)]
     split = next((column for column in scalars if plain(column) in SPLIT_NAMES), None)
-    group = settings.group_column and named_column("group_column", settings.group_column, scalars, name)
+    group = settings.group_column and named_column("data.group_column", settings.group_column, scalars, name)
     if settings.file_column:
-        image = named_column("file_column", settings.file_column, pictures, name)
+        image = named_column("data.file_column", settings.file_column, pictures, name)
     else:
         image = only_column("file_column", pictures, FILE_NAMES, name)
-    if settings.label_column:
-        label = named_column("label_column", settings.label_column, scalars, name)
+    lists = [f.name for f in schema if pa.types.is_list(f.type) and not pa.types.is_nested(f.type.value_type)]
+    if given := [settings.label_column] if isinstance(settings.label_column, str) else settings.label_column:
+        label = [named_column("data.label_column", column, scalars + lists, name) for column in given]
     else:
         others = [column for column in scalars if column not in (split, group)]
+        others += [column for column in lists if plain(column) in LABEL_NAMES]
         declared = [column for column in others if _class_names(schema, column)]
-        label = only_column("label_column", declared or others, LABEL_NAMES, name)
+        label = [only_column("label_column", declared or others, LABEL_NAMES, name)]
     return image, label, group, split
 
 
@@ -95,7 +149,8 @@ def _holds_images(kind: pa.DataType) -> bool:
 
 def _class_names(schema: pa.Schema, column: str) -> dict[Any, str]:
     try:
-        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]["names"]
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
+        names = feature.get("feature", feature)["names"]
         return dict(enumerate(map(str, names)))
-    except (KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         return {}

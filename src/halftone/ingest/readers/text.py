@@ -9,14 +9,17 @@ from halftone.ingest.source_files import SourceFile, printable
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 
 
-def read_text(file: SourceFile, encoding: str | None) -> str:
+def read_text(file: SourceFile, encoding: str | None) -> tuple[str, str | None]:
+    """The text, and the code page that was assumed for it, if one was."""
     from charset_normalizer import from_bytes
 
-    encodings = [encoding] if encoding else _ENCODINGS
-    readings = from_bytes(file.read(), cp_isolation=encodings, threshold=math.inf)
+    readings = from_bytes(
+        file.read(), cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=math.inf
+    )
     text = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
     if text is None:
         raise HalftoneError(
             f"{file.name} cannot be read as text: save it as UTF-8, or set data.labels_encoding"
         )
-    return printable(str(text))
+    assumed = not encoding and text.encoding == "cp1252" and not str(text).isascii()
+    return printable(str(text)), text.encoding if assumed else None

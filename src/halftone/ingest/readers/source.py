@@ -1,16 +1,18 @@
-"""Working out how a dataset is laid out, and handing it to the right reader."""
+"""From the manifest to samples: opens archives, and hands the files to the right reader."""
 
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from halftone.config.data import DataSettings
+from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
-from halftone.formats.images import is_hidden, is_image
-from halftone.ingest.archives import ARCHIVE_SUFFIX, DAMAGE_ERRORS, read_archive
+from halftone.formats.image_files import is_hidden, is_image
+from halftone.ingest.archives import ARCHIVE_SUFFIX, DAMAGE_ERRORS, Opening, read_archive
 from halftone.ingest.manifest import Manifest, decode_path
 from halftone.ingest.readers.cifar import is_cifar, read_cifar
 from halftone.ingest.readers.idx import is_idx, read_idx
+from halftone.ingest.readers.inventory import is_excluded
 from halftone.ingest.readers.photos import read_photos
 from halftone.ingest.readers.text import read_text
 from halftone.ingest.samples import Source, some_of
@@ -27,38 +29,52 @@ def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanu
     paths = ((decode_path(path), digest) for path, digest in manifest.files.items())
     files = [SourceFile(printable(path), OnDisk(root, path, digest)) for path, digest in paths]
     hidden = [printable(decode_path(path)) for path in manifest.hidden]
+    left_out, patterns = list[str](), [*settings.exclude, *manifest.exclude]
+
+    def excluded(file: SourceFile) -> bool:
+        left_out.extend([file.name] * is_excluded(file.name, patterns))
+        return left_out[-1:] == [file.name]
+
     try:
-        files = _with_archives_opened(files, spool, cleanup)
+        opening = Opening(spool, cleanup, settings.labels_encoding)
+        files = _with_archives_opened([f for f in files if len(files) == 1 or not excluded(f)], opening)
         visible = []
         for file in sorted(files, key=lambda file: file.parts):
             if any(map(is_hidden, file.parts)):
                 hidden.append(file.name)
-            else:
+            elif not excluded(file):
                 visible.append(file)
-        source = _read_records(visible, settings, spool) or _read_images(visible, settings)
+        layout = settings.layout or manifest.layout
+        records = None if layout else _read_records(visible, settings, spool)
+        source = records or _read_images(visible, settings, layout)
     except FileNotFoundError as error:
         raise HalftoneError(f"{error.filename} is missing: run `dvc repro -f download`") from None
     except DAMAGE_ERRORS as error:
         raise HalftoneError(f"dataset: the archive is damaged ({error})") from None
-    source.findings.lines["ignored_files"] += hidden
+    source.findings.lines["ignored_files"] += hidden + left_out
+    source.findings.notes += opening.notes
+    if patterns:
+        source.findings.notes.append(
+            f"{len(left_out):,} file(s) match {some_of(patterns)}, and were left out."
+        )
     source.class_names = (
         manifest.class_names or source.class_names or _listed_names(visible, source, settings)
     )
     return source
 
 
-def _with_archives_opened(files: list[SourceFile], spool: Spool, cleanup: ExitStack) -> list[SourceFile]:
+def _with_archives_opened(files: list[SourceFile], opening: Opening) -> list[SourceFile]:
     """Archives are the data, unless they lie beside data that is already unpacked."""
     archives = [file for file in files if ARCHIVE_SUFFIX.search(file.name)]
     others = [file for file in files if not ARCHIVE_SUFFIX.search(file.name)]
     if any(_is_records(file) or is_image(file.name, file.content.open) for file in others):
         return files
     if len(files) == 1 and not files[0].base_name.endswith(_TEXT_SUFFIXES):
-        return read_archive(files[0], spool, cleanup)  # Downloads often lose their extension.
+        return read_archive(files[0], opening)  # Downloads often lose their extension.
     for archive in archives:
         # `train.zip` and `cats.zip` say what they hold only by their names.
         folder = ARCHIVE_SUFFIX.sub("/", archive.name) if len(archives) > 1 else ""
-        others += (replace(file, name=folder + file.name) for file in read_archive(archive, spool, cleanup))
+        others += (replace(file, name=folder + file.name) for file in read_archive(archive, opening))
     return others
 
 
@@ -82,10 +98,12 @@ def _read_records(files: list[SourceFile], settings: DataSettings, spool: Spool)
         return None
     if settings.group_column:
         raise HalftoneError("data.group_column is set, but CIFAR and IDX files have no such column")
+    if isinstance(settings.label_column, list):
+        raise HalftoneError("data.label_column lists several columns, but CIFAR and IDX files have one label")
     return read_cifar(files, spool, settings.label_column) if has_cifar else read_idx(files, spool)
 
 
-def _read_images(files: list[SourceFile], settings: DataSettings) -> Source:
+def _read_images(files: list[SourceFile], settings: DataSettings, layout: list[Part] | None) -> Source:
     images: list[SourceFile] = []
     others: list[SourceFile] = []
     for file in files:
@@ -95,13 +113,13 @@ def _read_images(files: list[SourceFile], settings: DataSettings) -> Source:
             "dataset: found no images, CIFAR batches, IDX files or parquet with images and labels"
             + (f" among {some_of([file.name for file in files])}" if files else "")
         )
-    return read_photos(images, others, settings)
+    return read_photos(images, others, settings, layout)
 
 
 def _listed_names(files: list[SourceFile], source: Source, settings: DataSettings) -> dict[str, str]:
     """Names for the labels of IDX and parquet files, one a line from label 0."""
     for file in files:
         if source.is_records and file.base_name == _CLASS_NAMES_FILE:
-            names = read_text(file, settings.labels_encoding).strip().splitlines()
+            names = read_text(file, settings.labels_encoding)[0].strip().splitlines()
             return {str(label): name.strip() for label, name in enumerate(names) if name.strip()}
     return {}

@@ -1,0 +1,62 @@
+"""`layout`: where a dataset's images are, and where their labels and splits come from."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from halftone.core.params import AnyCase, Settings
+
+
+class Part(Settings):
+    """Some images with their labels. Paths lie within the dataset."""
+
+    # Each folder in this one is a class. Where the class folders lie higher up, a * stands for them.
+    images: str = ""
+    exclude: list[str] = Field(default_factory=list)
+    # `folders` is the split that an image's own folders name. None leaves the split to Halftone.
+    split: Annotated[Literal["train", "val", "test", "folders"], AnyCase] | None = None
+    # Only the images that no other part takes.
+    rest: bool = False
+    # A table or list. Only the images that it names are used.
+    table: str | None = None
+    file_column: str | None = None
+    # One column of labels, or a column of 0 and 1 for each class. Without it the folders give the labels.
+    label_column: str | list[str] | None = None
+    label_separator: str | None = Field(None, min_length=1)
+    split_column: str | None = None
+    group_column: str | None = None
+    # A regular expression, whose first group takes the label from a file's name.
+    label_pattern: str | None = None
+    # A file with a name on each line, for labels that are numbers.
+    class_names: str | None = None
+
+    @field_validator("images")
+    @classmethod
+    def _plain_path(cls, path: str) -> str:
+        return "/".join(part for part in re.split(r"[/\\]", path) if part not in ("", "."))
+
+    @field_validator("label_pattern")
+    @classmethod
+    def _has_a_group(cls, pattern: str | None) -> str | None:
+        try:
+            if pattern is not None and not re.compile(pattern).groups:
+                raise ValueError("should have brackets around the label")
+        except re.error as error:
+            raise ValueError(f"is no regular expression: {error}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        for key in ("file_column", "label_column", "split_column", "group_column"):
+            if getattr(self, key) and not self.table:
+                raise ValueError(f"{key} needs a table")
+        if self.label_pattern and self.label_column:
+            raise ValueError("give label_pattern or label_column, not both")
+        return self
+
+    def changed(self, **keys: object) -> Self:
+        return self.model_copy(update=keys)
+
+
+Layout = Annotated[list[Part], Field(min_length=1)]
