@@ -1,6 +1,6 @@
 """Convolutions on an x86 CPU in fp32 or bf16, taking another route where oneDNN's kernel is slow.
 
-The thresholds were measured on Zen 3 (AVX2) and Zen 4 (AVX-512) cores; `make bench` shows what they buy.
+The thresholds were measured on Zen 3 (AVX2), Zen 4 and Zen 5 (AVX-512); `make bench` shows what they buy.
 """
 
 from typing import Any
@@ -16,7 +16,7 @@ Pair = tuple[int, int]
 # Channels of a group from which Winograd's transforms cost less than the products they save, under AVX2.
 WINOGRAD_CHANNELS = 128
 WINOGRAD_WEIGHT_GRADIENT_CHANNELS = 48
-# oneDNN's AVX-512 kernels are better, and are beaten only on layers this wide.
+# From here on, a 1×1 convolution in bf16 is faster as a matrix product.
 WIDE_CHANNELS = 256
 SMALL_MAP_PIXELS = 16
 HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -44,8 +44,8 @@ def conv2d(
             return functional.linear(input.permute(0, 2, 3, 1), weight.flatten(1)).permute(0, 3, 1, 2)
         if groups == len(weight) == input.shape[1] and weight.shape[2] > (3 if half or HAS_AVX512 else 1):
             return _Depthwise.apply(input, weight, *layout)
-        may_pay = (wide and layout[0] == (1, 1)) or not HAS_AVX512
-        if may_pay and input.dtype == torch.float32 and weight.shape[2] > 1:
+        # Under AVX-512, oneDNN's fp32 kernels outrun the matrix products that ours are made of.
+        if not HAS_AVX512 and input.dtype == torch.float32 and weight.shape[2] > 1:
             return _Convolution.apply(input, weight, *layout)
     return torch.conv2d(input, weight, bias, stride, padding, dilation, groups)
 
@@ -109,8 +109,7 @@ def _weight_gradient(
 ) -> Tensor:
     if _winograd_pays(x, weight, stride, padding, groups, WINOGRAD_WEIGHT_GRADIENT_CHANNELS):
         return winograd.weight_gradient(gradient, x, groups)
-    small_map = x.shape[2] * x.shape[3] <= SMALL_MAP_PIXELS
-    if groups == 1 and weight.shape[1] >= 64 and (small_map or not HAS_AVX512):
+    if groups == 1 and weight.shape[1] >= 64:
         return _by_unfolding(gradient, x, _pair(weight.shape[2:]), stride, padding)
     return _stock_gradient(gradient, x, weight, stride, padding, groups, of=1)
 
@@ -122,9 +121,8 @@ def _winograd_pays(
         return False
     down, across = winograd.tile_grid(x)
     filled = x.shape[2] * x.shape[3] / (down * across * winograd.TILE**2)
-    least_filled, least_tiles = (0.99, 128) if HAS_AVX512 else (0.7, 64)
     wide = min(weight.shape[1], len(weight) // groups) >= channels
-    return wide and filled > least_filled and len(x) * down * across >= least_tiles
+    return wide and filled > 0.7 and len(x) * down * across >= 64
 
 
 def _by_unfolding(gradient: Tensor, x: Tensor, kernel: Pair, stride: Pair, padding: Pair) -> Tensor:
