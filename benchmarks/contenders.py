@@ -35,7 +35,8 @@ class Entry:
     without: list[str] = field(default_factory=list)
     image_folder: str | None = None
     seconds: float = 2.0
-    warm_up_steps: int = 1
+    # The heap grows for the first few.
+    warm_up_steps: int = 3
 
 
 def take_away(techniques: list[str]) -> None:
