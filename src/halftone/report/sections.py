@@ -278,6 +278,7 @@ def hardware(results: Results) -> list[Block]:
     for record in results.all_runs:
         used = record.training.hardware
         flags = {"emulated half precision": used.emulated, "TF32": used.tf32, "compiled": used.compiled}
+        flags["captured steps"] = used.captured
         mode = ", ".join(name for name, on in flags.items() if on) or BLANK
         setup = (f"{used.name} ({used.device})", str(used.threads), str(used.workers), used.torch, mode)
         runs_by_setup[setup].append(record.run)
@@ -286,4 +287,7 @@ def hardware(results: Results) -> list[Block]:
         for setup, runs in runs_by_setup.items()
     ]
     columns = ["Device", "Threads", "Workers", "PyTorch", "Mode", "Runs"]
-    return [Table(columns, rows, frozenset({"PyTorch", "Mode", "Runs"}))]
+    fallbacks = [
+        warning(f"{r.run}: {text}.") for r in results.all_runs for text in r.training.hardware.fallbacks
+    ]
+    return [Table(columns, rows, frozenset({"PyTorch", "Mode", "Runs"})), *fallbacks]

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from types import SimpleNamespace
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from simulated_card.activity import state, wait
 from simulated_card.graphs import Event, Graph, Stream, capture
@@ -122,7 +123,7 @@ def _replace_runtime():
 
 
 def _replace_allocators():
-    deepcopy, empty = torch.Tensor.__deepcopy__, torch.empty
+    deepcopy, empty, load = torch.Tensor.__deepcopy__, torch.empty, torch.load
 
     def copy_without_the_allocator(tensor, memo):
         return (
@@ -132,6 +133,11 @@ def _replace_allocators():
     def empty_maybe_pinned(*args, pin_memory=False, **kwargs):
         return pinned(empty(*args, **kwargs)) if pin_memory else empty(*args, **kwargs)
 
+    def load_through_the_host(file, map_location=None, **kwargs):
+        content = load(file, "cpu", **kwargs)
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(map_location or "cpu"), content)
+
+    torch.load = load_through_the_host
     torch.Tensor.__deepcopy__ = copy_without_the_allocator
     torch.Tensor.pin_memory = lambda tensor: pinned(tensor.clone())
     torch.Tensor.is_pinned = is_pinned
