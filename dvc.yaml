@@ -31,11 +31,22 @@ stages:
     - metrics/audit/files.csv
     - metrics/data.json: {cache: false}
 
+  # These two do nothing while no recipe has a fitted head and audit.enabled is false.
+  features:
+    cmd: python stages/features.py
+    deps: [data/plans/stages/features.json, data/prepared]
+    outs: [data/features: {persist: true}]
+
+  audit:
+    cmd: python stages/audit.py
+    deps: [data/plans/stages/audit.json, data/features/audit.json, data/prepared]
+    outs: [metrics/audit/findings.json, metrics/audit/suspect_labels.csv, metrics/audit/near_duplicates.csv]
+
   train:
     foreach: ${variants}
     do:
       cmd: python stages/train.py ${item}
-      deps: [data/plans/stages/train.json, "data/plans/${item}.json", data/prepared]
+      deps: [data/plans/stages/train.json, "data/plans/${item}.json", "data/features/runs/${item}.json", data/prepared]
       outs: ["models/${item}"]
 
   evaluate:
@@ -53,6 +64,7 @@ stages:
     deps:
     - data/plans/stages/train.json
     - data/plans/${item.variant}${infix}${item.extra}.json
+    - data/features/runs/${item.variant}${infix}${item.extra}.json
     - data/prepared
     outs: ["models/${item.variant}${infix}${item.extra}"]
 
@@ -89,6 +101,7 @@ stages:
     - data/plans/stages/plot.json
     - data/prepared
     - data/scores
+    - metrics/audit/findings.json
     - metrics/data.json
     - metrics/profile
     outs:

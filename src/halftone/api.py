@@ -22,6 +22,9 @@ def load_model(dir: _Path, device: str = "auto") -> Model:
 
 
 def predict(model: Model, paths: _Path | Iterable[_Path]) -> list[dict[str, object]]:
-    """`{path, label, probability}` for each image file, and for each image in a folder."""
+    """`{path, label, probability}` for each image file, and for each image in a folder.
+
+    A multi-label model also gives `labels`: all that apply, which may be none.
+    """
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
     return [prediction.as_dict() for prediction in predict_files(model, image_files(map(Path, given)))]

@@ -60,7 +60,7 @@ def test_a_refused_init_leaves_nothing_behind(tmp_path, data, folder, words):
 def test_data_in_place_is_named_and_not_copied(tmp_path, photos):
     create_project(tmp_path / "new", photos, in_place=True)
     assert load_params(tmp_path / "new/params.yaml")["dataset"] == str(photos)
-    assert not (tmp_path / "new/data").exists()
+    assert not (tmp_path / "new/data/photos").exists()
 
 
 def test_check_prints_the_plan(dvc_project):

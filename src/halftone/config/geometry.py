@@ -10,6 +10,10 @@ from halftone.formats.packed import DatasetInfo
 SMALLEST_SIZE = 8
 # Up to this size, scaling on the device without antialiasing loses little.
 SMALL_IMAGE = 64
+# `fit: auto` keeps whole images where a central square would lose more. It loses a third of a 3:2 photo.
+MOST_CROP_LOSS = 0.35
+# Of a whole image, a random crop keeps at least this much.
+WHOLE_MIN_AREA = 0.9
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,8 @@ class FittedPhase:
     from_epoch: int
     batch_size: int
     min_area: float
+    # The image is squeezed into the square, and not cropped.
+    whole: bool
     # Evaluation's view; training crops to the same sizes.
     view: Preprocessing
 
@@ -29,6 +35,7 @@ def fit_phases(recipe: Recipe, data: DatasetInfo, size_override: int | None) -> 
     final_size = size_override or (
         recipe.image_size if recipe.enlarge else min(recipe.image_size, data.native_size)
     )
+    whole = recipe.fit == "whole" or (recipe.fit == "auto" and data.crop_loss > MOST_CROP_LOSS)
     fitted = []
     for phase in phases:
         size = max(SMALLEST_SIZE, round(phase.image_size * final_size / phases[-1].image_size))
@@ -38,11 +45,11 @@ def fit_phases(recipe: Recipe, data: DatasetInfo, size_override: int | None) -> 
             crop = min(final_size if final_size <= SMALL_IMAGE else size, data.native_size)
         view = Preprocessing(
             stored_size=data.stored_size,
-            resize=int(crop * recipe.evaluation.resize_ratio),
+            resize=crop if whole else int(crop * recipe.evaluation.resize_ratio),
             crop=crop,
             input_size=size,
-            squash=recipe.evaluation.squash,
-            rectangular=phase.rectangular,
+            squash=whole or recipe.evaluation.squash,
+            rectangular=phase.rectangular and not whole,
             interpolation=recipe.evaluation.interpolation,
             mean=recipe.normalize.mean,
             std=recipe.normalize.std,
@@ -50,9 +57,8 @@ def fit_phases(recipe: Recipe, data: DatasetInfo, size_override: int | None) -> 
             tta_below=recipe.evaluation.tta_below,
         )
         batch_size = max(2, round(phase.batch_size * recipe.batch_size / phases[0].batch_size))
-        fitted.append(
-            FittedPhase(phase.from_epoch, batch_size, phase.min_area or recipe.augment.min_area, view)
-        )
+        min_area = max(phase.min_area or recipe.augment.min_area, WHOLE_MIN_AREA * whole)
+        fitted.append(FittedPhase(phase.from_epoch, batch_size, min_area, whole, view))
     return fitted
 
 

@@ -61,8 +61,16 @@ class SpeedrunConfig(Settings):
 
 class PretrainedConfig(Settings):
     name: Literal["pretrained"]
-    model: str
+    # A timm name, a repository on Hugging Face's hub, or a folder.
+    model: str = Field(min_length=1)
     download: bool = True
+    # `fitted` starts as a logistic regression on the backbone's features.
+    head: Literal["random", "fitted"] = "random"
+    # The share of the backbone's layers, from the input, that is not trained.
+    frozen: Annotated[float, Field(ge=0, le=1)] = 0.0
+    # What timm builds. The plan takes both from `model`, so that a trained model needs no other file.
+    architecture: str | None = None
+    arguments: dict[str, Any] = Field(default_factory=dict)
 
 
 class CustomConfig(Settings):

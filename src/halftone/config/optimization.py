@@ -23,6 +23,8 @@ class _Decaying(_Optimizer):
     weight_decay: NonNegativeFloat = 0.0
     no_decay: list[Literal["norm", "bias"]] = Field(default_factory=list)
     head_lr_scale: PositiveFloat = 1.0
+    # Each layer's rate over the next one's, in a pretrained network.
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
 
 
 class SGDConfig(_Decaying):

@@ -1,23 +1,26 @@
 """One block under `recipes` in params.yaml."""
 
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
-    field_validator,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
-from halftone.config.network import NetworkConfig
+from halftone.config.network import NetworkConfig, PretrainedConfig
 from halftone.config.optimization import OptimizerConfig, ScheduleConfig
 from halftone.core.errors import HalftoneError
-from halftone.core.params import Settings, unknown_choice
-from halftone.tasks.metrics import ACCURACIES, HEADLINE_METRIC
+from halftone.core.params import AnyCase, Settings, unknown_choice
+from halftone.tasks.metrics import HEADLINE_METRICS, METRICS, check_metric
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Strength = Annotated[float, Field(ge=0, le=1)]
@@ -25,6 +28,29 @@ Smoothing = Annotated[float, Field(ge=0, le=0.5)]
 Decay = Annotated[float, Field(gt=0, lt=1)]
 BatchSize = Annotated[int, Field(ge=2)]
 ImageSize = Annotated[int, Field(ge=8)]
+Degrees = Annotated[float, Field(ge=0, le=180)]
+Magnitude = Annotated[float, Field(ge=0, le=30)]
+Balance = Annotated[Literal["none", "loss", "sampling"], AnyCase]
+Fit = Annotated[Literal["crop", "whole", "auto"], AnyCase]
+
+# A probe takes no steps. These stand in for the keys that others need, and are never shown or stored.
+_NO_STEPS = {"epochs": 1, "batch_size": 2, "optimizer": {"name": "sgd", "lr": 1}, "schedule": {"name": "constant"}}
+STEP_KEYS = (
+    *(*_NO_STEPS, "phases", "drop_last", "accumulation", "clip_norm", "half_weights"),
+    *("average_decay", "average_from_epoch", "stop"),
+)
+
+
+def _one_of(valid: list[str]) -> AfterValidator:
+    def known(metric: str) -> str:
+        if metric not in valid:
+            raise ValueError(unknown_choice("metric", metric, valid))
+        return metric
+
+    return AfterValidator(known)
+
+
+MetricName = Annotated[str, AnyCase, _one_of([*METRICS, "loss"])]
 
 
 class Init(Settings):
@@ -32,6 +58,8 @@ class Init(Settings):
     identity: bool = False
     whitening_images: NonNegativeInt = 0
     whitening_bias_epochs: PositiveFloat = 3
+    # The L2 penalty of a fitted head. None chooses it on validation.
+    head_decay: PositiveFloat | None = None
 
 
 class Loss(Settings):
@@ -46,6 +74,10 @@ class Augment(Settings):
     pad_mode: Literal["zeros", "reflect"] = "zeros"
     min_area: Share = 0.08
     flip: Literal["random", "alternating", "none"] = "random"
+    flip_vertical: bool = False
+    rotate: Degrees = 0.0
+    randaugment: Magnitude = 0.0
+    erase: Strength = 0.0
     brightness: Strength = 0.0
     contrast: Strength = 0.0
     saturation: Strength = 0.0
@@ -78,24 +110,10 @@ class Phase(Settings):
 
 
 class Stop(Settings):
-    metric: str = HEADLINE_METRIC
+    metric: Annotated[str, AnyCase, _one_of(list(METRICS))] = "top1"
     target: Share | None = None
     # Epochs at the final rate after the schedule's end, while the target is not met.
     extra_epochs: NonNegativeInt = 0
-
-    @field_validator("metric")
-    @classmethod
-    def _known_metric(cls, metric: str) -> str:
-        if metric not in ACCURACIES:
-            raise ValueError(unknown_choice("metric", metric, list(ACCURACIES)))
-        return metric
-
-    def check_possible(self, variant: str, validates: bool) -> None:
-        if self.target and not validates:
-            raise HalftoneError(
-                f"recipes.{variant}.stop.target needs a validation split, since the test split never "
-                "stops a run: raise data.val_fraction, or set the target to null"
-            )
 
 
 class Recipe(Settings):
@@ -105,6 +123,12 @@ class Recipe(Settings):
     batch_size: BatchSize
     image_size: ImageSize
     enlarge: bool = False
+    # `auto` is `whole` where a crop would lose much of the images.
+    fit: Fit = "crop"
+    balance: Balance = "none"
+    # On validation, it chooses the weights to keep. None follows the task and `balance`.
+    metric: MetricName | None = None
+    patience: PositiveInt | None = None
     phases: list[Phase] = Field(default_factory=list)
     drop_last: bool = False
     accumulation: PositiveInt = 1
@@ -125,8 +149,53 @@ class Recipe(Settings):
     def schedule_epochs(self) -> int:
         return self.schedule.epochs or self.epochs
 
+    @property
+    def fits_head(self) -> bool:
+        return isinstance(self.network, PretrainedConfig) and self.network.head == "fitted"
+
+    @property
+    def is_probe(self) -> bool:
+        return isinstance(self.network, PretrainedConfig) and self.fits_head and self.network.frozen == 1
+
+    def keeping_metric(self, task: str) -> str:
+        balanced = self.balance != "none" and task == "single_label"
+        return self.metric or ("balanced_top1" if balanced else HEADLINE_METRICS[task])
+
+    def check_possible(self, variant: str, validates: bool, task: str | None = None) -> None:
+        key = f"recipes.{variant}"
+        for name, value in ((f"{key}.stop.target", self.stop.target), ("training.patience", self.patience)):
+            if value and not validates:
+                raise HalftoneError(
+                    f"{name} needs a validation split, since the test split never stops a run: raise "
+                    "data.val_fraction, or set it to null"
+                )
+        if task:
+            check_metric(f"training.metric or {key}.metric", self.keeping_metric(task), task)
+        if task and self.stop.target:
+            check_metric(f"{key}.stop.metric", self.stop.metric, task)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _probe_takes_no_steps(cls, block: Any) -> Any:
+        network = block.get("network") if isinstance(block, Mapping) else None
+        if not isinstance(network, Mapping) or (network.get("head"), network.get("frozen")) != ("fitted", 1):
+            return block
+        if given := [key for key in STEP_KEYS if key in block]:
+            raise ValueError(f"a probe's head is fitted in one go, so it takes no {', '.join(given)}")
+        return {**block, **_NO_STEPS}
+
+    @model_serializer(mode="wrap")
+    def _without_stand_ins(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if not (self.is_probe and key in STEP_KEYS)}
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
+        if getattr(self.optimizer, "layer_decay", 1) < 1 and self.network.name != "pretrained":
+            raise ValueError("optimizer.layer_decay is for pretrained networks")
+        if self.is_probe and (self.augment.mixup or self.augment.cutmix or self.evaluation.tta != "none"):
+            raise ValueError("a probe sees each image's stored features, so it takes no mixup, cutmix or tta")
+        if self.init.head_decay and not self.fits_head:
+            raise ValueError("init.head_decay needs network.head: fitted")
         length = self.schedule_epochs
         starts = [phase.from_epoch for phase in self.phases]
         if starts and (starts[0] != 0 or any(a >= b for a, b in pairwise([*starts, length]))):

@@ -21,17 +21,20 @@ def resolve_run(params: Params, run: RunName) -> RunPlan:
     selection = Selection.from_params(params)
     published, preset = preset_recipe(selection, run.variant)
     overrides = selection.model_dump(include={"epochs", "batch_size", "width"}, exclude_none=True)
+    if published.is_probe:
+        overrides = {}
     if "epochs" in overrides:
         overrides["stop"] = {"extra_epochs": 0}
     if published.network.name == "pretrained":
         overrides["width"] = 1.0
     training = validate(TrainingSettings, params.get("training"), "training")
-    if training.weight_decay is not None and preset["optimizer"]["name"] == "muon":
+    if training.weight_decay is not None and preset.get("optimizer", {}).get("name") == "muon":
         raise HalftoneError(
             f"training.weight_decay: {run.variant} trains with Muon, which has none. Leave it out of "
             f"variants, or set each recipe's own optimizer.weight_decay"
         )
-    block = overlay(overlay(preset, training.as_recipe_keys()), overrides)
+    common = training.as_recipe_keys(published.is_probe, published.augment.flip)
+    block = overlay(overlay(preset, common), overrides)
     recipe = validate(Recipe, block, f"recipes.{run.variant}")
 
     data = params.get("data")
@@ -54,12 +57,13 @@ def preset_recipe(selection: Selection, variant: str) -> tuple[Recipe, dict[str,
     key, (block, quick) = f"recipes.{variant}", as_meant(variant, selection.recipes[variant])
     published = validate(Recipe, block, key)
     # A schedule's length is fixed before any override, so that it stretches to the run's.
-    full = overlay(block, {"schedule": {"epochs": published.schedule_epochs}})
+    full = block if published.is_probe else overlay(block, {"schedule": {"epochs": published.schedule_epochs}})
     reduced = overlay(full, quick)
     short = validate(Recipe, reduced, f"{key}.quick")
     if selection.preset == "full":
         return published, full
-    if short.schedule.epochs is None:  # the quick block has a schedule of its own, written for its own epochs
+    # The quick block may have a schedule of its own, written for its own epochs.
+    if short.schedule.epochs is None and not short.is_probe:
         length = selection.recipes[variant]["quick"].get("epochs", published.epochs)
         if length != (selection.epochs or short.epochs):
             reduced = overlay(reduced, {"schedule": {"epochs": length}})

@@ -45,6 +45,11 @@ class RuntimeSettings(Settings):
             raise ValueError(unknown_choice("device", device, [*DEVICE_KINDS, "cuda:N"]))
         return device
 
+    @property
+    def own_device(self) -> str:
+        """For stages beside `train`. With Ray, `device` is the cluster's, and this machine may have none."""
+        return "auto" if self.launcher == "ray" and self.device != "cpu" else self.device
+
     @classmethod
     def from_params(cls, params: Params) -> "RuntimeSettings":
         return validate(cls, params.get("runtime"), "runtime")

@@ -1,19 +1,18 @@
 """The `training` block of params.yaml: options for all variants, over either preset."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from halftone.config.recipe import Decay, Smoothing
-from halftone.core.params import Settings
+from halftone.config.recipe import Balance, Decay, Degrees, Fit, Magnitude, MetricName, Smoothing, Strength
+from halftone.core.params import AnyCase, Settings
 
 _PLACES = {
-    "lr": "optimizer",
-    "weight_decay": "optimizer",
+    **dict.fromkeys(("lr", "weight_decay"), "optimizer"),
     "smoothing": "loss",
-    "mixup": "augment",
-    "cutmix": "augment",
+    **dict.fromkeys(("mixup", "cutmix", "rotate", "randaugment", "erase"), "augment"),
 }
+NOT_FOR_PROBES = ("lr", "accumulation", "clip_norm", "average_decay", "mixup", "cutmix")
 
 
 class TrainingSettings(Settings):
@@ -21,6 +20,14 @@ class TrainingSettings(Settings):
 
     lr: PositiveFloat | None = None
     weight_decay: NonNegativeFloat | None = None
+    balance: Balance | None = None
+    metric: MetricName | None = None
+    patience: PositiveInt | None = None
+    fit: Fit | None = None
+    flip: Annotated[Literal["none", "horizontal", "vertical", "both"], AnyCase] | None = None
+    rotate: Degrees | None = None
+    randaugment: Magnitude | None = None
+    erase: Strength | None = None
     accumulation: PositiveInt | None = None
     clip_norm: PositiveFloat | None = None
     average_decay: Decay | None = None
@@ -28,8 +35,17 @@ class TrainingSettings(Settings):
     mixup: NonNegativeFloat | None = None
     cutmix: NonNegativeFloat | None = None
 
-    def as_recipe_keys(self) -> dict[str, Any]:
-        block: dict[str, Any] = {"optimizer": {"lr_scale": 1.0}} if self.lr else {}
-        for key, value in self.model_dump(exclude_none=True).items():
+    def as_recipe_keys(self, probe: bool, own_flip: str) -> dict[str, Any]:
+        given = self.model_dump(exclude_none=True, exclude={"flip", *NOT_FOR_PROBES * probe})
+        block: dict[str, Any] = {"optimizer": {"lr_scale": 1.0}} if "lr" in given else {}
+        if probe and "weight_decay" in given:
+            block["init"] = {"head_decay": given.pop("weight_decay")}
+        if self.flip:
+            mirrored = "alternating" if own_flip == "alternating" else "random"
+            block["augment"] = {
+                "flip": mirrored if self.flip in ("horizontal", "both") else "none",
+                "flip_vertical": self.flip in ("vertical", "both"),
+            }
+        for key, value in given.items():
             (block.setdefault(_PLACES[key], {}) if key in _PLACES else block)[key] = value
         return block

@@ -6,15 +6,9 @@ from pathlib import Path
 from halftone.core.errors import HalftoneError
 
 OUTPUTS = (
-    *(
-        "data/plans",
-        "data/fetched",
-        "data/prepared",
-        "data/scores",
-        "models",
-        "data/watched/state.json",
-        "metrics/audit/files.csv",
-    ),
+    *("data/plans", "data/fetched", "data/prepared", "data/features", "data/scores", "models"),
+    *("data/watched/state.json", "metrics/audit/files.csv", "metrics/audit/findings.json"),
+    *("metrics/audit/suspect_labels.csv", "metrics/audit/near_duplicates.csv"),
     *("metrics/curves", "metrics/numerics", "metrics/plots", "metrics/profile", "metrics/runs"),
     *("metrics/data.json", "metrics/summary.json", "metrics/report.md", "metrics/report.html"),
 )

@@ -155,10 +155,4 @@ def advice(formats: dict[HalfFormat, FormatNumerics]) -> str:
         return f"Use fp32 and check the network, because {bf16}."
     if fp16:
         return f"Use bf16, because {fp16} at loss scale {scale:g}."
-    unscaled = max((layer.underflow_unscaled for layer in formats["fp16"].layers), default=0.0)
-    needs = (
-        f", without which its worst layer would lose {unscaled:.0%} of its gradient values"
-        if unscaled >= 0.01
-        else ""
-    )
-    return f"Both bf16 and fp16 are safe on these batches, fp16 at loss scale {scale:g}{needs}."
+    return "bf16 and fp16 are both safe for this network."

@@ -41,6 +41,8 @@ class ModelCard(Versioned):
     VERSION = 2
 
     classes: list[str]
+    # Only for multi-label data: the probability above which each label applies.
+    thresholds: list[float] | None = None
     preprocessing: Preprocessing
     # The image size that the network was laid out for.
     network_size: int
@@ -50,6 +52,10 @@ class ModelCard(Versioned):
     plan: dict[str, Any]
     precision: str
     seed: int
+
+    @property
+    def multi_label(self) -> bool:
+        return self.thresholds is not None
 
     @classmethod
     def migrate(cls, content: dict[str, Any], version: int) -> dict[str, Any]:

@@ -21,6 +21,9 @@ INFO_FILE = "dataset.json"
 _MOST_OPEN_SHARDS = 64
 
 Split = Literal["train", "val", "test"]
+Task = Literal["single_label", "multi_label"]
+# Between the labels of one image, in a table's cell.
+TAG_SEPARATOR = ";"
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 
@@ -58,7 +61,9 @@ class DatasetInfo(Versioned):
     # SHA-256 of each split's labels and source pixels, in order.
     digests: dict[Split, str]
     # For multi-label data, the index's labels are -1 and `targets` holds them.
-    task: Literal["single_label", "multi_label"] = "single_label"
+    task: Task = "single_label"
+    # The mean share of a training image that its central square leaves out.
+    crop_loss: float = 0.0
     # Small enough for each machine to keep its pixels decoded.
     unpacks: bool = False
 
@@ -85,6 +90,11 @@ def files_path(folder: Path, split: Split) -> Path:
 
 def targets_path(folder: Path, split: Split) -> Path:
     return folder / f"{split}.targets.npy"
+
+
+def names_of(target: np.ndarray, classes: list[str]) -> list[str]:
+    """The classes in one image's target or answer."""
+    return [classes[label] for label in (np.flatnonzero(target) if target.ndim else [int(target)])]
 
 
 class PackedSplit:
@@ -116,14 +126,13 @@ class PackedSplit:
 
     @cached_property
     def targets(self) -> np.ndarray:
-        """For multi-label data, images × classes: whether each label applies."""
+        """`labels`, or for multi-label data, images × classes: whether each label applies."""
+        if self.info.task == "single_label":
+            return self.labels
         return np.load(targets_path(self._folder, self._split))
 
     def label_names(self) -> list[list[str]]:
-        classes = self.info.classes
-        if self.info.task == "multi_label":
-            return [[classes[label] for label in np.flatnonzero(row)] for row in self.targets]
-        return [[classes[label]] for label in self.labels]
+        return [names_of(target, self.info.classes) for target in self.targets]
 
     def pixels(self, row: int, reduce: float = 1.0) -> np.ndarray:
         """The stored picture, height × width × 3."""

@@ -25,7 +25,7 @@ class TestPredictions(BaseModel):
     @classmethod
     def pack(cls, labels: np.ndarray, predictions: np.ndarray, class_count: int) -> Self:
         def packed(values: np.ndarray) -> str:
-            return base64.b64encode(zlib.compress(values.astype(_dtype(class_count)).tobytes(), 9)).decode()
+            return _text(values.astype(_dtype(class_count)))
 
         misses = (predictions.astype(np.int64) - labels) % class_count
         return cls(class_count=class_count, packed_labels=packed(labels), packed_misses=packed(misses))
@@ -41,9 +41,7 @@ class TestPredictions(BaseModel):
         return self
 
     def _unpack(self, text: str) -> np.ndarray:
-        return np.frombuffer(zlib.decompress(base64.b64decode(text)), _dtype(self.class_count)).astype(
-            np.int64
-        )
+        return np.frombuffer(_content(text), _dtype(self.class_count)).astype(np.int64)
 
     @property
     def labels(self) -> np.ndarray:
@@ -58,6 +56,47 @@ class TestPredictions(BaseModel):
         return np.equal(self._unpack(self.packed_misses), 0)
 
 
+class LabelSets(BaseModel):
+    """The same for multi-label data: images × classes of flags, as base64 of zlib of packed bits."""
+
+    class_count: int
+    images: int
+    packed_targets: str
+    # Where the answer differs from the target.
+    packed_errors: str
+
+    @classmethod
+    def pack(cls, labels: np.ndarray, predictions: np.ndarray, class_count: int) -> Self:
+        targets, errors = (_text(np.packbits(flags)) for flags in (labels, labels ^ predictions))
+        return cls(class_count=class_count, images=len(labels), packed_targets=targets, packed_errors=errors)
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        try:
+            sizes = {len(_content(text)) for text in (self.packed_targets, self.packed_errors)}
+        except zlib.error:
+            raise ValueError("cannot be decompressed") from None
+        if sizes != {(self.images * self.class_count + 7) // 8}:
+            raise ValueError("labels and predictions do not match")
+        return self
+
+    def _unpack(self, text: str) -> np.ndarray:
+        bits = np.unpackbits(np.frombuffer(_content(text), np.uint8), count=self.images * self.class_count)
+        return bits.reshape(self.images, self.class_count).astype(bool)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self._unpack(self.packed_targets)
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.labels ^ self._unpack(self.packed_errors)
+
+    @property
+    def correct(self) -> np.ndarray:
+        return ~self._unpack(self.packed_errors).any(1)
+
+
 class ClassScores(BaseModel):
     """One entry a class, in label order. A ratio with nothing to divide by is None."""
 
@@ -65,6 +104,9 @@ class ClassScores(BaseModel):
     precision: list[float | None]
     recall: list[float | None]
     f1: list[float | None]
+    # Only for multi-label data.
+    average_precision: list[float | None] | None = None
+    thresholds: list[float] | None = None
 
 
 class Calibration(BaseModel):
@@ -79,13 +121,14 @@ class Calibration(BaseModel):
 class Mistake(BaseModel):
     row: int  # in the test split
     file: str | None = None
-    label: int
-    prediction: int
+    # Lists for multi-label data.
+    label: int | list[int]
+    prediction: int | list[int]
     confidence: float
 
 
 class Scores(BaseModel, extra="allow"):
-    """Also holds every other accuracy by name. All use test-time augmentation where the recipe has it."""
+    """Also holds every other metric by name. All use test-time augmentation where the recipe has it."""
 
     images: int
     loss: float  # mean cross-entropy, without label smoothing
@@ -94,10 +137,12 @@ class Scores(BaseModel, extra="allow"):
     per_class: ClassScores
     calibration: Calibration
     mistakes: list[Mistake]  # the most confident first
-    outcomes: TestPredictions
+    outcomes: TestPredictions | LabelSets
 
 
 class RunRecord(Versioned):
+    VERSION = 2
+
     run: str
     variant: str
     seed: int
@@ -108,9 +153,25 @@ class RunRecord(Versioned):
     test_digest: str
     training: TrainingRecord
     test: Scores
+    # The kept weights' metrics on validation, measured as the test's are.
+    val: dict[str, float] = {}
+    # Likely causes of a result near chance.
+    hints: list[str] = []
+
+    @property
+    def task(self) -> str:
+        return "multi_label" if isinstance(self.test.outcomes, LabelSets) else "single_label"
 
     def save(self, path: Path) -> None:
         write_text(path, _row_by_row(self.content()) + "\n")
+
+
+def _text(values: np.ndarray) -> str:
+    return base64.b64encode(zlib.compress(values.tobytes(), 9)).decode()
+
+
+def _content(text: str) -> bytes:
+    return zlib.decompress(base64.b64decode(text))
 
 
 def _dtype(class_count: int) -> np.dtype:

@@ -37,6 +37,14 @@ class EpochRow(BaseModel, extra="allow"):
     def metric(self, split: str, name: str) -> float | None:
         return getattr(self, f"{split}_{name}", None)
 
+    def metrics(self, split: str) -> dict[str, float | None]:
+        named = (self.model_extra or {}).items()
+        return {key.removeprefix(f"{split}_"): value for key, value in named if key.startswith(f"{split}_")}
+
+    @property
+    def validated(self) -> bool:
+        return self.metric("val", "top1") is not None
+
 
 class TrainingRecord(Versioned):
     hardware: Hardware
@@ -46,7 +54,13 @@ class TrainingRecord(Versioned):
     seconds: float
     images_per_s: float
     peak_memory_mb: float
-    kept_epoch: int
+    kept_epoch: int  # 0 is the fitted head that the run started from
+    # The validation metric that chose it.
+    metric: str = "top1"
+    # On validation before the first step, for a run that starts from a fitted head.
+    start: dict[str, float | None] | None = None
+    # A probe has no epochs. Its rows are fits at these strengths of regularisation.
+    head_decays: list[float] | None = None
     seconds_to_target: float | None
     history: list[EpochRow]
     # (step, scale from that step on); the scale is 1 outside fp16.

@@ -24,13 +24,13 @@ TOLERANCE = 1e-3
 class _PixelsToLogits(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network, self.view = model.network, model.card.preprocessing
-        self.normalize = Normalizer(self.view, model.device)
+        self.network, self.card = model.network, model.card
+        self.normalize = Normalizer(self.card.preprocessing, model.device)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         images = self.normalize(pixels)
-        logits = with_augmentation(self.network, images, self.network(images), self.view)
-        return logits, probabilities(logits)
+        logits = with_augmentation(self.network, images, self.network(images), self.card)
+        return logits, probabilities(logits, self.card.multi_label)
 
 
 def export_onnx(model: Model, path: Path) -> float:
@@ -54,6 +54,7 @@ def export_onnx(model: Model, path: Path) -> float:
 
 def _exported(model: Model, rectangular: bool) -> tuple[bytes, float]:
     import onnxruntime
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     view = model.card.preprocessing.model_copy(update={"rectangular": rectangular})
     module, generator = _PixelsToLogits(model).eval(), torch.Generator().manual_seed(0)
@@ -61,9 +62,9 @@ def _exported(model: Model, rectangular: bool) -> tuple[bytes, float]:
         torch.randint(256, (count, *crop_shape(view, aspect), 3), dtype=torch.uint8, generator=generator)
         for count, aspect in ((2, 1.0), (3, 2.5), (1, 0.6))
     )
-    free = {0: torch.export.Dim.DYNAMIC}
+    free = {0: "batch"}
     if rectangular:
-        free |= {1: torch.export.Dim.AUTO, 2: torch.export.Dim.AUTO}
+        free |= {1: "height", 2: "width"}
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             module,
@@ -79,6 +80,10 @@ def _exported(model: Model, rectangular: bool) -> tuple[bytes, float]:
     program.model.metadata_props.update(
         classes=json.dumps(model.classes), preprocessing=view.model_dump_json()
     )
+    if model.card.thresholds:
+        program.model.metadata_props["thresholds"] = json.dumps(model.card.thresholds)
+    # Each node records the source lines that made it, with this machine's paths.
+    ClearMetadataAndDocStringPass()(program.model)
     content = program.model_proto.SerializeToString()
     onnxruntime.set_default_logger_severity(4)
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])

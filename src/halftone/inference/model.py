@@ -14,20 +14,21 @@ from halftone.config.network import PretrainedConfig
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.params import STORED, validate
-from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard, Preprocessing
+from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard
 from halftone.networks.build import build_network, to_device
 from halftone.runtime.device import memory_format
 from halftone.runtime.precision import PrecisionPolicy, without_tf32
-from halftone.tasks.classification import probabilities
+from halftone.tasks.classification import confidence
 
 
-def with_augmentation(network: nn.Module, images: Tensor, plain: Tensor, view: Preprocessing) -> Tensor:
+def with_augmentation(network: nn.Module, images: Tensor, plain: Tensor, card: ModelCard) -> Tensor:
     """Test-time augmentation, given the `plain` logits of `images`."""
+    view = card.preprocessing
     if view.tta == "none":
         return plain
     if view.tta_below == 1:
         return _over_views(network, images, plain, view.tta)
-    unsure = probabilities(plain).amax(1) < view.tta_below
+    unsure = confidence(plain, card.multi_label) < view.tta_below
     if torch.compiler.is_exporting():  # an exported graph's shapes cannot follow its values
         return torch.where(unsure[:, None], _over_views(network, images, plain, view.tta), plain)
     (rows,) = unsure.nonzero(as_tuple=True)
@@ -65,17 +66,21 @@ class Model:
             PrecisionPolicy("fp32", self.device).forward(),
         ):
             plain = self.network(images)
-            return with_augmentation(self.network, images, plain, self.card.preprocessing), plain
+            return with_augmentation(self.network, images, plain, self.card), plain
 
 
-def load_model(folder: Path, device: torch.device) -> Model:
+def read_card(folder: Path) -> tuple[ModelCard, Recipe]:
     for name in (CARD_FILE, WEIGHTS_FILE):
         if not (folder / name).is_file():
             raise HalftoneError(
                 f"{folder} is not a model folder: it has no {name}. Try `dvc repro` or `dvc pull`"
             )
     card = ModelCard.load(folder / CARD_FILE)
-    recipe = validate(Recipe, card.recipe, "recipe", str(folder / CARD_FILE), STORED)
+    return card, validate(Recipe, card.recipe, "recipe", str(folder / CARD_FILE), STORED)
+
+
+def load_model(folder: Path, device: torch.device) -> Model:
+    card, recipe = read_card(folder)
     if isinstance(recipe.network, PretrainedConfig):
         recipe = recipe.model_copy(update={"network": recipe.network.model_copy(update={"download": False})})
     network = build_network(recipe, len(card.classes), card.network_size, folder / CODE_DIR)

@@ -11,6 +11,7 @@ from PIL import Image
 from halftone.core.errors import HalftoneError
 from halftone.formats.image_files import find_images
 from halftone.formats.images import read_image, shrink
+from halftone.formats.packed import names_of
 from halftone.inference.model import Model
 from halftone.loading.augment import Normalizer
 from halftone.loading.crops import centre_view
@@ -23,10 +24,13 @@ class Prediction:
     path: Path
     # (class, probability), likeliest first.
     ranking: list[tuple[str, float]]
+    # For a multi-label model, those above their thresholds.
+    labels: list[str] | None = None
 
     def as_dict(self) -> dict[str, object]:
         label, probability = self.ranking[0]
-        return {"path": str(self.path), "label": label, "probability": probability}
+        answer: dict[str, object] = {"path": str(self.path), "label": label, "probability": probability}
+        return answer if self.labels is None else answer | {"labels": self.labels}
 
 
 def image_files(paths: Iterable[Path]) -> list[Path]:
@@ -60,7 +64,9 @@ def predict_files(
                 problems.append(str(error))
         for file, shares in zip(readable, _probabilities(model, pictures), strict=True):
             likeliest = np.argsort(-shares, kind="stable")[:top]
-            yield Prediction(file, [(model.classes[index], float(shares[index])) for index in likeliest])
+            thresholds = model.card.thresholds
+            labels = None if thresholds is None else names_of(shares > thresholds, model.classes)
+            yield Prediction(file, [(model.classes[index], float(shares[index])) for index in likeliest], labels)
 
 
 def _probabilities(model: Model, pictures: list[Image.Image]) -> np.ndarray:
@@ -71,5 +77,5 @@ def _probabilities(model: Model, pictures: list[Image.Image]) -> np.ndarray:
     for rows, shape in by_own_aspect(aspects, view, max(1, len(pictures))):
         pixels = torch.from_numpy(np.stack([centre_view(pictures[row], view, shape) for row in rows]))
         logits, _ = model.logits(normalize(pixels.to(model.device)))
-        result[rows] = probabilities(logits.cpu().double()).numpy()
+        result[rows] = probabilities(logits.cpu().double(), model.card.multi_label).numpy()
     return result

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from halftone.core.spreadsheets import csv_text
 from halftone.formats.images import read_image, shrink
+from halftone.formats.packed import TAG_SEPARATOR
 from halftone.inference.predict import Prediction
 
 GRID_PICTURES = 64
@@ -20,19 +21,27 @@ def print_table(predictions: Sequence[Prediction]) -> None:
     def shown(text: str) -> Text:
         return Text("".join(letter if letter.isprintable() else "?" for letter in text))
 
-    columns = (Column(name, overflow="fold") for name in ("path", "label", "probability", "next"))
-    table = Table(*columns, box=None)
+    names = ("path", "label", "probability", "next", *_labels_column(predictions))
+    table = Table(*(Column(name, overflow="fold") for name in names), box=None)
     for prediction in predictions:
         (label, probability), *others = prediction.ranking
         rest = ", ".join(f"{name} {share:.1%}" for name, share in others)
-        table.add_row(shown(str(prediction.path)), shown(label), f"{probability:.1%}", shown(rest))
+        table.add_row(*map(shown, (str(prediction.path), label, f"{probability:.1%}", rest, *_labels(prediction))))
     console = Console()
     (console if console.is_terminal else Console(width=10_000)).print(table)
 
 
 def as_csv(predictions: Sequence[Prediction]) -> str:
-    rows = ((str(one.path), one.ranking[0][0], round(one.ranking[0][1], 6)) for one in predictions)
-    return csv_text(["path", "label", "probability"], rows, quote_text=True)
+    rows = ((str(one.path), one.ranking[0][0], round(one.ranking[0][1], 6), *_labels(one)) for one in predictions)
+    return csv_text(["path", "label", "probability", *_labels_column(predictions)], rows, quote_text=True)
+
+
+def _labels(prediction: Prediction) -> list[str]:
+    return [] if prediction.labels is None else [TAG_SEPARATOR.join(prediction.labels)]
+
+
+def _labels_column(predictions: Sequence[Prediction]) -> list[str]:
+    return ["labels"] * any(map(_labels, predictions))
 
 
 def draw_grid(predictions: Sequence[Prediction], path: Path) -> None:

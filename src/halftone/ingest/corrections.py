@@ -7,6 +7,7 @@ from halftone.config.data import DataSettings
 from halftone.core.errors import HalftoneError
 from halftone.core.files import file_sha256
 from halftone.core.spreadsheets import as_written
+from halftone.formats.packed import TAG_SEPARATOR
 from halftone.ingest.manifest import CORRECTIONS_FILE
 from halftone.ingest.readers.columns import FILE_NAMES, LABEL_NAMES, only_column, plain
 from halftone.ingest.readers.csv_table import parse_table
@@ -16,8 +17,6 @@ from halftone.ingest.readers.text import read_text
 from halftone.ingest.samples import Findings, Sample, some_of
 from halftone.ingest.source_files import OnDisk, SourceFile
 from halftone.ingest.splits import Splits
-
-TAG_SEPARATOR = ";"
 
 # New labels by file; none drops it.
 Corrections = dict[str, tuple[str, ...]]

@@ -100,8 +100,8 @@ def pack(
     finally:
         shards.end_shard()
 
-    short_sides = np.sort(np.minimum(indexes["train"]["height"], indexes["train"]["width"]))
-    native_size = int(short_sides[len(short_sides) // 2])
+    short_sides, long_sides = np.sort([indexes["train"]["height"], indexes["train"]["width"]], axis=0)
+    native_size = int(np.sort(short_sides)[len(short_sides) // 2])
     info = DatasetInfo(
         classes=classes,
         images={split: len(rows) for split, rows in splits.items()},
@@ -112,6 +112,7 @@ def pack(
         ),
         digests=digests,
         task="multi_label" if multi_label else "single_label",
+        crop_loss=round(1 - float(np.mean(short_sides / long_sides)), 3),
         unpacks=decoded.storage.unpacks,
     )
     info.save(folder / INFO_FILE)

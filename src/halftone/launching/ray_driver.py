@@ -25,6 +25,8 @@ from halftone.launching.ray_storage import RayStorage
 from halftone.launching.ray_worker import MODEL_DIR, Mailbox, Shipment, ship, work
 from halftone.training.checkpoints import KEPT, PATTERN
 from halftone.training.interrupts import Interrupts
+from halftone.config.network import PretrainedConfig
+from halftone.networks.hub import local_files
 from halftone.training.job import Job
 
 POLL_SECONDS = 0.3
@@ -114,10 +116,16 @@ def _nodes() -> list[dict[str, float]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
 
 
+def _is_inside(file: Path) -> bool:
+    return not file.is_absolute() and ".." not in file.parts
+
+
 def _fit(job: Job, storage: RayStorage) -> Any:
     resources = _worker_resources(job)
     inputs = {f"data/{file.name}": file for file in job.data_dir.iterdir()}
     inputs |= {f"code/{file.as_posix()}": job.code_root / file for file in job.code_files}
+    if isinstance(network := job.recipe.network, PretrainedConfig) and network.download:
+        inputs |= {f"code/{file.as_posix()}": file for file in local_files(network.model) if _is_inside(file)}
     if job.start_weights:
         beside = job.start_weights.with_name("model.json")
         inputs |= {f"start/{file.name}": file for file in (job.start_weights, beside) if file.is_file()}

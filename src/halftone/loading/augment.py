@@ -52,7 +52,7 @@ def change_colours(pixels: Tensor, matrices: Tensor, grey_weights: Tensor) -> Te
     if torch.compiler.is_compiling():  # spelt out, the product fuses with its neighbours
         changed = (flat[..., None] * matrices[:, None]).sum(2) + grey[:, None, None]
         return changed.clamp(0, 255).view(pixels.shape)
-    return torch.baddbmm(grey[:, None, None], flat, matrices).clamp_(0, 255).view(pixels.shape)
+    return torch.baddbmm(grey[:, None, None], flat, matrices).clamp_(0, 255).reshape(pixels.shape)
 
 
 def mixed(own: Tensor, others: Tensor, blend: Tensor, patch: Tensor) -> Tensor:
@@ -60,6 +60,13 @@ def mixed(own: Tensor, others: Tensor, blend: Tensor, patch: Tensor) -> Tensor:
     offsets = torch.arange(own.shape[2], device=own.device) - patch[:2, None]
     rows, columns = (offsets >= 0) & (offsets < patch[2])
     return own.lerp_(others, blend * (rows[:, None] & columns))
+
+
+def erase(images: Tensor, boxes: Tensor) -> Tensor:
+    """Sets a box of each normalised, square image to the mean colour."""
+    centres = (torch.arange(images.shape[2], device=images.device) + 0.5) / images.shape[2]
+    columns, rows = ((centres >= boxes[:, :2, None]) & (centres < boxes[:, 2:, None])).unbind(1)
+    return images.masked_fill_((rows[:, :, None] & columns[:, None])[:, None], 0)
 
 
 class Normalizer:

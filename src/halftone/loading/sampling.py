@@ -20,6 +20,10 @@ class Stream(IntEnum):
     COLOUR = 4
     MIX = 5
     DROPOUT = 6
+    VERTICAL_FLIP = 7
+    ROTATION = 8
+    RANDAUGMENT = 9
+    ERASE = 10
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:
@@ -28,6 +32,14 @@ def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:
 
 def order(seed: int, epoch: int, count: int) -> np.ndarray:
     return generator(seed, Stream.ORDER, epoch).permutation(count)
+
+
+def balanced_order(seed: int, epoch: int, shares: np.ndarray) -> np.ndarray:
+    """Systematic sampling: each image comes as often as its share says, rounded up or down."""
+    random, count = generator(seed, Stream.ORDER, epoch), len(shares)
+    shuffled, points = random.permutation(count), (np.arange(count) + random.random()) / count
+    chosen = np.searchsorted(np.cumsum(shares[shuffled])[:-1], points, side="right")
+    return random.permutation(shuffled[chosen])
 
 
 def flips(augment: Augment, seed: int, epoch: int, rows: np.ndarray) -> np.ndarray:
@@ -63,6 +75,16 @@ def boxes(min_area: float, seed: int, epoch: int, heights: np.ndarray, widths: n
         left = left[~fits]
     corners = random.random(sides.shape) * (1 - sides)
     return np.concatenate([corners, corners + sides], axis=1).clip(0, 1).astype(np.float32)
+
+
+def erased_boxes(probability: float, seed: int, epoch: int, count: int) -> np.ndarray:
+    """(left, top, right, bottom) in fractions, of torchvision's sizes. Empty where nothing is erased."""
+    random = generator(seed, Stream.ERASE, epoch)
+    area, stretch = random.uniform(0.02, 0.33, count), 3.0 ** random.uniform(-1, 1, count)
+    sides = np.sqrt(np.stack([area * stretch, area / stretch], axis=1))
+    sides *= random.random((count, 1)) < probability
+    corners = random.random((count, 2)) * (1 - sides)
+    return np.concatenate([corners, corners + sides], axis=1).astype(np.float32)
 
 
 class Mix(NamedTuple):

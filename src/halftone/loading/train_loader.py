@@ -14,11 +14,12 @@ from torch import Tensor
 from halftone.config.geometry import SMALL_IMAGE, FittedPhase
 from halftone.config.recipe import Recipe
 from halftone.formats.packed import PackedSplit
-from halftone.loading import augment, crops, sampling
+from halftone.loading import augment, crops, distortions, sampling
 from halftone.loading.prefetch import Request, prefetched
 from halftone.loading.timeline import Share, Step, Timeline, shares
 from halftone.runtime.device import upload
 from halftone.runtime.ranges import profile_range
+from halftone.tasks.balance import class_weights, image_shares
 from halftone.tasks.classification import Batch
 
 
@@ -41,6 +42,11 @@ class TrainLoader:
         self._crops_on_device = recipe.augment.crop == "resized" and small
         self._crops_on_host = recipe.augment.crop == "resized" and not small
         self._mixes = bool(recipe.augment.mixup or recipe.augment.cutmix)
+        self._shares = image_shares(split.targets) if recipe.balance == "sampling" else None
+        self._class_weights = None
+        if recipe.balance == "loss":
+            weights = class_weights(split.targets, len(split.info.classes))
+            self._class_weights = upload(torch.from_numpy(weights), device)
         self._normalizers = [augment.Normalizer(phase.view, device) for phase in self.phases]
         phase_by_side = {self._side(phase): phase for phase in self.phases}
         size = sum(len(split) * 3 * side**2 for side in phase_by_side)
@@ -85,14 +91,14 @@ class TrainLoader:
         """The device's part: a micro-batch of the step that was fed as number `slot`."""
         images, labels = self._augmented(slot, phase, size, share.positions)
         if not self._mixes:
-            return Batch(images, labels, share.counted)
+            return Batch(images, labels, share.counted, class_weights=self._class_weights)
         partners = _partners(share.positions, size)
         others = (
             (images, labels) if partners == share.positions else self._augmented(slot, phase, size, partners)
         )
         mix = self._mixing.index_select(0, slot)[0]
         images = augment.mixed(images, others[0].flip(0), mix[1], mix[2:])
-        return Batch(images, labels, share.counted, others[1].flip(0), mix[0])
+        return Batch(images, labels, share.counted, others[1].flip(0), mix[0], self._class_weights)
 
     def batches(self, steps: Sequence[Step]) -> Iterator[list[Batch]]:
         """Both parts: for each step, this worker's micro-batches."""
@@ -130,16 +136,17 @@ class TrainLoader:
         )
         if self._crops_on_device:
             pixels = augment.resized_crops(pixels, drawn["boxes"], fitted.view.crop)
-        if "colours" in drawn:
-            pixels = augment.change_colours(pixels, drawn["colours"], drawn["greys"])
-        return self._normalizers[phase](pixels), drawn["labels"]
+        return distortions.distorted(pixels, drawn, self._normalizers[phase]), drawn["labels"]
 
     def _draw(self, epoch: int) -> dict[str, Tensor]:
         split, seed, settings = self.split, self.seed, self.settings
-        rows = sampling.order(seed, epoch, len(split))
+        if self._shares is None:
+            rows = sampling.order(seed, epoch, len(split))
+        else:
+            rows = sampling.balanced_order(seed, epoch, self._shares)
         tables = {
             "rows": rows,
-            "labels": split.labels[rows],
+            "labels": split.targets[rows],
             "flips": sampling.flips(settings, seed, epoch, rows),
             "shifts": np.zeros((len(split), 2), np.int64),
         }
@@ -148,15 +155,13 @@ class TrainLoader:
         for number, steps in groupby(self.timeline.steps(epoch), lambda step: step.phase):
             phase, own = self.phases[number], slice(next(steps).start, None)
             if settings.crop == "resized":
-                sizes = split.index["height"][rows], split.index["width"][rows]
-                tables["boxes"][own] = sampling.boxes(phase.min_area, seed, epoch, *sizes)[own]
+                heights = split.index["height"][rows]
+                widths = heights if phase.whole else split.index["width"][rows]
+                tables["boxes"][own] = sampling.boxes(phase.min_area, seed, epoch, heights, widths)[own]
             else:
                 tables["shifts"][own] = sampling.shifts(self._padding(phase), seed, epoch, len(split))[own]
         draws = {name: torch.from_numpy(table) for name, table in tables.items()}
-        if settings.brightness or settings.contrast or settings.saturation or settings.hue:
-            changes = torch.from_numpy(sampling.colour_changes(settings, seed, epoch, len(split)))
-            draws["colours"], draws["greys"] = augment.colour_matrices(changes)
-        return draws
+        return draws | distortions.draw(settings, seed, epoch, len(split))
 
     def _mix(self, step: Step) -> sampling.Mix:
         return sampling.mix(self.settings, self.seed, step.index, self.phases[step.phase].view.input_size)

@@ -2,6 +2,7 @@
 
 import importlib
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
@@ -16,7 +17,8 @@ def build_network(recipe: Recipe, classes: int, image_size: int, code_root: Path
     whitened = recipe.init.whitening_images > 0
     spec = NetworkSpec(classes, image_size, recipe.width, Whitening.CHANNELS if whitened else 3)
     family = importlib.import_module(f"halftone.networks.{recipe.network.name}")
-    network = family.build(recipe.network, spec, *([code_root] if recipe.network.name == "custom" else []))
+    reads_files = recipe.network.name in ("custom", "pretrained")
+    network = family.build(recipe.network, spec, *[code_root] * reads_files)
     if recipe.init.identity:
         _start_as_identity(network)
     if whitened:
@@ -26,12 +28,27 @@ def build_network(recipe: Recipe, classes: int, image_size: int, code_root: Path
     return network
 
 
-def head_of(network: nn.Module) -> nn.Module | None:
-    """The layer that makes the logits."""
-    if hasattr(network, "get_classifier") and isinstance(head := network.get_classifier(), nn.Module):  # type: ignore[operator]
-        return head
-    layers = [module for module in network.modules() if isinstance(module, nn.Linear | nn.Conv2d)]
-    return layers[-1] if layers else None
+def head_layers(network: Any) -> list[nn.Module]:
+    """The layers that make the logits. A distilled network has two heads, and RepViT's have parts."""
+    if hasattr(network, "get_classifier"):
+        heads = network.get_classifier()
+        return list(nn.ModuleList(heads if isinstance(heads, tuple) else [heads]).modules())[1:]
+    return [module for module in network.modules() if isinstance(module, nn.Linear | nn.Conv2d)][-1:]
+
+
+def layer_depths(network: Any) -> dict[str, int]:
+    """For each parameter of a pretrained network's backbone, how many layers it lies below the head."""
+    from timm.models import group_parameters
+
+    body = getattr(network, "body", network)
+    groups = group_parameters(body, body.group_matcher(coarse=False), reverse=True)
+    head = {id(parameter) for layer in head_layers(network) for parameter in layer.parameters()}
+    layers = {
+        name: groups[name.removeprefix("body.")]
+        for name, parameter in network.named_parameters()
+        if id(parameter) not in head
+    }
+    return {name: 1 + max(layers.values()) - layer for name, layer in layers.items()}
 
 
 def to_device(network: nn.Module, device: torch.device) -> nn.Module:

@@ -1,74 +1,74 @@
-"""Any timm model, with its pretrained weights and a new head."""
+"""Any timm model or DINOv2, with its pretrained weights and a new head."""
 
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import torch
+from safetensors.torch import load_file
 from torch import nn
 
 from halftone.config.network import PretrainedConfig
-from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
-from halftone.core.params import overlay
+from halftone.networks import dinov2, hub
+from halftone.networks.build import layer_depths
+from halftone.networks.fitted import FittedNetwork
 from halftone.networks.layers import NetworkSpec
 from halftone.runtime.compiler import keep_compiled_code
 
 
-def _timm() -> ModuleType:
+def import_timm() -> ModuleType:
     keep_compiled_code()
     import timm
 
     return timm
 
 
-def _published_config(config: PretrainedConfig) -> Any:
-    timm = _timm()
+def build(config: PretrainedConfig, spec: NetworkSpec, root: Path) -> nn.Module:
+    timm, architecture = import_timm(), config.architecture or config.model.removeprefix("timm/")
+    published = timm.models.get_pretrained_cfg(architecture)
+    arguments = {**config.arguments, "num_classes": 0 if config.head == "fitted" else spec.classes}
+    if published.fixed_input_size and published.input_size[-1] != spec.image_size:
+        arguments["img_size"] = spec.image_size
     try:
-        published = timm.models.get_pretrained_cfg(config.model.removeprefix("timm/"))
-    except RuntimeError:  # a known architecture with an unknown tag
-        published = None
-    if published is None:
+        network = _created(config, architecture, arguments, root)
+        if config.head == "fitted":
+            network = FittedNetwork(network, spec.classes, spec.image_size)
+        else:
+            with torch.no_grad():
+                network.eval()(torch.zeros(1, 3, spec.image_size, spec.image_size))
+    except (AssertionError, TypeError, ValueError, RuntimeError, ZeroDivisionError) as error:
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise HalftoneError(
-            f"network.model: timm has no model {config.model!r}; `timm.list_pretrained()` lists them"
-        )
-    return published
-
-
-def with_own_preprocessing(recipe: Recipe) -> Recipe:
-    """Where the recipe is silent, it takes the statistics, crop and interpolation of its weights."""
-    assert isinstance(recipe.network, PretrainedConfig)
-    published = _published_config(recipe.network)
-    sizes = {phase.image_size for phase in recipe.phases}
-    if published.fixed_input_size and (len(sizes) > 1 or any(phase.rectangular for phase in recipe.phases)):
-        raise HalftoneError(f"phases: {recipe.network.model} takes square images of one size only")
-    own = {
-        "normalize": {"mean": published.mean, "std": published.std},
-        "evaluation": {
-            "resize_ratio": max(1.0, 1 / published.crop_pct),
-            "squash": published.crop_mode == "squash",
-            "interpolation": "bilinear" if published.interpolation == "bilinear" else "bicubic",
-        },
-    }
-    return Recipe.model_validate(overlay(own, recipe.model_dump(exclude_unset=True)))
-
-
-def build(config: PretrainedConfig, spec: NetworkSpec) -> nn.Module:
-    published = _published_config(config)
-    resized = published.fixed_input_size and published.input_size[-1] != spec.image_size
-    try:
-        return _timm().create_model(
-            config.model.removeprefix("timm/"),
-            pretrained=config.download,
-            num_classes=spec.classes,
-            **({"img_size": spec.image_size} if resized else {}),
-        )
-    except Exception as error:  # the hub's client raises many kinds
-        reason = str(error).strip().partition("\n")[0]
-        if resized and isinstance(error, AssertionError | TypeError | ValueError):
-            raise HalftoneError(
-                f"{config.model} cannot take images of {spec.image_size} px ({reason}); its own size is "
-                f"{published.input_size[-1]}. Set image_size, or data.image_size"
-            ) from None
-        raise HalftoneError(
-            f"could not load {config.model} ({reason}). Without access to huggingface.co, set "
-            "network.download to false and init.start_from to a local copy of the weights"
+            f"{config.model} cannot take images of {spec.image_size} px ({reason}); its own size is "
+            f"{published.input_size[-1]}. Set image_size, or data.image_size"
         ) from None
+    depths = layer_depths(network) if config.frozen else {}
+    for name, depth in depths.items():
+        network.get_parameter(name).requires_grad_(depth < max(depths.values()) * (1 - config.frozen) + 0.5)
+    return network.train()
+
+
+def _created(config: PretrainedConfig, architecture: str, arguments: dict[str, Any], root: Path) -> Any:
+    timm = import_timm()
+    # Weights come second, so that a size that the network refuses is not taken for a failed download.
+    network = timm.create_model(architecture, **arguments)
+    if not config.download:
+        return network
+    folder, repository = hub.local_folder(config.model, root), hub.repository(config.model)
+    try:
+        if (folder or repository) and (hub.read_config(config.model, root) or {}).get("model_type") == "dinov2":
+            weights = load_file(hub.model_file(config.model, hub.WEIGHTS_FILES[0], root))
+            weights = dinov2.converted(weights, network.patch_embed.num_patches)
+            head = {f"head.{name}": tensor for name, tensor in network.head.state_dict().items()}
+            network.load_state_dict(weights | head)
+            return network
+        name = f"local-dir:{folder}" if folder else f"hf-hub:{repository}" if repository else architecture
+        return timm.create_model(name, pretrained=True, **arguments)
+    except HalftoneError:
+        raise
+    except Exception as error:  # the hub's client and the readers of weights raise many kinds
+        if folder:
+            reason = str(error).strip().partition("\n")[0]
+            raise HalftoneError(f"network.model: the weights in {folder} do not load ({reason})") from None
+        raise hub.not_loaded(config.model, error) from None

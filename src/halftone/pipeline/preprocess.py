@@ -12,10 +12,10 @@ from halftone.core.files import write_text
 from halftone.core.params import Params
 from halftone.core.spreadsheets import csv_text
 from halftone.formats.data_report import DATA_REPORT_FILE, FILES_LIST, MAX_EXAMPLES, DataReport, Examples
-from halftone.formats.packed import PREPARED_DIR, SPLITS, PackedSplit, Split
+from halftone.formats.packed import PREPARED_DIR, SPLITS, TAG_SEPARATOR, PackedSplit, Split
 from halftone.ingest.audit import audit_classes, audit_copies, audit_groups, count_classes
 from halftone.ingest.classes import list_classes
-from halftone.ingest.corrections import TAG_SEPARATOR, apply_corrections, read_corrections
+from halftone.ingest.corrections import apply_corrections, read_corrections
 from halftone.ingest.decoding import DecodedSamples
 from halftone.ingest.manifest import MANIFEST_FILE, Manifest
 from halftone.ingest.packing import pack

@@ -17,6 +17,9 @@ def main(plan: Plan) -> None:
 
         PROFILE_DIR.mkdir(parents=True, exist_ok=True)
         for variant in variants:
+            if plan.run(RunName(variant)).recipe.is_probe:
+                print(f"{variant} takes no training steps, so it has no profile")
+                continue
             trace = PROFILE_DIR / f"{variant}.trace.json"
             milliseconds[variant] = profile_steps(Job.from_plan(plan, RunName(variant)), trace)
             print(f"{variant}: {sum(milliseconds[variant].values()):.1f} ms a step; open {trace} in Perfetto")

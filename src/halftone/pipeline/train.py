@@ -5,6 +5,8 @@ import secrets
 import shutil
 from contextlib import nullcontext
 
+from safetensors.torch import save
+
 from halftone.config.plan import Plan
 from halftone.core.files import json_sha256
 from halftone.core.machine import require_extra
@@ -13,13 +15,23 @@ from halftone.launching.claim import claimed
 from halftone.launching.finished import keep_finished, restore_finished
 from halftone.launching.local import train_in_group, train_locally
 from halftone.runtime.device import pick_device
+from halftone.training.fitted_head import fit_head
 from halftone.training.job import Job
+from halftone.training.probe import train_probe
 from halftone.training.worker import train
 
 
 def main(plan: Plan, run: RunName) -> None:
     job = Job.from_plan(plan, run)
-    if {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
+    under_torchrun = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
+    if job.recipe.is_probe:  # which takes seconds, in one process
+        if not under_torchrun or os.environ["RANK"] == "0":
+            with claimed(job):
+                train_probe(job)
+        return
+    if job.recipe.fits_head:
+        job = job.model_copy(update={"head": save(fit_head(job).head.weights())})
+    if under_torchrun:
         rank, local_rank, workers = (int(os.environ[key]) for key in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
         with claimed(job) if rank == 0 else nullcontext():
             train_in_group(job, "env://", rank, local_rank, workers)

@@ -11,6 +11,7 @@ from halftone.config.resolve import preset_recipe
 from halftone.config.review import ReviewSettings
 from halftone.config.runtime import RuntimeSettings
 from halftone.config.selection import Selection
+from halftone.config.training import NOT_FOR_PROBES
 from halftone.core.errors import HalftoneError
 from halftone.core.machine import require_extra
 from halftone.core.params import PARAMS_FILE, Params, unknown_choice, validate
@@ -22,7 +23,7 @@ from halftone.ingest.watching import linked_folders
 from halftone.planning.plans import LivePlan
 from halftone.planning.sources import CUSTOM_DIR, user_files
 
-TOP_LEVEL_KEYS = [*Selection.model_fields, *DataParams.model_fields, "training", "runtime", "review"]
+TOP_LEVEL_KEYS = [*Selection.model_fields, *DataParams.model_fields, "training", "audit", "runtime", "review"]
 
 
 def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
@@ -47,15 +48,26 @@ def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
     runs = {run: LivePlan(params).run(run) for run in selection.runs()}
     for variant in selection.variants:
         recipe = runs[RunName(variant)].plan.recipe
-        recipe.stop.check_possible(variant, validates=data.data.val_fraction > 0)
+        recipe.check_possible(variant, validates=data.data.val_fraction > 0)
         for path in user_files(recipe):
             if CUSTOM_DIR.absolute() not in path.absolute().parents:
                 warn(
                     f"DVC does not watch {path}, so a change to it alone retrains nothing. "
                     f"Move it into {CUSTOM_DIR}/, or run `dvc repro -f -s plan` after changing it"
                 )
+    LivePlan(params).audit_run()
+    _check_probes(params, [name for name in selection.variants if runs[RunName(name)].recipe.is_probe])
     _check_outputs_hold_nothing_else(list(runs))
     return runs
+
+
+def _check_probes(params: Params, probes: list[str]) -> None:
+    training = [f"training.{key}" for key in NOT_FOR_PROBES if (params.get("training") or {}).get(key)]
+    if probes and (keys := training + [key for key in ("epochs", "batch_size", "width") if params.get(key)]):
+        problem = f"{', '.join(keys)}: {probes[0]} fits its head in one go, so this changes nothing in it"
+        if training and probes == params["variants"]:
+            raise HalftoneError(f"{problem}. Set it to null, or add finetune to variants")
+        warn(problem)
 
 
 def warn_of_shortcuts(text: bytes) -> None:

@@ -3,20 +3,22 @@
 import json
 from pathlib import Path
 
+from halftone.config.audit import AuditSettings
 from halftone.config.data import DataParams
 from halftone.config.plan import PlannedRun
 from halftone.config.resolve import quick_keys, resolve_run
 from halftone.config.runtime import TRAINING_KEYS, RuntimeSettings
 from halftone.config.selection import Runs, Selection
+from halftone.config.shipped import shipped_params
 from halftone.core.errors import HalftoneError
 from halftone.core.files import json_sha256, write_json
-from halftone.core.params import Params
+from halftone.core.params import Params, unknown_choice, validate
 from halftone.core.runs import RunName
 from halftone.planning.code_digest import file_digest, module_digest
 from halftone.planning.sources import source_digests, with_sources
 
 PLANS_DIR = Path("data/plans")
-STAGES = ("download", "preprocess", "train", "evaluate", "profile", "plot")
+STAGES = ("download", "preprocess", "features", "audit", "train", "evaluate", "profile", "plot")
 
 
 def stage_digest(stage: str) -> str:
@@ -43,6 +45,19 @@ class LivePlan:
     def run(self, name: RunName) -> PlannedRun:
         return with_sources(resolve_run(self.params, name), name.variant)
 
+    def audit_run(self) -> PlannedRun | None:
+        """The run whose features the audit reads, whether or not it is among the variants."""
+        audit = validate(AuditSettings, self.params.get("audit"), "audit")
+        if not audit.enabled:
+            return None
+        recipes = {"probe": shipped_params()["recipes"]["probe"], **self.params["recipes"]}
+        if audit.recipe not in recipes:
+            raise HalftoneError(f"audit.recipe: {unknown_choice('recipe', audit.recipe, list(recipes))}")
+        run = LivePlan({**self.params, "recipes": recipes}).run(RunName(audit.recipe))
+        if not run.recipe.fits_head:
+            raise HalftoneError(f"audit.recipe: {audit.recipe} is no pretrained network with a fitted head")
+        return run
+
     def store(self) -> None:
         for run in Runs.from_params(self.params).runs():
             write_json(PLANS_DIR / f"{run}.json", self.run(run).model_dump(mode="json"))
@@ -57,12 +72,21 @@ class LivePlan:
                 return {"dataset": chosen.dataset, "corrections": chosen.data.corrections}
             return {key: self.params.get(key) for key in DataParams.model_fields}
         runs, runtime = Runs.from_params(self.params), RuntimeSettings.from_params(self.params)
+        own_runtime = runtime.model_dump(include={"device", "launcher", "deterministic"})
+        if stage == "features":
+            planned = {str(run): self.run(run) for run in runs.runs()}
+            users = {name: run if run.recipe.fits_head else None for name, run in planned.items()}
+            dumped = {name: run and run.model_dump(mode="json") for name, run in users.items()}
+            audit = self.audit_run()
+            return {"runtime": own_runtime, "runs": dumped, "audit": audit and audit.model_dump(mode="json")}
+        if stage == "audit":
+            return {}
         if stage == "plot":
             return runs.model_dump()
         if stage == "train":
             return {"runtime": runtime.model_dump(include=TRAINING_KEYS)}
         if stage == "evaluate":
-            return {"runtime": runtime.model_dump(include={"device", "launcher", "deterministic"})}
+            return {"runtime": own_runtime}
         profiled = runs.variants if runtime.profile else []
         return {
             "runtime": runtime.model_dump(include={"profile_operators", "device", "compile"}),

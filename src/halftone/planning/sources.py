@@ -3,13 +3,14 @@
 import importlib.util
 from pathlib import Path
 
-from halftone.config.network import CustomConfig, ProxylessConfig
+from halftone.config.network import CustomConfig, PretrainedConfig, ProxylessConfig
 from halftone.config.plan import PlannedRun, RunPlan
 from halftone.config.proxyless_space import architecture_file, spelled_out
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.outputs import output_holding
 from halftone.formats.model_card import CARD_FILE
+from halftone.networks import hub, published
 from halftone.planning.code_digest import file_digest, module_digest
 
 CUSTOM_DIR = Path("custom")
@@ -23,9 +24,7 @@ def with_sources(plan: RunPlan, variant: str) -> PlannedRun:
         recipe = recipe.model_copy(update={"network": network})
     try:
         if recipe.network.name == "pretrained":
-            from halftone.networks.pretrained import with_own_preprocessing
-
-            recipe = with_own_preprocessing(recipe)
+            recipe = published.spelled_out(recipe)
         return PlannedRun(
             plan=plan,
             recipe=recipe,
@@ -73,7 +72,8 @@ def user_files(recipe: Recipe) -> list[Path]:
     weights = start_weights(recipe)
     # The classes in a model's card decide whether its head is kept.
     card = [weights.with_name(CARD_FILE)] if weights and weights.with_name(CARD_FILE).is_file() else []
-    return [path for path in (*custom_code(recipe), weights, *card, architecture) if path]
+    backbone = hub.local_files(recipe.network.model) if isinstance(recipe.network, PretrainedConfig) else []
+    return [path for path in (*custom_code(recipe), weights, *card, architecture, *backbone) if path]
 
 
 def source_digests(recipe: Recipe) -> dict[str, str]:

@@ -94,7 +94,8 @@ def _require_one_test_set(variant: str, before: Side, after: Side) -> None:
 def _moved_classes(record: RunRecord, before: np.ndarray, after: np.ndarray) -> list[ClassMove]:
     """Ranked by images, not by share: else a class of two images would always lead."""
     images = record.test.per_class.images
-    moved = np.bincount(record.test.outcomes.labels, after.mean(0) - before.mean(0), len(images)).round(9)
+    labels, changes = record.test.outcomes.labels, after.mean(0) - before.mean(0)
+    moved = (changes @ labels if labels.ndim == 2 else np.bincount(labels, changes, len(images))).round(9)
     leaders = np.argsort(-np.abs(moved), kind="stable")[:CLASSES_LISTED].tolist()
     return [
         ClassMove(record.classes[index], float(moved[index] / images[index]), images[index])

@@ -20,7 +20,7 @@ WITH_OWN_CODE = (
     *(".github/workflows", "LICENSE", "Makefile", "README.md", "constraints.txt", "pyproject.toml"),
     *("data/sample", "data/sources", "docs"),
 )
-PHOTO_RECIPES = ("finetune",)
+PHOTO_RECIPES = ("probe", "finetune")
 
 Files = dict[str, bytes]
 
@@ -53,6 +53,7 @@ def _read(source: Path, name: str) -> Files:
 def _photo_params() -> bytes:
     params = editable_yaml(SHIPPED_FILE.read_bytes())
     params["variants"] = list(PHOTO_RECIPES[:1])
+    params["audit"]["enabled"] = True
     for name in set(params["recipes"]) - set(PHOTO_RECIPES):
         del params["recipes"][name]
     # The comments are about the recipes that went, and about docs that the project lacks.

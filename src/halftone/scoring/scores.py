@@ -1,58 +1,54 @@
 """From a test split's logits to its scores."""
 
-from typing import NamedTuple
-
 import numpy as np
+import torch
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.run_record import Calibration, ClassScores, Mistake, Scores, TestPredictions
+from halftone.formats.run_record import Calibration, ClassScores, LabelSets, Mistake, Scores, TestPredictions
+from halftone.tasks.split_metrics import ROWS_AT_A_TIME, answers, average_precision, class_counts, split_metrics
 
 CALIBRATION_BINS = 15
 MISTAKES_KEPT = 16
-# Bounds the float64 copies: ImageNet's logits would take 400 MB each.
-ROWS_AT_A_TIME = 4096
 
 
-class _PerImage(NamedTuple):
-    loss: np.ndarray
-    log_confidence: np.ndarray
-
-
-def score(logits: np.ndarray, labels: np.ndarray, plain_logits: np.ndarray | None = None) -> Scores:
+def score(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    plain_logits: np.ndarray | None = None,
+    thresholds: list[float] | None = None,
+) -> Scores:
     """Score images × classes `logits`. Give `plain_logits` when they used test-time augmentation."""
-    import torch
-
-    from halftone.tasks.classification import hits
-
     _check(logits, labels)
-    labels = labels.astype(np.int64)
-    plain_top1 = None
+    labels, plain_top1 = labels if thresholds else labels.astype(np.int64), None
     if plain_logits is not None:
         _check(plain_logits, labels)
-        plain_top1 = float(np.mean(plain_logits.argmax(1) == labels))
-
-    parts = [
-        _per_image(logits[start : start + ROWS_AT_A_TIME], labels[start : start + ROWS_AT_A_TIME])
-        for start in range(0, len(labels), ROWS_AT_A_TIME)
-    ]
-    loss, log_confidence = map(np.concatenate, zip(*parts, strict=True))
-    predictions = logits.argmax(1)
-    correct = predictions == labels
-    counted = hits(torch.from_numpy(logits), torch.from_numpy(labels))
-    return Scores(
-        images=len(labels),
-        loss=round(float(loss.mean()), 6),
-        **{name: hit.sum().item() / len(labels) for name, hit in counted.items()},
-        plain_top1=plain_top1,
-        per_class=_class_scores(labels, predictions, logits.shape[1]),
-        calibration=_calibration(np.exp(log_confidence), correct),
-        mistakes=_confident_mistakes(labels, predictions, log_confidence),
-        outcomes=TestPredictions.pack(labels, predictions, logits.shape[1]),
+        plain_top1 = split_metrics(plain_logits, labels, thresholds)["top1"]
+    metrics, predictions = split_metrics(logits, labels, thresholds), answers(logits, thresholds)
+    outcomes = (LabelSets if thresholds else TestPredictions).pack(labels, predictions, logits.shape[1])
+    per_class = _class_scores(labels, predictions, logits.shape[1])
+    if thresholds:
+        per_class.thresholds = [round(value, 4) for value in thresholds]
+        per_class.average_precision = [
+            round(average_precision(own, flags), 4) if flags.any() else None
+            for own, flags in zip(logits.T, labels.T, strict=True)
+        ]
+        # Each label is a decision of its own. An image's mistake is as confident as its worst one.
+        sureness = torch.from_numpy(np.where(predictions, logits, -logits)).double().sigmoid().numpy()
+        calibration = _calibration(sureness.ravel(), (predictions == labels).ravel())
+        log_confidence = np.log(np.where(predictions == labels, 1e-300, sureness).max(1))
+    else:
+        parts = np.split(logits, range(ROWS_AT_A_TIME, len(logits), ROWS_AT_A_TIME))
+        log_confidence = np.concatenate(list(map(_log_confidence, parts)))
+        calibration = _calibration(np.exp(log_confidence), outcomes.correct)
+    return Scores.model_validate(
+        {**metrics, "loss": round(metrics["loss"], 6), "images": len(labels), "plain_top1": plain_top1}
+        | {"per_class": per_class, "calibration": calibration, "outcomes": outcomes}
+        | {"mistakes": _confident_mistakes(outcomes, log_confidence)}
     )
 
 
 def _check(logits: np.ndarray, labels: np.ndarray) -> None:
-    if logits.ndim != 2 or labels.shape != logits.shape[:1]:
+    if logits.ndim != 2 or labels.shape not in (logits.shape[:1], logits.shape):
         raise HalftoneError(f"cannot score logits of shape {logits.shape} against {labels.shape} labels")
     if len(labels) == 0:
         raise HalftoneError("the test split has no images to score")
@@ -67,11 +63,8 @@ def _check(logits: np.ndarray, labels: np.ndarray) -> None:
         )
 
 
-def _per_image(logits: np.ndarray, labels: np.ndarray) -> _PerImage:
-    shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
-    log_total = np.log(np.exp(shifted).sum(1))
-    true = np.take_along_axis(shifted, labels[:, None], 1)
-    return _PerImage(log_total - true[:, 0], -log_total)
+def _log_confidence(logits: np.ndarray) -> np.ndarray:
+    return -np.log(np.exp(logits.astype(np.float64) - logits.max(1, keepdims=True)).sum(1))
 
 
 def _ratios(tops: np.ndarray, bottoms: np.ndarray) -> list[float | None]:
@@ -81,9 +74,7 @@ def _ratios(tops: np.ndarray, bottoms: np.ndarray) -> list[float | None]:
 
 
 def _class_scores(labels: np.ndarray, predictions: np.ndarray, class_count: int) -> ClassScores:
-    images = np.bincount(labels, minlength=class_count)
-    predicted = np.bincount(predictions, minlength=class_count)
-    found = np.bincount(labels[labels == predictions], minlength=class_count)
+    images, predicted, found = class_counts(labels, predictions, class_count)
     return ClassScores(
         images=images.tolist(),
         precision=_ratios(found, predicted),
@@ -105,16 +96,17 @@ def _calibration(confidence: np.ndarray, correct: np.ndarray) -> Calibration:
     )
 
 
-def _confident_mistakes(
-    labels: np.ndarray, predictions: np.ndarray, log_confidence: np.ndarray
-) -> list[Mistake]:
-    wrong = np.flatnonzero(labels != predictions)
+def _confident_mistakes(outcomes: TestPredictions | LabelSets, log_confidence: np.ndarray) -> list[Mistake]:
+    def numbers(target: np.ndarray) -> int | list[int]:
+        return np.flatnonzero(target).tolist() if target.ndim else int(target)
+
+    labels, predictions, wrong = outcomes.labels, outcomes.predictions, np.flatnonzero(~outcomes.correct)
     rows = wrong[np.argsort(-log_confidence[wrong], kind="stable")[:MISTAKES_KEPT]]
     return [
         Mistake(
             row=row,
-            label=int(labels[row]),
-            prediction=int(predictions[row]),
+            label=numbers(labels[row]),
+            prediction=numbers(predictions[row]),
             confidence=round(float(np.exp(log_confidence[row])), 4),
         )
         for row in rows.tolist()

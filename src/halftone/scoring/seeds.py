@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 
 from halftone.formats.run_record import RunRecord
 from halftone.formats.training_record import Hardware
+from halftone.tasks.metrics import HEADLINE_METRICS
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,14 @@ class SeedRuns:
         """None for runs from before the metric existed."""
         values = [getattr(record.test, name, None) for record in self.records]
         return None if None in values else fmean(values)  # type: ignore[arg-type]
+
+    def on_validation(self, name: str) -> float | None:
+        values = [record.val[name] for record in self.records if name in record.val]
+        return fmean(values) if values else None
+
+    @property
+    def headline(self) -> float:
+        return self.accuracy(HEADLINE_METRICS[self.main.task]) or 0
 
     @property
     def loss(self) -> float:

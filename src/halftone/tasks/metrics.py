@@ -1,23 +1,46 @@
-"""Metrics by name. One that is added here and to `classification.hits` reaches logs, curves and reports."""
+"""Metrics by name. One that is added here and to `split_metrics` reaches logs, curves and reports."""
 
 import math
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from halftone.core.errors import HalftoneError
 
-class Accuracy(NamedTuple):
-    """A share of the images."""
+
+class Metric(NamedTuple):
+    """A share, of which more is better."""
 
     label: str
+    tasks: tuple[str, ...] = ("single_label", "multi_label")
     # With fewer it says nothing, and reports leave it out.
     least_classes: int = 2
 
 
-ACCURACIES = {"top1": Accuracy("top-1"), "top5": Accuracy("top-5", least_classes=6)}
+METRICS = {
+    "map": Metric("mAP", ("multi_label",)),
+    "top1": Metric("top-1"),
+    "top5": Metric("top-5", ("single_label",), least_classes=6),
+    "balanced_top1": Metric("balanced top-1", ("single_label",)),
+    "macro_f1": Metric("macro-F1"),
+}
+# Those that are sums over images, which a training step can keep.
+ACCURACIES = ("top1", "top5")
 SUMMED_METRICS = ("loss", *ACCURACIES)
-# It chooses the epoch to keep.
-HEADLINE_METRIC = "top1"
+HEADLINE_METRICS = {"single_label": "top1", "multi_label": "map"}
+
+
+def metrics_of(task: str) -> dict[str, str]:
+    """Labels by name, the headline metric first."""
+    labels = {name: metric.label for name, metric in METRICS.items() if task in metric.tasks}
+    return labels | ({"top1": "exact match"} if task == "multi_label" else {})
+
+
+def check_metric(key: str, name: str, task: str) -> None:
+    if name not in (valid := [*metrics_of(task), "loss"]):
+        raise HalftoneError(
+            f"{key}: {task.replace('_', '-')} data has no {name}; valid choices: {', '.join(valid)}"
+        )
 
 
 class MetricSums(BaseModel):
@@ -35,5 +58,5 @@ class MetricSums(BaseModel):
         value = self.sums[name] / self.images if self.images else math.nan
         return value if math.isfinite(value) else None
 
-    def means(self, prefix: str) -> dict[str, float | None]:
-        return {f"{prefix}_{name}": self.mean(name) for name in self.sums}
+    def means(self, task: str) -> dict[str, float | None]:
+        return {name: self.mean(name) for name in self.sums if name in ("loss", *metrics_of(task))}

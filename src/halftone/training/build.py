@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from safetensors.torch import load
 from torch import nn
 
 from halftone.config.geometry import FittedPhase, fit_phases
@@ -12,13 +13,13 @@ from halftone.formats.packed import PackedSplit
 from halftone.loading.timeline import Timeline
 from halftone.loading.train_loader import TrainLoader
 from halftone.networks.build import build_network, to_device
+from halftone.networks.start_weights import load_start_weights
 from halftone.networks.whitening import Whitening
 from halftone.runtime.compiler import keep_compiled_code
 from halftone.runtime.device import prepare_process
 from halftone.training.distributed import Distributed
 from halftone.training.job import Job
 from halftone.training.runner import StepRunner
-from halftone.training.start_weights import load_start_weights
 from halftone.training.step import TrainStep
 
 
@@ -37,6 +38,10 @@ class Run:
     runner: StepRunner
 
     @property
+    def metric(self) -> str:
+        return self.recipe.keeping_metric(self.train.info.task)
+
+    @property
     def most_epochs(self) -> int:
         return self.recipe.epochs + (self.recipe.stop.extra_epochs if self.recipe.stop.target else 0)
 
@@ -47,12 +52,7 @@ def build_run(job: Job, device: torch.device, distributed: Distributed | None = 
     prepare_process(device, job.runtime.deterministic)
     recipe = job.recipe
     train, val = PackedSplit(job.data_dir, "train"), PackedSplit(job.data_dir, "val")
-    if train.info.task == "multi_label":
-        raise HalftoneError(
-            "the data is multi-label, and the recipes train on one label an image. Set data.label_column to "
-            "one column, or data.task=single_label to take each cell as one label"
-        )
-    recipe.stop.check_possible(job.variant, validates=len(val) > 0)
+    recipe.check_possible(job.variant, len(val) > 0, train.info.task)
     phases = fit_phases(recipe, train.info, job.plan.image_size)
     timeline = Timeline(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)
     place = distributed.rank, distributed.size
@@ -63,14 +63,20 @@ def build_run(job: Job, device: torch.device, distributed: Distributed | None = 
     return Run(job, recipe, device, distributed, train, val, phases, timeline, loader, step, runner)
 
 
-def start_network(job: Job, recipe: Recipe, loader: TrainLoader) -> nn.Module:
-    classes, size = loader.split.info.classes, loader.phases[-1].view.input_size
+def initial_network(job: Job, classes: list[str], size: int) -> nn.Module:
     torch.manual_seed(job.plan.seed)
-    network = build_network(recipe, len(classes), size, job.code_root)
-    if recipe.network.name == "custom":
+    network = build_network(job.recipe, len(classes), size, job.code_root)
+    if job.recipe.network.name == "custom":
         _check_logits(network, size, len(classes))
     if job.start_weights:
         load_start_weights(network, job.start_weights, classes)
+    if job.head:
+        network.load_state_dict(load(job.head), strict=False)
+    return network
+
+
+def start_network(job: Job, recipe: Recipe, loader: TrainLoader) -> nn.Module:
+    network = initial_network(job, loader.split.info.classes, loader.phases[-1].view.input_size)
     to_device(network, loader.device)
     if recipe.init.whitening_images and not job.start_weights:
         whitening = network.whitening

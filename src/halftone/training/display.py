@@ -3,16 +3,15 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from halftone.formats.training_record import EpochRow
-from halftone.tasks.metrics import ACCURACIES, HEADLINE_METRIC, MetricSums
+from halftone.tasks.metrics import ACCURACIES, HEADLINE_METRICS, MetricSums, metrics_of
 
 if TYPE_CHECKING:
     from rich.live import Live
@@ -53,19 +52,23 @@ def logging_to(path: Path) -> Iterator[None]:
             file.close()
 
 
-def _results(mean: Callable[[str], float | None]) -> str:
-    if (loss := mean("loss")) is None:
+def metrics_text(metrics: Mapping[str, float | None], task: str, keeping: str = "loss") -> str:
+    if (loss := metrics["loss"]) is None:
         return "loss not finite"
-    return " ".join(
-        [f"loss {loss:.3f}", *(f"{kind.label} {mean(name):.1%}" for name, kind in ACCURACIES.items())]
-    )
+    shown = (*ACCURACIES, HEADLINE_METRICS[task], keeping)
+    shares = [
+        f"{label} {metrics[name]:.1%}" for name, label in metrics_of(task).items() if name in shown and name in metrics
+    ]
+    return " ".join([f"loss {loss:.3f}", *shares])
 
 
-def epoch_line(name: str, row: EpochRow, epochs: int) -> str:
-    line = f"{name} epoch {row.epoch}/{epochs} at {row.image_size} px: "
-    line += "train " + _results(partial(row.metric, "train"))
-    if row.metric("val", HEADLINE_METRIC) is not None:
-        line += " | val " + _results(partial(row.metric, "val"))
+def results_line(row: EpochRow, task: str, keeping: str) -> str:
+    splits = ["train", "val"] if row.validated else ["train"]
+    return " | ".join(f"{split} {metrics_text(row.metrics(split), task, keeping)}" for split in splits)
+
+
+def epoch_line(name: str, row: EpochRow, epochs: int, task: str, keeping: str) -> str:
+    line = f"{name} epoch {row.epoch}/{epochs} at {row.image_size} px: {results_line(row, task, keeping)}"
     if row.skipped_steps or row.loss_scale != 1:
         line += f" | loss scale {row.loss_scale:g}, {row.skipped_steps} skipped"
     return line
@@ -82,9 +85,9 @@ class Window:
 
 
 class StepDisplay:
-    def __init__(self, name: str, total_steps: int, visible: bool) -> None:
+    def __init__(self, name: str, task: str, total_steps: int, visible: bool) -> None:
         self._name, self._total, self._last_line = name, total_steps, time.monotonic()
-        self._on_terminal = visible and sys.stdout.isatty()
+        self._task, self._on_terminal = task, visible and sys.stdout.isatty()
         self._live: Live | None = None
 
     def show(self, step: int, sums: MetricSums, rate: float, window: Window) -> None:
@@ -92,7 +95,7 @@ class StepDisplay:
         eta = timedelta(seconds=round(max(0, self._total - step) * step_seconds))
         head = f"{self._name} step {step}/{self._total} ETA {eta}"
         results = (
-            f"{_results(sums.mean)} lr {rate:.3g} "
+            f"{metrics_text(sums.means(self._task), self._task)} lr {rate:.3g} "
             f"data {1000 * window.data_seconds / window.steps:.1f} ms step {1000 * step_seconds:.1f} ms "
             f"{window.images / window.seconds:,.0f} img/s"
         )

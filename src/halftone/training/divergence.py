@@ -11,7 +11,6 @@ from halftone.core.errors import HalftoneError
 from halftone.formats.training_record import EpochRow
 from halftone.loading.timeline import Step
 from halftone.tasks.classification import Batch, summed_loss
-from halftone.tasks.metrics import HEADLINE_METRIC
 from halftone.training.build import Run
 from halftone.training.step import TrainStep
 
@@ -76,9 +75,9 @@ def diverged(run: Run, step: Step) -> Diverged:
 
 def check_kept_epoch(run: Run, row: EpochRow) -> None:
     """Weights can explode and stay finite. A later epoch that does so is merely not kept."""
-    classes, loss = len(run.train.info.classes), row.metric("train", "loss") or 0
-    validated = row.metric("val", HEADLINE_METRIC) is not None
-    if validated and row.metric("val", "loss") is None:
+    classes = len(run.train.info.classes) if run.train.info.task == "single_label" else 2
+    loss = row.metric("train", "loss") or 0
+    if row.validated and row.metric("val", "loss") is None:
         symptom = "the validation loss was never finite"
     elif loss > EXPLODED * math.log(classes) and (row.metric("train", "top1") or 0) < 0.1 + 1 / classes:
         symptom = f"its training loss is {loss:.3g}, where guessing gives {math.log(classes):.3g}"

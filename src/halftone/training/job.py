@@ -29,6 +29,8 @@ class Job(BaseModel, frozen=True):
     # A custom network's code as the run began, which is what the model must keep.
     code_files: dict[Path, bytes]
     start_weights: Path | None
+    # As safetensors, the head that was fitted for the run to start from.
+    head: bytes | None = None
     # The process whose death should stop the run.
     supervisor: int | None = None
 

@@ -5,13 +5,16 @@ from pathlib import Path
 from safetensors.torch import save
 from torch import Tensor
 
+from halftone.config.geometry import FittedPhase
 from halftone.core.files import write_bytes
 from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard
-from halftone.training.build import Run
+from halftone.training.job import Job
+from halftone.training.progress import Best
 
 
-def write_model(folder: Path, run: Run, weights: dict[str, Tensor], phase: int) -> None:
-    job = run.job
+def write_model(
+    folder: Path, job: Job, classes: list[str], phases: list[FittedPhase], weights: dict[str, Tensor], kept: Best
+) -> None:
     plain = {
         name: (tensor.float() if tensor.is_floating_point() else tensor).cpu().contiguous()
         for name, tensor in weights.items()
@@ -21,10 +24,11 @@ def write_model(folder: Path, run: Run, weights: dict[str, Tensor], phase: int) 
     for file, content in job.code_files.items():
         write_bytes(folder / CODE_DIR / file, content)
     ModelCard(
-        classes=run.train.info.classes,
-        preprocessing=run.phases[phase].view,
-        network_size=run.phases[-1].view.input_size,
-        recipe=run.recipe.model_dump(mode="json"),
+        classes=classes,
+        thresholds=kept.thresholds,
+        preprocessing=phases[kept.phase].view,
+        network_size=phases[-1].view.input_size,
+        recipe=job.recipe.model_dump(mode="json"),
         plan=job.plan.model_dump(mode="json"),
         precision=job.plan.precision,
         seed=job.plan.seed,

@@ -1,6 +1,6 @@
 """Parameter groups and their updates. Rates, momentum and the flag that skips an update are tensors."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from halftone.config.optimization import MuonConfig, OptimizerConfig
-from halftone.networks.build import head_of
+from halftone.networks.build import head_layers, layer_depths
 from halftone.networks.whitening import Whitening
 from halftone.training.muon import muon_update
 from halftone.training.schedules import Rates
@@ -75,12 +75,14 @@ class Optimizer:
         self._varies = momentum_varies and config.momentum > 0 and config.name != "muon"
         self._nesterov: bool = getattr(config, "nesterov", True)
         self.groups: dict[Rule, list[_Slot]] = {}
-        head = head_of(network)
+        head, layer_decay = head_layers(network), getattr(config, "layer_decay", 1.0)
+        depths = layer_depths(network) if layer_decay < 1 else {}
         for path, parameter in network.named_parameters():
             if parameter.requires_grad:
                 owner, _, name = path.rpartition(".")
                 module = network.get_submodule(owner)
-                rule = rule_for(config, module, name, module is head)
+                rule = rule_for(config, module, name, module in head)
+                rule = replace(rule, lr=rule.lr * layer_decay ** (depths.get(path, 1) - 1))
                 buffers = [torch.zeros_like(parameter)]
                 if rule.method in ("adam", "adamw"):
                     buffers += [torch.zeros_like(parameter), torch.zeros((), device=parameter.device)]

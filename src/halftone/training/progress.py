@@ -17,9 +17,10 @@ MOST_CONSECUTIVE_SKIPS = 10
 class Best(BaseModel):
     epoch: int
     phase: int
-    # The headline metric and the loss on validation, where they were measured and finite.
+    # On validation, where they were measured and finite. A higher score is better.
     score: float | None
     loss: float | None
+    thresholds: list[float] | None = None
 
     def beats(self, other: "Best") -> bool:
         if self.loss is None or other.loss is None:
@@ -45,6 +46,9 @@ class Progress(BaseModel):
     updates: int = 0
     loss_scales: list[tuple[int, float]] = Field(default_factory=list)
     best: Best | None = None
+    # On validation before the first step, for a run that starts from a fitted head.
+    start: dict[str, float | None] | None = None
+    out_of_patience: bool = False
     seconds_to_target: float | None = None
     # The first step of a process or phase pays for autotuning and loading.
     steady: Speed = Field(default_factory=Speed)
@@ -66,6 +70,10 @@ class Progress(BaseModel):
         else:
             self.updates += 1
             self.consecutive_skips = 0
+
+    @property
+    def stops_early(self) -> bool:
+        return self.out_of_patience or self.seconds_to_target is not None
 
     @property
     def images_per_s(self) -> float:

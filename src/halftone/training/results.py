@@ -10,11 +10,10 @@ from halftone.core.files import copy_file, copy_folder
 from halftone.formats.model_card import LOG_FILE, SNAPSHOT_DIR
 from halftone.formats.training_record import TRAINING_FILE, Hardware, TrainingRecord
 from halftone.runtime.device import device_name
-from halftone.tasks.metrics import HEADLINE_METRIC, SUMMED_METRICS
 from halftone.training.build import Run
 from halftone.training.checkpoints import PATTERN
 from halftone.training.model_folder import write_model
-from halftone.training.progress import Progress
+from halftone.training.progress import Best, Progress
 
 log = logging.getLogger("halftone")
 
@@ -49,6 +48,8 @@ def announce(run: Run) -> None:
         "resident" if run.loader.is_resident else "streamed",
         run.timeline.total_steps,
     )
+    if run.recipe.fit == "auto" and run.phases[-1].whole:
+        log.info("A crop would lose %.0f%% of these images, so they are kept whole.", 100 * run.train.info.crop_loss)
     if job.plan.reduced:
         log.info(
             "Reduced from its recipe: %s. To run it in full, set preset=full and leave epochs, batch_size, "
@@ -67,8 +68,8 @@ def announce(run: Run) -> None:
 
 
 def latest_metrics(progress: Progress) -> dict[str, float | None]:
-    validated = [row for row in progress.history if row.metric("val", HEADLINE_METRIC) is not None]
-    scores = {f"val_{name}": validated[-1].metric("val", name) for name in SUMMED_METRICS if validated}
+    validated = [row for row in progress.history if row.validated]
+    scores = {f"val_{name}": value for row in validated[-1:] for name, value in row.metrics("val").items()}
     return {
         "step": progress.step,
         "epoch": len(progress.history),
@@ -77,10 +78,11 @@ def latest_metrics(progress: Progress) -> dict[str, float | None]:
     }
 
 
-def keep_snapshot(run: Run, epoch: int, phase: int) -> None:
+def keep_snapshot(run: Run, latest: Best) -> None:
     runtime, folder = run.job.runtime, run.job.work_dir / SNAPSHOT_DIR
-    if runtime.snapshot_every and epoch % runtime.snapshot_every == 0:
-        write_model(folder / f"epoch-{epoch:04d}", run, run.step.result.state_dict(), phase)
+    if runtime.snapshot_every and latest.epoch % runtime.snapshot_every == 0:
+        classes, weights = run.train.info.classes, run.step.result.state_dict()
+        write_model(folder / f"epoch-{latest.epoch:04d}", run.job, classes, run.phases, weights, latest)
         for old in sorted(folder.iterdir(), reverse=True)[runtime.snapshot_keep :]:
             shutil.rmtree(old)
 
@@ -89,7 +91,7 @@ def write_results(run: Run, progress: Progress, weights: dict[str, Tensor]) -> N
     job, best = run.job, progress.best
     assert best is not None
     log.debug("Hardware: %s", hardware(run).model_dump_json())
-    write_model(job.model_dir, run, weights, best.phase)
+    write_model(job.model_dir, job, run.train.info.classes, run.phases, weights, best)
     TrainingRecord(
         hardware=hardware(run),
         parameters=sum(parameter.numel() for parameter in run.step.network.parameters()),
@@ -99,12 +101,16 @@ def write_results(run: Run, progress: Progress, weights: dict[str, Tensor]) -> N
         images_per_s=progress.images_per_s,
         peak_memory_mb=progress.peak_memory_mb,
         kept_epoch=best.epoch,
+        metric=run.metric,
+        start=progress.start,
         seconds_to_target=progress.seconds_to_target,
         history=progress.history,
         loss_scales=progress.loss_scales,
     ).save(job.model_dir / TRAINING_FILE)
     if run.recipe.stop.target and progress.seconds_to_target is None:
         log.info("Validation %s never reached %g.", run.recipe.stop.metric, run.recipe.stop.target)
+    if not best.epoch:
+        log.info("No epoch beat the fitted head on validation %s, so the backbone is unchanged.", run.metric)
     log.info(
         "%s: kept epoch %d; %.1f s, %.0f img/s.",
         job.name,

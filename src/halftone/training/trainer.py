@@ -11,18 +11,18 @@ from halftone.formats.training_record import EpochRow
 from halftone.loading.timeline import Step
 from halftone.runtime.device import peak_memory_mb
 from halftone.runtime.ranges import profile_range
-from halftone.tasks.metrics import HEADLINE_METRIC, MetricSums
+from halftone.tasks.metrics import MetricSums
 from halftone.training import results
 from halftone.training.build import Run
 from halftone.training.checkpoints import Checkpoints
-from halftone.training.display import StepDisplay, Window, epoch_line
+from halftone.training.display import StepDisplay, Window, epoch_line, metrics_text
 from halftone.training.divergence import check_kept_epoch, diverged
 from halftone.training.interrupts import Interrupts
 from halftone.training.optimizer import learning_rate
-from halftone.training.progress import MOST_CONSECUTIVE_SKIPS, Best, Progress
+from halftone.training.progress import MOST_CONSECUTIVE_SKIPS, Progress
 from halftone.training.resume import Checkpointer
 from halftone.training.schedules import rates_at
-from halftone.training.validation import Validator
+from halftone.training.validation import Validation, Validator
 
 log = logging.getLogger("halftone")
 
@@ -30,11 +30,11 @@ log = logging.getLogger("halftone")
 class Trainer:
     def __init__(self, run: Run, checkpoints: Checkpoints, interrupts: Interrupts) -> None:
         self.run, self.job, self.recipe = run, run.job, run.recipe
-        self.progress = Progress()
+        self.progress, self._task = Progress(), run.train.info.task
         self.validator = Validator(run)
         # On the device, so that keeping them waits for nothing.
         self.best_weights = {name: tensor.clone() for name, tensor in run.step.result.state_dict().items()}
-        self.display = StepDisplay(self.job.name, run.timeline.total_steps, run.distributed.is_main)
+        self.display = StepDisplay(self.job.name, self._task, run.timeline.total_steps, run.distributed.is_main)
         self._interrupts = interrupts
         self._checkpointer = Checkpointer(run, self.best_weights, checkpoints, interrupts)
         self._warm_phase: int | None = None
@@ -45,10 +45,12 @@ class Trainer:
         self._clock, timeline = time.perf_counter(), self.run.timeline
         try:
             with self._interrupts, profile_range("run"):
+                if self.job.head and progress.best is None and len(self.run.val):
+                    self._validate_start()
                 # The first batch is repeated until the loss scale fits, so a short run loses no steps.
                 while self.run.step.scale.dynamic and progress.step == 0:
                     self.train_steps(timeline.steps(0)[:1])
-                while len(progress.history) < self.run.most_epochs and progress.seconds_to_target is None:
+                while len(progress.history) < self.run.most_epochs and not progress.stops_early:
                     steps = timeline.steps(len(progress.history))
                     with profile_range("epoch"):
                         self.train_steps([step for step in steps if step.index >= progress.step])
@@ -58,6 +60,7 @@ class Trainer:
         if not progress.updates:
             raise diverged(self.run, timeline.steps(0)[0])
         assert progress.best is not None
+        # Where the start was kept, this is the last epoch: an explosion must not pass for no gain.
         check_kept_epoch(self.run, progress.history[progress.best.epoch - 1])
         self._note_memory()
         return progress
@@ -85,9 +88,17 @@ class Trainer:
                 self._checkpointer.save(self.progress)
                 self._lap()
 
-    def validate(self, phase: int) -> MetricSums:
+    def validate(self, phase: int) -> Validation:
         with profile_range("validation"):
             return self.validator.score(self.run.phases[phase].view)
+
+    def _validate_start(self) -> None:
+        """The fitted head is the first to be kept, so that the run never ends below it."""
+        phase = len(self.run.phases) - 1
+        start = self.validate(phase)
+        self.progress.start, self.progress.best = start.metrics, start.as_best(0, phase, self.run.metric)
+        shown = metrics_text(start.metrics, self._task, self.run.metric)
+        log.info("%s starts from its fitted head: val %s", self.job.name, shown)
 
     def _is_cold(self, step: Step) -> bool:
         """A phase's first step pays for autotuning and loading, unless it was rehearsed."""
@@ -117,7 +128,7 @@ class Trainer:
         if not math.isfinite(weight_norms) or (progress.consecutive_skips and not progress.sums.images):
             raise diverged(run, last)
         due = epoch % self.recipe.evaluation.every == 0 or epoch >= self.recipe.epochs
-        val = self.validate(last.phase) if due and len(run.val) else MetricSums()
+        val = self.validate(last.phase) if due and len(run.val) else Validation.skipped(run.val.info)
         self._lap()
         row = EpochRow(
             epoch=epoch,
@@ -127,26 +138,27 @@ class Trainer:
             loss_scale=loss_scale,
             skipped_steps=progress.skipped_in_epoch,
             seconds=progress.seconds,
-            **progress.sums.means("train"),
-            **val.means("val"),
+            **{f"train_{name}": mean for name, mean in progress.sums.means(self._task).items()},
+            **val.named("val"),
         )
         progress.history.append(row)
         progress.sums, progress.skipped_in_epoch = MetricSums(), 0
-        log.info(epoch_line(self.job.name, row, self.recipe.epochs))
+        log.info(epoch_line(self.job.name, row, self.recipe.epochs, self._task, run.metric))
 
         stop = self.recipe.stop
-        if reached := stop.target is not None and (val.mean(stop.metric) or 0) >= stop.target:
+        if reached := stop.target is not None and (val.metrics[stop.metric] or 0) >= stop.target:
             progress.seconds_to_target = progress.seconds
             log.info("Reached validation %s %g after %.1f s.", stop.metric, stop.target, progress.seconds)
-        candidate = Best(
-            epoch=epoch, phase=last.phase, score=val.mean(HEADLINE_METRIC), loss=val.mean("loss")
-        )
+        candidate = val.as_best(epoch, last.phase, run.metric)
         if progress.best is None or reached or not len(run.val) or candidate.beats(progress.best):
             progress.best = candidate
             for name, tensor in run.step.result.state_dict().items():
                 self.best_weights[name].copy_(tensor)
+        if due and self.recipe.patience and epoch - progress.best.epoch >= self.recipe.patience:
+            progress.out_of_patience = True
+            log.info("Stopping: validation %s has not improved since epoch %d.", run.metric, progress.best.epoch)
         if run.distributed.is_main:
-            results.keep_snapshot(run, epoch, last.phase)
+            results.keep_snapshot(run, candidate)
 
     def _learning_rate(self, step: Step) -> float:
         return learning_rate(self.recipe.optimizer, rates_at(self.recipe, self.run.timeline, step))

@@ -1,46 +1,77 @@
 """Scores a run on the validation split, with the batches dealt out among the workers."""
 
+import math
 from contextlib import nullcontext
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from halftone.formats.model_card import Preprocessing
+from halftone.formats.packed import DatasetInfo
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_mean_aspect
-from halftone.runtime.device import upload, without_autotuning
-from halftone.tasks.classification import Batch, metric_sums, summed_loss
-from halftone.tasks.metrics import SUMMED_METRICS, MetricSums
+from halftone.runtime.device import without_autotuning
+from halftone.tasks.metrics import metrics_of
+from halftone.tasks.split_metrics import choose_thresholds, split_metrics
 from halftone.training.build import Run
+from halftone.training.progress import Best
+
+
+@dataclass(frozen=True)
+class Validation:
+    # None where it was not measured, or is not finite.
+    metrics: dict[str, float | None]
+    thresholds: list[float] | None
+
+    @classmethod
+    def skipped(cls, data: DatasetInfo) -> "Validation":
+        thresholds = [0.5] * len(data.classes) if data.task == "multi_label" else None
+        return cls(dict.fromkeys(["loss", *metrics_of(data.task)]), thresholds)
+
+    def named(self, split: str) -> dict[str, float | None]:
+        return {f"{split}_{name}": value for name, value in self.metrics.items()}
+
+    def as_best(self, epoch: int, phase: int, metric: str) -> Best:
+        score, loss = self.metrics[metric], self.metrics["loss"]
+        score = -loss if metric == "loss" and loss is not None else score
+        return Best(epoch=epoch, phase=phase, score=score, loss=loss, thresholds=self.thresholds)
+
+
+def measure(logits: np.ndarray, labels: np.ndarray) -> Validation:
+    thresholds = choose_thresholds(logits, labels)
+    metrics = split_metrics(logits, labels, thresholds)
+    return Validation({name: value if math.isfinite(value) else None for name, value in metrics.items()}, thresholds)
 
 
 class Validator:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._loaders: dict[Preprocessing, tuple[EvalLoader, list[Tensor]]] = {}
+        self._loaders: dict[Preprocessing, EvalLoader] = {}
 
     @torch.no_grad()
-    def score(self, view: Preprocessing) -> MetricSums:
+    def score(self, view: Preprocessing) -> Validation:
         run, network = self._run, self._run.step.result
         if view not in self._loaders:
             self._loaders = {view: self._load(view)}
         run.distributed.broadcast(network.buffers())
         was_training = network.training
         network.eval()
-        sums = torch.zeros(len(SUMMED_METRICS), device=run.device)
+        own_rows, parts = list[int](), list[Tensor]()
         # Nearly every rectangular batch has a shape of its own.
         with without_autotuning() if view.rectangular else nullcontext():
-            for (_, images), labels in zip(*self._loaders[view], strict=True):
+            for rows, images in self._loaders[view]:
                 with run.step.policy.forward():
-                    logits = network(images).float()
-                loss = summed_loss(logits, Batch(images, labels, slice(None)))
-                sums += metric_sums(loss, logits, labels)
+                    parts.append(network(images).float())
+                own_rows += rows
         network.train(was_training)
-        totals = run.distributed.all_reduce_sum(sums).tolist()
-        return MetricSums(images=len(run.val), sums=dict(zip(SUMMED_METRICS, totals, strict=True)))
+        logits = torch.zeros(len(run.val), len(run.val.info.classes))
+        if parts:
+            logits[own_rows] = torch.cat(parts).cpu()
+        return measure(run.distributed.all_reduce_sum(logits).numpy(), run.val.targets)
 
-    def _load(self, view: Preprocessing) -> tuple[EvalLoader, list[Tensor]]:
+    def _load(self, view: Preprocessing) -> EvalLoader:
         run = self._run
         groups = by_mean_aspect(aspects_of(run.val), view, run.recipe.evaluation.batch_size)
         groups = groups[run.distributed.rank :: run.distributed.size]
-        labels = [upload(torch.from_numpy(run.val.labels[rows]), run.device) for rows, _ in groups]
-        return EvalLoader(run.val, view, groups, run.device, run.job.runtime.resident_mb), labels
+        return EvalLoader(run.val, view, groups, run.device, run.job.runtime.resident_mb)

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.model_card import CARD_FILE, WEIGHTS_FILE, ModelCard
-from halftone.networks.build import head_of
+from halftone.networks.build import head_layers
+from halftone.networks.fitted import FittedNetwork
 
 log = logging.getLogger("halftone")
 
@@ -19,12 +20,19 @@ log = logging.getLogger("halftone")
 def load_start_weights(network: nn.Module, path: Path, classes: list[str]) -> None:
     """Everything but the head must match. The head is kept only if it is for the same classes."""
     given, own = _read(path), network.state_dict()
-    head = head_of(network)
-    head_name = next((name for name, module in network.named_modules() if module is head), "")
-    head_keys = {key for key in own if key.rpartition(".")[0] == head_name}
+    layers = head_layers(network)
+    heads = {name for name, module in network.named_modules() if module in layers}
+    head_keys = {key for key in own if key.rpartition(".")[0] in heads}
+    if isinstance(network, FittedNetwork):  # whose head is fitted anew, whatever the file holds
+        theirs = network.body.pretrained_cfg.get("classifier") or ()
+        dropped = (*([theirs] if isinstance(theirs, str) else theirs), "head.", "centre", "spread")
+        body = {f"body.{key.removeprefix('body.')}": tensor for key, tensor in given.items()}
+        given = {k: v for k, v in body.items() if k in own or not k.removeprefix("body.").startswith(dropped)}
+        given |= {key: tensor for key, tensor in own.items() if not key.startswith("body.")}
+        head_keys = set()
     card = path.with_name(CARD_FILE)
     other_classes = path.name == WEIGHTS_FILE and card.is_file() and ModelCard.load(card).classes != classes
-    if other_classes or any(key not in given or given[key].shape != own[key].shape for key in head_keys):
+    if (other_classes and head_keys) or any(key not in given or given[key].shape != own[key].shape for key in head_keys):
         log.info("The head of %s is for other classes, so a new one is trained.", path)
         given |= {key: own[key] for key in head_keys}
     given = {key: own[key] for key in own if key.endswith("num_batches_tracked")} | given

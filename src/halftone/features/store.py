@@ -1,0 +1,57 @@
+"""Gathers a table from what is already computed, and computes the rest."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from halftone.config.runtime import RuntimeSettings
+from halftone.core.errors import HalftoneError
+from halftone.core.files import scratch_dir
+from halftone.features.views import FeatureView
+from halftone.formats.features import FeatureTable, image_keys
+from halftone.formats.packed import PackedSplit
+
+
+def update_table(path: Path, view: FeatureView, splits: list[PackedSplit], runtime: RuntimeSettings) -> None:
+    """`path` may hold an earlier version of the data, as a colleague pulled it."""
+    keys, spare = np.unique(np.concatenate(list(map(image_keys, splits)))), scratch_dir() / "features" / view.name
+    missing, parts = np.ones(len(keys), bool), list[tuple[np.ndarray, FeatureTable]]()
+
+    def take(table: FeatureTable) -> None:
+        if (wanted := np.isin(table.keys, keys[missing])).any():
+            places = np.searchsorted(keys, table.keys[wanted])
+            missing[places] = False
+            parts.append((places, FeatureTable(table.keys[wanted], table.features[wanted], table.extraction)))
+
+    for file in (path, *sorted(spare.glob("*.safetensors"))):
+        with suppress(HalftoneError):  # what is damaged is computed again
+            take(FeatureTable.load(file))
+    total = int(missing.sum())
+    print(f"Features of {view.network.model}: {len(keys) - total:,} known, {total:,} to compute", flush=True)
+    for table in _computed(view, splits, keys[missing], runtime) if total else ():
+        table.save(spare / f"{uuid.uuid4().hex}.safetensors")
+        take(table)
+        speed = table.extraction.images / table.extraction.seconds
+        print(f"  {total - missing.sum():,} of {total:,}, {speed:,.0f} img/s", flush=True)
+
+    features = np.empty((len(keys), parts[0][1].features.shape[1]), parts[0][1].features.dtype)
+    for places, table in parts:
+        features[places] = table.features
+    # The longest run says most about the speed.
+    extraction = max((table.extraction for _, table in parts), key=lambda one: one.images)
+    FeatureTable(keys, features, extraction).save(path)
+
+
+def _computed(
+    view: FeatureView, splits: list[PackedSplit], keys: np.ndarray, runtime: RuntimeSettings
+) -> Iterator[FeatureTable]:
+    from halftone.features.extract import Extractor
+
+    extractor = Extractor(view, runtime)
+    for split in splits:
+        found, _, rows = np.intersect1d(keys, image_keys(split), return_indices=True)
+        keys = np.setdiff1d(keys, found)
+        yield from extractor.parts(split, rows)

@@ -1,0 +1,31 @@
+"""The features stage: one pass of each pretrained backbone, for probes, fitted heads and the audit.
+
+Where nothing needs features, it writes empty lists and never imports torch.
+"""
+
+from halftone.config.plan import Plan, PlannedRun
+from halftone.config.runtime import RuntimeSettings
+from halftone.features.store import update_table
+from halftone.features.views import views_of
+from halftone.formats.features import AUDIT_TABLES, FEATURES_DIR, TableList, tables_of
+from halftone.formats.packed import INFO_FILE, PREPARED_DIR, SPLITS, DatasetInfo, PackedSplit
+
+
+def main(plan: Plan) -> None:
+    settings, data = plan.settings("features"), DatasetInfo.load(PREPARED_DIR / INFO_FILE)
+    users = {tables_of(run): planned for run, planned in settings["runs"].items()}
+    written = set()
+    for file, planned in {**users, AUDIT_TABLES: settings["audit"]}.items():
+        views = views_of(PlannedRun.model_validate(planned), data, settings["code"]) if planned else []
+        views = views[:1] if file == AUDIT_TABLES else views
+        tables = TableList(tables=[view.name for view in views])
+        for view, path in zip(views, tables.paths(), strict=True):
+            if path not in written:
+                splits = [PackedSplit(PREPARED_DIR, name) for name in SPLITS[: 1 if view.augmented else None]]
+                update_table(path, view, splits, RuntimeSettings.from_params(settings))
+            written.add(path)
+        tables.save(file)
+        written.add(file)
+    # DVC leaves this output in place, so that it can be added to.
+    for path in set(FEATURES_DIR.rglob("*.*")) - written:
+        path.unlink()

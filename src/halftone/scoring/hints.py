@@ -1,0 +1,35 @@
+"""Likely causes of a result that is little better than guessing."""
+
+from halftone.config.geometry import MOST_CROP_LOSS
+from halftone.config.recipe import Recipe
+from halftone.formats.model_card import ModelCard
+from halftone.formats.packed import DatasetInfo
+from halftone.formats.run_record import Scores
+
+# Of the way from guessing to a perfect score. With two classes, a lucky guess gets further than with many.
+NEAR_CHANCE, NEAR_CHANCE_OF_TWO = 0.15, 0.4
+
+
+def hints(scores: Scores, recipe: Recipe, card: ModelCard, data: DatasetInfo) -> list[str]:
+    present = [images for images in scores.per_class.images if images]
+    if len(present) < 2:
+        return []
+    if card.multi_label:
+        name, chance = "map", sum(present) / len(present) / scores.images
+    else:
+        name, chance = "balanced_top1", 1 / len(present)
+    reach = NEAR_CHANCE_OF_TWO if len(present) == 2 else NEAR_CHANCE
+    if getattr(scores, name) >= chance + reach * (1 - chance):
+        return []
+    found = [f"The result is near chance, which is {chance:.0%}."]
+    if recipe.augment.flip != "none" or recipe.augment.flip_vertical:
+        found.append("Training mirrors the images. If that swaps your classes, set training.flip=none.")
+    if recipe.augment.rotate or recipe.augment.randaugment:
+        found.append("If direction or colour tells your classes apart, set training.rotate and randaugment to 0.")
+    if data.crop_loss > MOST_CROP_LOSS and not card.preprocessing.squash:
+        found.append(f"The crop loses {data.crop_loss:.0%} of these long images: set training.fit=whole.")
+    if recipe.balance == "none" and max(present) > 5 * min(present):
+        found.append("Some classes are rare, and may be ignored: set training.balance=loss.")
+    if not recipe.is_probe:
+        found.append("More epochs or another training.lr may help, and the probe recipe needs neither.")
+    return [*found, "Check in metrics/audit/files.csv that the labels belong to their files."]
