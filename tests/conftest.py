@@ -104,3 +104,21 @@ def dvc_project(tmp_path):
     run(folder, "git", "add", "--all")
     run(folder, "git", "commit", "--message=Small parameters")
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_dinov2(tmp_path_factory):
+    """A folder as transformers saves it, with random weights."""
+    import torch
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    config = Dinov2Config(
+        hidden_size=32, num_hidden_layers=3, num_attention_heads=2, image_size=70, patch_size=14
+    )
+    model, folder = Dinov2Model(config), tmp_path_factory.mktemp("dinov2")
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.05 * torch.randn_like(parameter))
+    model.save_pretrained(folder)
+    return folder

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import chdir
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -186,3 +187,17 @@ def leaves(block, prefix=""):
         yield from (
             leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
         )
+
+
+def run_stages(params, *stages):
+    """In this process and the working folder. A stage is named as in `train@probe`."""
+    for name in stages:
+        name, *runs = name.split("@")
+        import_module(f"halftone.pipeline.{name}").main(LivePlan(params), *map(RunName.parse, runs))
+
+
+def with_backbone(backbone, dataset, changes=None):
+    """The shipped probe and finetune, on a small backbone and at a small size."""
+    base = {"dataset": str(dataset), "variants": ["probe"], "limit": None, "data.image_size": 28}
+    base |= {f"recipes.{name}.network.model": str(backbone) for name in ("probe", "finetune")}
+    return small(base | (changes or {}))

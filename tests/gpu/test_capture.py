@@ -23,7 +23,7 @@ EVERYTHING = {
     "accumulation": 2,
     "epochs": 2,
 }
-BUILT_IN = [name for name in committed()["recipes"] if name != "finetune"]
+BUILT_IN = [name for name in committed()["recipes"] if name not in ("probe", "finetune")]
 SHORT = {"epochs": 1, "batch_size": 26, "data.image_size": 28, "width": 0.125}
 
 

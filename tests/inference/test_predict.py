@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from halftone import api
 from halftone.cli import app
+from halftone.core.params import load_params
 from halftone.formats.model_card import Preprocessing
 from halftone.formats.packed import PackedSplit
 from halftone.inference.model import with_augmentation
@@ -141,7 +142,15 @@ def test_a_broken_model_folder_is_named(project):
 def test_a_pretrained_model_brings_its_own_preprocessing(photo_project, photos):
     import timm
 
-    folder = train(small({"batch_size": 19, "epochs": 16, "width": 0.1, "data.image_size": 64}), "finetune")
+    recipe = load_params(ROOT / "tests/formats/v1/params.yaml")["recipes"]["finetune"]
+    changes = {
+        "recipes.finetune": recipe,
+        "batch_size": 19,
+        "epochs": 16,
+        "width": 0.1,
+        "data.image_size": 64,
+    }
+    folder = train(small(changes), "finetune")
     model = api.load_model(folder)
     assert (model.card.preprocessing.interpolation, model.card.preprocessing.resize) == ("bicubic", 67)
     assert training_record(folder).parameters == 11_178_051

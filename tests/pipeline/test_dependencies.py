@@ -8,6 +8,7 @@ import pytest
 from halftone.core.outputs import OUTPUTS
 from halftone.core.params import load_params
 from halftone.planning.code_digest import file_digest, imported_files
+from halftone.planning.plans import STAGES as PLANNED
 from tests.support import ROOT, run, small, write_params
 
 STAGES = {name: stage.get("do", stage) for name, stage in load_params(ROOT / "dvc.yaml")["stages"].items()}
@@ -29,7 +30,7 @@ print("torch" in sys.modules, *(sys.modules[name].__file__ for name in own()))
 
 def test_each_stages_digest_covers_what_it_really_imports(tmp_path):
     write_params(tmp_path, small({"runtime.profile": True}))
-    for name in ("download", "preprocess", "train", "evaluate", "profile", "plot"):
+    for name in PLANNED:
         arguments = ["tiny"] * (name in ("train", "evaluate"))
         output = run(tmp_path, sys.executable, "-c", LIST_IMPORTS, name, *arguments).stdout
         uses_torch, *files = output.splitlines()[-1].split()
@@ -50,7 +51,7 @@ def test_training_is_not_keyed_on_reading_data_reports_or_a_network():
 
 def test_only_the_plan_stage_reads_parameters():
     assert [name for name, stage in STAGES.items() if "params" in stage] == ["plan"]
-    for name in ("download", "preprocess", "train", "evaluate", "profile", "plot"):
+    for name in PLANNED:
         users = [
             f.name for f in imported_files(f"halftone.pipeline.{name}") if "load_params(" in f.read_text()
         ]

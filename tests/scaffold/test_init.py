@@ -96,10 +96,8 @@ def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, p
     team, clone = tmp_path / "team", tmp_path / "clone"
     assert (team / "dvc.yaml").read_bytes() == (demo / "dvc.yaml").read_bytes()
     # Small, and with no weights to download.
-    change(
-        team, {"recipes.finetune.network": {"name": "pretrained", "model": "test_resnet", "download": False}}
-    )
-    change(team, {"recipes.tiny": TINY, "variants": ["finetune", "tiny"], "data.image_size": 32})
+    change(team, {"recipes.probe.network.model": "test_resnet", "recipes.probe.network.download": False})
+    change(team, {"recipes.tiny": TINY, "variants": ["probe", "tiny"], "data.image_size": 32})
     run(team, "dvc", "remote", "add", "--default", "folder", tmp_path / "remote", env=env)
     run(team, "dvc", "repro", env=env)
     run(team, "dvc", "push", env=env)
@@ -114,7 +112,7 @@ def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, p
     run(tmp_path, "git", "clone", team, clone)
     commit(clone)
     assert len(trained(clone, "exp", "run", "--pull", "-S", "seed=1", env=env)) == 2
-    assert card(clone, "finetune")["seed"] == 1
+    assert card(clone, "probe")["seed"] == 1
 
     # A later release, in which one network has changed.
     (network,) = (tmp_path / "env").glob("lib/*/site-packages/halftone/networks/speedrun.py")

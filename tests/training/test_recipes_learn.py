@@ -5,12 +5,13 @@ import pytest
 from halftone.api import load_model
 from halftone.formats.packed import PackedSplit
 from halftone.inference.split_logits import split_logits
-from tests.support import committed, prepare, small, train
+from tests.support import committed, prepare, run_stages, small
 
 # Enough steps to leave chance far behind, and no more.
 SHORTENED = {
     "resnext29": {"epochs": 1, "batch_size": 16},
-    "finetune": {"epochs": 1, "data.image_size": 64},
+    "probe": {"data.image_size": 42},
+    "finetune": {"epochs": 1, "data.image_size": 42},
     "vgg16_224": {"epochs": 4, "batch_size": 32, "data.image_size": 32},
     "vgg16_imagenet": {"epochs": 8, "batch_size": 16},
 }
@@ -23,12 +24,16 @@ def thousand_images(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "variant",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name == "finetune")) for name in committed()["recipes"]],
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in ("probe", "finetune")))
+        for name in committed()["recipes"]
+    ],
 )
 def test_the_recipe_learns(thousand_images, monkeypatch, variant):
     monkeypatch.chdir(thousand_images.parents[1])
     changes = SHORTENED.get(variant, {"epochs": 3, "batch_size": 32})
-    model = load_model(train(small({"precision": "bf16", **changes}), variant), "cpu")
+    run_stages(small({"precision": "bf16", "variants": [variant], **changes}), "features", f"train@{variant}")
+    model = load_model(f"models/{variant}", "cpu")
     test = PackedSplit(thousand_images, "test")
     accuracy = (split_logits(model, test)[1].argmax(1) == test.labels).mean()
     assert accuracy > 0.3

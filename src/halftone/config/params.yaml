@@ -709,6 +709,7 @@ recipes:
     batch_size: 32
     image_size: 224
     enlarge: true
+    fit: auto
     drop_last: false
     accumulation: 1
     clip_norm:
@@ -720,8 +721,9 @@ recipes:
       whitening_images: 0
     optimizer:
       name: adamw
-      lr: 0.0003
-      head_lr_scale: 20
+      lr: 0.0001
+      layer_decay: 0.8
+      head_lr_scale: 2
       lr_batch_size:
       momentum: 0.9
       weight_decay: 0.01

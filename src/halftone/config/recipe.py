@@ -34,7 +34,12 @@ Balance = Annotated[Literal["none", "loss", "sampling"], AnyCase]
 Fit = Annotated[Literal["crop", "whole", "auto"], AnyCase]
 
 # A probe takes no steps. These stand in for the keys that others need, and are never shown or stored.
-_NO_STEPS = {"epochs": 1, "batch_size": 2, "optimizer": {"name": "sgd", "lr": 1}, "schedule": {"name": "constant"}}
+_NO_STEPS = {
+    "epochs": 1,
+    "batch_size": 2,
+    "optimizer": {"name": "sgd", "lr": 1},
+    "schedule": {"name": "constant"},
+}
 STEP_KEYS = (
     *(*_NO_STEPS, "phases", "drop_last", "accumulation", "clip_norm", "half_weights"),
     *("average_decay", "average_from_epoch", "stop"),

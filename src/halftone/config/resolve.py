@@ -57,7 +57,9 @@ def preset_recipe(selection: Selection, variant: str) -> tuple[Recipe, dict[str,
     key, (block, quick) = f"recipes.{variant}", as_meant(variant, selection.recipes[variant])
     published = validate(Recipe, block, key)
     # A schedule's length is fixed before any override, so that it stretches to the run's.
-    full = block if published.is_probe else overlay(block, {"schedule": {"epochs": published.schedule_epochs}})
+    full = (
+        block if published.is_probe else overlay(block, {"schedule": {"epochs": published.schedule_epochs}})
+    )
     reduced = overlay(full, quick)
     short = validate(Recipe, reduced, f"{key}.quick")
     if selection.preset == "full":

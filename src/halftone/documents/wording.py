@@ -30,3 +30,7 @@ def precision_name(record: RunRecord) -> str:
     if record.precision == "tf32" and not record.training.hardware.tf32:
         return "tf32 (ran as fp32)"
     return record.precision
+
+
+def label_list(names: list[str]) -> str:
+    return ", ".join(names) or "no label"

@@ -42,7 +42,9 @@ class Extractor:
         self._policy, self._fallbacks = PrecisionPolicy(view.precision, device), []
         if self._policy.emulated:  # which would only be a slower fp32 with fewer digits
             self._policy = PrecisionPolicy("fp32", device)
-            self._fallbacks.append(f"this CPU has no {view.precision} units, so features were computed in fp32")
+            self._fallbacks.append(
+                f"this CPU has no {view.precision} units, so features were computed in fp32"
+            )
         self._policy.claim_process()
         torch.manual_seed(0)
         network = pretrained.build(view.network, NetworkSpec(2, size), Path())

@@ -39,7 +39,9 @@ class Head:
         return dict(zip(_NAMES, (self.centre, self.spread, self.weight, self.bias), strict=True))
 
     def logits(self, features: np.ndarray) -> np.ndarray:
-        return (((torch.from_numpy(features) - self.centre) / self.spread) @ self.weight.T + self.bias).numpy()
+        return (
+            ((torch.from_numpy(features) - self.centre) / self.spread) @ self.weight.T + self.bias
+        ).numpy()
 
 
 class Regression:
@@ -61,10 +63,10 @@ class Regression:
         decays: tuple[float, ...],
         rows: np.ndarray | None = None,
         class_weights: np.ndarray | None = None,
-        loss: Loss = Loss(),
+        loss: Loss | None = None,
     ) -> Iterator[Head]:
         """A head for each decay, fitted on `rows`. Each fit starts from the one before."""
-        own = slice(None) if rows is None else rows
+        own, loss = slice(None) if rows is None else rows, loss or Loss()
         inputs, targets = self._rotated[own], torch.from_numpy(labels[own])
         weights = None if class_weights is None else torch.from_numpy(class_weights)
         # Each label of multi-label data is a regression of its own.
@@ -88,7 +90,11 @@ class Regression:
 def _minimum(objective: Callable[[Tensor], Tensor], start: Tensor, scale: Tensor) -> Tensor:
     point = (start / scale).requires_grad_()
     search = torch.optim.LBFGS(
-        [point], max_iter=MOST_ITERATIONS, tolerance_change=1e-6, history_size=10, line_search_fn="strong_wolfe"
+        [point],
+        max_iter=MOST_ITERATIONS,
+        tolerance_change=1e-6,
+        history_size=10,
+        line_search_fn="strong_wolfe",
     )
 
     def value() -> Tensor:

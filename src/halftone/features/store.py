@@ -17,7 +17,10 @@ from halftone.formats.packed import PackedSplit
 
 def update_table(path: Path, view: FeatureView, splits: list[PackedSplit], runtime: RuntimeSettings) -> None:
     """`path` may hold an earlier version of the data, as a colleague pulled it."""
-    keys, spare = np.unique(np.concatenate(list(map(image_keys, splits)))), scratch_dir() / "features" / view.name
+    keys, spare = (
+        np.unique(np.concatenate(list(map(image_keys, splits)))),
+        scratch_dir() / "features" / view.name,
+    )
     missing, parts = np.ones(len(keys), bool), list[tuple[np.ndarray, FeatureTable]]()
 
     def take(table: FeatureTable) -> None:

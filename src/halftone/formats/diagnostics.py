@@ -38,6 +38,10 @@ class NumericsRecord(Versioned):
     formats: dict[HalfFormat, FormatNumerics]
     advice: str
 
+    @property
+    def has_problem(self) -> bool:
+        return any(layer.problem for half in self.formats.values() for layer in half.layers)
+
 
 class ProfileRecord(Versioned):
     """Mean milliseconds a step, by variant and then by range. Empty while `runtime.profile` is off."""

@@ -63,7 +63,9 @@ class FeatureTable:
                 extraction = Extraction.parse(file.metadata()["extraction"], str(path))
                 return cls(file.get_tensor("keys"), file.get_tensor("features"), extraction)
         except (OSError, SafetensorError):
-            raise HalftoneError(f"{path} is missing or damaged: `dvc repro -f -s features` makes it") from None
+            raise HalftoneError(
+                f"{path} is missing or damaged: `dvc repro -f -s features` makes it"
+            ) from None
 
     def save(self, path: Path) -> None:
         tensors = {"keys": self.keys, "features": self.features}

@@ -24,6 +24,8 @@ Split = Literal["train", "val", "test"]
 Task = Literal["single_label", "multi_label"]
 # Between the labels of one image, in a table's cell.
 TAG_SEPARATOR = ";"
+# In a correction, where an empty cell would drop the file.
+NO_LABELS = "[]"
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 
 

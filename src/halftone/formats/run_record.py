@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from halftone.core.files import write_text
 from halftone.formats.training_record import TrainingRecord
@@ -154,9 +154,9 @@ class RunRecord(Versioned):
     training: TrainingRecord
     test: Scores
     # The kept weights' metrics on validation, measured as the test's are.
-    val: dict[str, float] = {}
+    val: dict[str, float] = Field(default_factory=dict)
     # Likely causes of a result near chance.
-    hints: list[str] = []
+    hints: list[str] = Field(default_factory=list)
 
     @property
     def task(self) -> str:

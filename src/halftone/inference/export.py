@@ -77,8 +77,9 @@ def _exported(model: Model, rectangular: bool) -> tuple[bytes, float]:
         )
         expected = [module(pixels)[1].numpy() for pixels in unseen]
     assert program is not None
+    # The graph normalises, so a caller must not.
     program.model.metadata_props.update(
-        classes=json.dumps(model.classes), preprocessing=view.model_dump_json()
+        classes=json.dumps(model.classes), preprocessing=view.model_dump_json(exclude={"mean", "std"})
     )
     if model.card.thresholds:
         program.model.metadata_props["thresholds"] = json.dumps(model.card.thresholds)

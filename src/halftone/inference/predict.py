@@ -66,7 +66,9 @@ def predict_files(
             likeliest = np.argsort(-shares, kind="stable")[:top]
             thresholds = model.card.thresholds
             labels = None if thresholds is None else names_of(shares > thresholds, model.classes)
-            yield Prediction(file, [(model.classes[index], float(shares[index])) for index in likeliest], labels)
+            yield Prediction(
+                file, [(model.classes[index], float(shares[index])) for index in likeliest], labels
+            )
 
 
 def _probabilities(model: Model, pictures: list[Image.Image]) -> np.ndarray:

@@ -1,10 +1,13 @@
 """Showing predictions: as a table, CSV or a grid of pictures."""
 
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from halftone.core.spreadsheets import csv_text
+from halftone.documents.blocks import printable
+from halftone.documents.wording import label_list
 from halftone.formats.images import read_image, shrink
 from halftone.formats.packed import TAG_SEPARATOR
 from halftone.inference.predict import Prediction
@@ -26,13 +29,17 @@ def print_table(predictions: Sequence[Prediction]) -> None:
     for prediction in predictions:
         (label, probability), *others = prediction.ranking
         rest = ", ".join(f"{name} {share:.1%}" for name, share in others)
-        table.add_row(*map(shown, (str(prediction.path), label, f"{probability:.1%}", rest, *_labels(prediction))))
+        table.add_row(
+            *map(shown, (str(prediction.path), label, f"{probability:.1%}", rest, *_labels(prediction)))
+        )
     console = Console()
     (console if console.is_terminal else Console(width=10_000)).print(table)
 
 
 def as_csv(predictions: Sequence[Prediction]) -> str:
-    rows = ((str(one.path), one.ranking[0][0], round(one.ranking[0][1], 6), *_labels(one)) for one in predictions)
+    rows = (
+        (str(one.path), one.ranking[0][0], round(one.ranking[0][1], 6), *_labels(one)) for one in predictions
+    )
     return csv_text(["path", "label", "probability", *_labels_column(predictions)], rows, quote_text=True)
 
 
@@ -47,17 +54,31 @@ def _labels_column(predictions: Sequence[Prediction]) -> list[str]:
 def draw_grid(predictions: Sequence[Prediction], path: Path) -> None:
     from matplotlib.figure import Figure
 
-    shown = predictions[:GRID_PICTURES]
+    from halftone.documents.fonts import can_draw, font_families
+
+    shown, stand_ins = predictions[:GRID_PICTURES], dict[str, str]()
+
+    def drawable(text: str) -> str:
+        return text if can_draw(text) else stand_ins.setdefault(text, f"[{len(stand_ins) + 1}]")
+
     columns = min(GRID_COLUMNS, len(shown))
     rows = math.ceil(len(shown) / columns)
     figure = Figure(figsize=(1.8 * columns, 2.1 * rows), layout="constrained")
     for number, prediction in enumerate(shown, 1):
         label, probability = prediction.ranking[0]
+        answer = (
+            f"{label[:20]} {probability:.0%}" if can_draw(label) else f"{drawable(label)} {probability:.0%}"
+        )
+        if prediction.labels is not None:
+            answer = label_list(list(map(drawable, prediction.labels)))[:26]
         axes = figure.add_subplot(rows, columns, number)
         axes.imshow(shrink(read_image(prediction.path), 256))
-        axes.set_title(
-            f"{label[:20]} {probability:.0%}\n{prediction.path.name[-24:]}", fontsize=8, parse_math=False
-        )
+        title = f"{answer}\n{drawable(prediction.path.name[-24:])}"
+        axes.set_title(title, fontsize=8, parse_math=False, family=font_families())
         axes.set_axis_off()
+    for text, number_shown in stand_ins.items():
+        print(
+            f"{path}: no font here draws {printable(text)}, so it is shown as {number_shown}", file=sys.stderr
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, format="jpeg" if path.suffix.lower() in (".jpg", ".jpeg") else "png")

@@ -7,7 +7,7 @@ from halftone.config.data import DataSettings
 from halftone.core.errors import HalftoneError
 from halftone.core.files import file_sha256
 from halftone.core.spreadsheets import as_written
-from halftone.formats.packed import TAG_SEPARATOR
+from halftone.formats.packed import NO_LABELS, TAG_SEPARATOR
 from halftone.ingest.manifest import CORRECTIONS_FILE
 from halftone.ingest.readers.columns import FILE_NAMES, LABEL_NAMES, only_column, plain
 from halftone.ingest.readers.csv_table import parse_table
@@ -18,8 +18,8 @@ from halftone.ingest.samples import Findings, Sample, some_of
 from halftone.ingest.source_files import OnDisk, SourceFile
 from halftone.ingest.splits import Splits
 
-# New labels by file; none drops it.
-Corrections = dict[str, tuple[str, ...]]
+# New labels by file; None drops it.
+Corrections = dict[str, tuple[str, ...] | None]
 
 
 def read_corrections(samples: list[Sample], settings: DataSettings) -> Corrections:
@@ -53,10 +53,12 @@ def read_corrections(samples: list[Sample], settings: DataSettings) -> Correctio
                 else "is no image in use"
             )
             raise HalftoneError(f"{where}: {cell!r} {fits}. Give its path as in metrics/audit/files.csv")
-        labels = labels_in(
-            as_written(table.value(row, found[0])), None if samples[0].tags is None else TAG_SEPARATOR
-        )
-        labels = tuple(label if label in known else by_case.get(label.casefold(), label) for label in labels)
+        given, multi_label = as_written(table.value(row, found[0])), samples[0].tags is not None
+        names = labels_in(given, TAG_SEPARATOR if multi_label else None)
+        if len(names) > 1 and not multi_label:
+            raise HalftoneError(f"{where} gives several labels, and this data has one for each image")
+        names = tuple(label if label in known else by_case.get(label.casefold(), label) for label in names)
+        labels = names if names or (multi_label and given == NO_LABELS) else None
         if corrections.setdefault(match.files[0].name, labels) != labels:
             raise HalftoneError(f"{where} contradicts an earlier row about {match.files[0].name}")
     return corrections
@@ -70,14 +72,15 @@ def apply_corrections(
         return splits
     before = {label for sample in samples for label in sample.labels}
     for row, sample in enumerate(samples):
-        if labels := corrections.get(sample.name):
+        if (labels := corrections.get(sample.name)) is not None:
             samples[row] = (
                 replace(sample, label=labels[0]) if sample.tags is None else replace(sample, tags=labels)
             )
-    dropped = sum(not labels for labels in corrections.values())
+    dropped = sum(labels is None for labels in corrections.values())
     findings.notes.append(f"Corrections relabel {len(corrections) - dropped:,} file(s) and drop {dropped:,}.")
-    if new := sorted({label for labels in corrections.values() for label in labels} - before):
+    if new := sorted({label for labels in corrections.values() for label in labels or ()} - before):
         findings.notes.append(f"Corrections add the class(es) {some_of(new)}. Check their spelling.")
     return {
-        split: [r for r in rows if corrections.get(samples[r].name) != ()] for split, rows in splits.items()
+        split: [r for r in rows if corrections.get(samples[r].name, ()) is not None]
+        for split, rows in splits.items()
     }

@@ -16,6 +16,7 @@ import ray
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 
+from halftone.config.network import PretrainedConfig
 from halftone.core.errors import HalftoneError
 from halftone.core.files import PACKAGE_DIR, copy_folder
 from halftone.core.machine import usable_cores
@@ -23,10 +24,9 @@ from halftone.formats.model_card import SNAPSHOT_DIR
 from halftone.launching.local import loopback_interface
 from halftone.launching.ray_storage import RayStorage
 from halftone.launching.ray_worker import MODEL_DIR, Mailbox, Shipment, ship, work
+from halftone.networks.hub import local_files
 from halftone.training.checkpoints import KEPT, PATTERN
 from halftone.training.interrupts import Interrupts
-from halftone.config.network import PretrainedConfig
-from halftone.networks.hub import local_files
 from halftone.training.job import Job
 
 POLL_SECONDS = 0.3

@@ -1,4 +1,4 @@
-"""The augmentation that follows a crop: drawn on the host for each image, applied to batches on the device."""
+"""The augmentation that follows a crop: drawn on the host for each image, applied on the device."""
 
 import numpy as np
 import torch

@@ -19,7 +19,7 @@ def build(config: CustomConfig, spec: NetworkSpec, code_root: Path) -> nn.Module
     if top == "torchvision" and config.arguments.get("weights"):
         raise HalftoneError(
             "network.arguments.weights: torchvision keeps the 1,000 classes of pretrained weights. timm has "
-            f"the same weights and replaces the head: use the finetune recipe with network.model={name}.tv_in1k"
+            f"the same weights and replaces the head: use finetune with network.model={name}.tv_in1k"
         )
     if (code_root / top).is_dir() or (code_root / f"{top}.py").is_file():
         # Two model folders may each hold their own module of this name.

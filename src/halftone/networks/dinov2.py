@@ -31,7 +31,9 @@ _RENAMED = {
 
 def arguments(config: dict[str, Any]) -> dict[str, Any]:
     if config.get("use_swiglu_ffn"):
-        raise HalftoneError("network.model: for the giant DINOv2, name timm's vit_giant_patch14_dinov2.lvd142m")
+        raise HalftoneError(
+            "network.model: for the giant DINOv2, name timm's vit_giant_patch14_dinov2.lvd142m"
+        )
     if missing := [key for key in _ARGUMENTS.values() if key not in config]:
         raise HalftoneError(f"network.model: its config.json has no {missing[0]}")
     return {ours: config[theirs] for ours, theirs in _ARGUMENTS.items()}

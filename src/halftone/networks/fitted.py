@@ -12,7 +12,10 @@ class FittedNetwork(nn.Module):
 
     def __init__(self, body: nn.Module, classes: int, image_size: int) -> None:
         super().__init__()
+        from timm.models import VisionTransformer
+
         self.body: Any = body
+        self._reads_tokens = isinstance(body, VisionTransformer) and body.global_pool == "token"
         with torch.no_grad():
             width = self.eval().features(torch.zeros(1, 3, image_size, image_size)).shape[1]
         self.register_buffer("centre", torch.zeros(width))
@@ -21,12 +24,16 @@ class FittedNetwork(nn.Module):
         self.train()
 
     def features(self, images: Tensor) -> Tensor:
-        """Of a transformer with a class token: that token beside the mean of the patches' tokens."""
-        last = self.body.forward_features(images)
-        prefix = getattr(self.body, "num_prefix_tokens", 0)
-        if prefix and last.dim() == 3 and getattr(self.body, "global_pool", "") == "token":
-            return torch.cat([last[:, 0], last[:, prefix:].mean(1)], 1).float()
-        return self.body.forward_head(last, pre_logits=True).float()
+        """Of a plain ViT: its class token, and the patches' mean at the end and two thirds of the way.
+
+        The earlier layer still holds texture, which tells fine classes apart.
+        """
+        body = self.body
+        if not self._reads_tokens:
+            return body.forward_head(body.forward_features(images), pre_logits=True).float()
+        earlier = [max(0, 2 * len(body.blocks) // 3 - 1)]
+        last, (middle,) = body.forward_intermediates(images, earlier, norm=True, output_fmt="NLC")
+        return torch.cat([last[:, 0], last[:, body.num_prefix_tokens :].mean(1), middle.mean(1)], 1).float()
 
     def get_classifier(self) -> nn.Module:
         return self.head

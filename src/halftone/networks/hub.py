@@ -42,7 +42,9 @@ def model_file(model: str, name: str, root: Path = Path()) -> Path:
     repo, _, revision = str(repository(model)).partition("@")
     try:
         cached = try_to_load_from_cache(repo, name, revision=revision or None)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repo, name, revision=revision or None))
+        return Path(
+            cached if isinstance(cached, str) else hf_hub_download(repo, name, revision=revision or None)
+        )
     except Exception as error:  # the hub's client raises many kinds
         raise not_loaded(model, error) from None
 

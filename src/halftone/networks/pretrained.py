@@ -57,7 +57,9 @@ def _created(config: PretrainedConfig, architecture: str, arguments: dict[str, A
         return network
     folder, repository = hub.local_folder(config.model, root), hub.repository(config.model)
     try:
-        if (folder or repository) and (hub.read_config(config.model, root) or {}).get("model_type") == "dinov2":
+        if (folder or repository) and (hub.read_config(config.model, root) or {}).get(
+            "model_type"
+        ) == "dinov2":
             weights = load_file(hub.model_file(config.model, hub.WEIGHTS_FILES[0], root))
             weights = dinov2.converted(weights, network.patch_embed.num_patches)
             head = {f"head.{name}": tensor for name, tensor in network.head.state_dict().items()}

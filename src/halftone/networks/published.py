@@ -25,13 +25,18 @@ def timm_config(name: str) -> dict[str, Any]:
 
 def spelled_out(recipe: Recipe) -> Recipe:
     """Where the recipe is silent, it takes the statistics, crop and interpolation of its weights."""
-    assert isinstance(network := recipe.network, PretrainedConfig)
+    network = recipe.network
+    assert isinstance(network, PretrainedConfig)
     config, name = read_config(network.model), network.model.removeprefix("timm/")
     published: dict[str, Any]
     if config is None:
         architecture, arguments, published = name, {}, timm_config(name)
     elif config.get("model_type") == "dinov2":
-        architecture, arguments, published = dinov2.ARCHITECTURE, dinov2.arguments(config), dinov2.PREPROCESSING
+        architecture, arguments, published = (
+            dinov2.ARCHITECTURE,
+            dinov2.arguments(config),
+            dinov2.PREPROCESSING,
+        )
     elif "architecture" in config:
         architecture, arguments = config["architecture"], config.get("model_args", {})
         published = timm_config(architecture) | config.get("pretrained_cfg", config)
@@ -41,7 +46,9 @@ def spelled_out(recipe: Recipe) -> Recipe:
             "under a name of its own, which `timm.list_pretrained()` lists"
         )
     sizes = {phase.image_size for phase in recipe.phases}
-    if published["fixed_input_size"] and (len(sizes) > 1 or any(phase.rectangular for phase in recipe.phases)):
+    if published["fixed_input_size"] and (
+        len(sizes) > 1 or any(phase.rectangular for phase in recipe.phases)
+    ):
         raise HalftoneError(f"phases: {network.model} takes square images of one size only")
     own = {
         "network": {"name": "pretrained", "architecture": architecture, "arguments": arguments},

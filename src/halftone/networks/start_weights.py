@@ -32,7 +32,9 @@ def load_start_weights(network: nn.Module, path: Path, classes: list[str]) -> No
         head_keys = set()
     card = path.with_name(CARD_FILE)
     other_classes = path.name == WEIGHTS_FILE and card.is_file() and ModelCard.load(card).classes != classes
-    if (other_classes and head_keys) or any(key not in given or given[key].shape != own[key].shape for key in head_keys):
+    if (other_classes and head_keys) or any(
+        key not in given or given[key].shape != own[key].shape for key in head_keys
+    ):
         log.info("The head of %s is for other classes, so a new one is trained.", path)
         given |= {key: own[key] for key in head_keys}
     given = {key: own[key] for key in own if key.endswith("num_batches_tracked")} | given

@@ -79,7 +79,9 @@ def _print(record: RunRecord) -> None:
         print(f"warning: {record.run}:", *record.hints)
 
 
-def _answers(name: str, split: PackedSplit, logits: np.ndarray, card: ModelCard) -> Iterator[tuple[object, ...]]:
+def _answers(
+    name: str, split: PackedSplit, logits: np.ndarray, card: ModelCard
+) -> Iterator[tuple[object, ...]]:
     shares = probabilities(torch.from_numpy(logits), card.multi_label).amax(1).tolist()
     for row, answer in enumerate(answers(logits, card.thresholds)):
         both = (TAG_SEPARATOR.join(names_of(target, card.classes)) for target in (split.targets[row], answer))

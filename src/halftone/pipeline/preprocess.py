@@ -64,7 +64,7 @@ def _prepare(
     storage = choose_storage(source.samples, sum(map(len, expected.values())), settings)
     decoded = DecodedSamples(source.samples, expected, storage, findings, cache)
     # Dropping a file is also a way to deal with one that cannot be read.
-    dropped = tuple(f"{name}: " for name, labels in corrections.items() if not labels)
+    dropped = tuple(f"{name}: " for name, labels in corrections.items() if labels is None)
     findings.lines["skipped"] = [line for line in findings.lines["skipped"] if not line.startswith(dropped)]
     if (bad := findings.lines["skipped"]) and (settings.on_bad_image == "fail" or not decoded.samples):
         remedy = ", or set data.on_bad_image=skip to go on without them" if decoded.samples else ""

@@ -80,7 +80,8 @@ class LivePlan:
             audit = self.audit_run()
             return {"runtime": own_runtime, "runs": dumped, "audit": audit and audit.model_dump(mode="json")}
         if stage == "audit":
-            return {}
+            audit = self.audit_run()
+            return {"backbone": audit and audit.recipe.model_dump()["network"]["model"]}
         if stage == "plot":
             return runs.model_dump()
         if stage == "train":

@@ -2,14 +2,15 @@
 
 import base64
 import io
+from functools import cache, partial
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from halftone.documents.blocks import Code, Table, printable
-from halftone.documents.wording import percent
-from halftone.formats.packed import PackedSplit
-from halftone.report import sections
+from halftone.documents.wording import label_list, percent
+from halftone.formats.packed import PREPARED_DIR, PackedSplit
+from halftone.report import class_sections, data_sections, run_sections, sections
 from halftone.report.figures.predictions import thumbnail
 from halftone.report.results import Results
 
@@ -23,19 +24,23 @@ def html_report(results: Results, pictures: dict[str, bytes]) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(printable=printable, percent=percent)
+    environment.filters.update(printable=printable, percent=percent, label_list=label_list)
     environment.tests.update(
         code=lambda span: isinstance(span, Code), table=lambda part: isinstance(part, Table)
     )
+    packed = cache(partial(PackedSplit, PREPARED_DIR))
     return environment.get_template("report.html.jinja").render(
         results=results,
         sections=sections,
+        class_sections=class_sections,
+        data_sections=data_sections,
+        run_sections=run_sections,
         pictures={name: _data_uri(png, "png") for name, png in pictures.items()},
-        test_image=lambda row: _test_image(results.test_split, row),
+        image=lambda split, row: _image(packed(split), row),
     )
 
 
-def _test_image(split: PackedSplit, row: int) -> str:
+def _image(split: PackedSplit, row: int) -> str:
     image, encoded = thumbnail(split, row), io.BytesIO()
     # Small pictures are enlarged on the page, where JPEG's blocks would show.
     kind = "png" if max(image.size) <= 64 else "jpeg"

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from halftone.config.selection import Runs
 from halftone.core.errors import HalftoneError
+from halftone.formats.audit import FINDINGS_FILE, AuditFindings
 from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
 from halftone.formats.diagnostics import NUMERICS_DIR, PROFILE_FILE, NumericsRecord, ProfileRecord
 from halftone.formats.packed import PREPARED_DIR, PackedSplit
@@ -19,6 +22,7 @@ class Results:
     numerics: dict[str, NumericsRecord]
     profile: dict[str, dict[str, float]]
     data: DataReport
+    audit: AuditFindings
     test_split: PackedSplit
 
     @classmethod
@@ -42,12 +46,23 @@ class Results:
             },
             profile={name: profile[name] for name in names if profile.get(name)},
             data=DataReport.load(DATA_REPORT_FILE),
+            audit=AuditFindings.load(FINDINGS_FILE) if FINDINGS_FILE.is_file() else AuditFindings(),
             test_split=test_split,
         )
 
     @property
     def ranked(self) -> list[SeedRuns]:
-        return sorted(self.variants.values(), key=lambda runs: -runs.top1)
+        return sorted(self.variants.values(), key=lambda runs: -runs.headline)
+
+    @property
+    def task(self) -> str:
+        return self.main_runs[0].task
+
+    def without_leaks(self, runs: SeedRuns) -> float | None:
+        """Top-1 on the test images with no copy in another split. None if that is unknown or none."""
+        correct = np.stack([record.test.outcomes.correct for record in runs.records])
+        clean = np.delete(correct, self.audit.leaked_test_rows, axis=1)
+        return float(clean.mean()) if self.audit.backbone and clean.size else None
 
     @property
     def main_runs(self) -> list[RunRecord]:

@@ -8,6 +8,7 @@ from halftone.documents.wording import amount, percent
 from halftone.review.comparison import Comparison, VariantReview
 from halftone.review.parameters import changed_parameters
 from halftone.review.verdict import Change
+from halftone.tasks.metrics import metrics_of
 
 # A new recipe alone brings dozens of keys, and a pull request's comment has a size limit.
 PARAMETERS_LISTED = 40
@@ -93,7 +94,8 @@ def _verdicts(comparison: Comparison) -> list[Block]:
         for name, variant in comparison.variants.items()
     ]
     changed = [change for change in changes if not change.identical]
-    scope = f"Test top-1; changes are in points, and the margin is {100 * comparison.margin:g}."
+    metric = metrics_of(next(iter(comparison.variants.values())).after.main.task)["top1"]
+    scope = f"Test {metric}; changes are in points, and the margin is {100 * comparison.margin:g}."
     if len(changed) > 1:
         scope += f" The intervals are widened to hold for the {len(changed)} changed variants together."
     blocks: list[Block] = [table(rows, ("Verdict", "Remark")), paragraph(scope)]

@@ -25,7 +25,9 @@ def hints(scores: Scores, recipe: Recipe, card: ModelCard, data: DatasetInfo) ->
     if recipe.augment.flip != "none" or recipe.augment.flip_vertical:
         found.append("Training mirrors the images. If that swaps your classes, set training.flip=none.")
     if recipe.augment.rotate or recipe.augment.randaugment:
-        found.append("If direction or colour tells your classes apart, set training.rotate and randaugment to 0.")
+        found.append(
+            "If direction or colour tells your classes apart, set training.rotate and randaugment to 0."
+        )
     if data.crop_loss > MOST_CROP_LOSS and not card.preprocessing.squash:
         found.append(f"The crop loses {data.crop_loss:.0%} of these long images: set training.fit=whole.")
     if recipe.balance == "none" and max(present) > 5 * min(present):

@@ -5,7 +5,13 @@ import torch
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.run_record import Calibration, ClassScores, LabelSets, Mistake, Scores, TestPredictions
-from halftone.tasks.split_metrics import ROWS_AT_A_TIME, answers, average_precision, class_counts, split_metrics
+from halftone.tasks.split_metrics import (
+    ROWS_AT_A_TIME,
+    answers,
+    average_precision,
+    class_counts,
+    split_metrics,
+)
 
 CALIBRATION_BINS = 15
 MISTAKES_KEPT = 16

@@ -1,4 +1,4 @@
-"""Targets, loss and probabilities. Labels are a class for each image, or for multi-label data a row of flags."""
+"""Targets, loss and probabilities. An image's label is a class, or for multi-label data a row of flags."""
 
 from dataclasses import dataclass
 

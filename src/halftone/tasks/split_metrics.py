@@ -37,7 +37,9 @@ def split_metrics(logits: np.ndarray, labels: np.ndarray, thresholds: list[float
     """The loss and every metric of the task. Means over classes leave out those with no image."""
     scores, truth = torch.from_numpy(logits), torch.from_numpy(labels)
     parts = zip(scores.split(ROWS_AT_A_TIME), truth.split(ROWS_AT_A_TIME), strict=True)
-    metrics = {"loss": sum(image_losses(part.double(), own).sum().item() for part, own in parts) / len(labels)}
+    metrics = {
+        "loss": sum(image_losses(part.double(), own).sum().item() for part, own in parts) / len(labels)
+    }
     predictions = answers(logits, thresholds)
     images, predicted, found = class_counts(labels, predictions, logits.shape[1])
     present = np.flatnonzero(images)
@@ -77,7 +79,7 @@ def _threshold(scores: np.ndarray, flags: np.ndarray) -> float:
 
 
 def _cuts(scores: np.ndarray, flags: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each distinct score, falling: the score, the images at or above it, and the positives among them."""
+    """For each distinct score, falling: the score, the images at or above it, and their positives."""
     order = np.argsort(-scores, kind="stable")
     last = np.flatnonzero(np.append(scores[order][1:] != scores[order][:-1], True))
     return scores[order][last], last + 1, np.cumsum(flags[order])[last]

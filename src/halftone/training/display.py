@@ -57,7 +57,9 @@ def metrics_text(metrics: Mapping[str, float | None], task: str, keeping: str = 
         return "loss not finite"
     shown = (*ACCURACIES, HEADLINE_METRICS[task], keeping)
     shares = [
-        f"{label} {metrics[name]:.1%}" for name, label in metrics_of(task).items() if name in shown and name in metrics
+        f"{label} {metrics[name]:.1%}"
+        for name, label in metrics_of(task).items()
+        if name in shown and name in metrics
     ]
     return " ".join([f"loss {loss:.3f}", *shares])
 

@@ -55,7 +55,14 @@ def fit_head(job: Job) -> FittedHead:
                 result.metrics["loss"] = _weighted_loss(logits, val.targets, weights)
         history.append(
             EpochRow.model_validate(
-                {"epoch": number, "step": number, "image_size": 0, "lr": 0, "loss_scale": 1, "skipped_steps": 0}
+                {
+                    "epoch": number,
+                    "step": number,
+                    "image_size": 0,
+                    "lr": 0,
+                    "loss_scale": 1,
+                    "skipped_steps": 0,
+                }
                 | {"seconds": time.perf_counter() - started, **fit.named("train"), **result.named("val")}
             )
         )

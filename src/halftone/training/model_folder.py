@@ -13,7 +13,12 @@ from halftone.training.progress import Best
 
 
 def write_model(
-    folder: Path, job: Job, classes: list[str], phases: list[FittedPhase], weights: dict[str, Tensor], kept: Best
+    folder: Path,
+    job: Job,
+    classes: list[str],
+    phases: list[FittedPhase],
+    weights: dict[str, Tensor],
+    kept: Best,
 ) -> None:
     plain = {
         name: (tensor.float() if tensor.is_floating_point() else tensor).cpu().contiguous()

@@ -49,7 +49,10 @@ def announce(run: Run) -> None:
         run.timeline.total_steps,
     )
     if run.recipe.fit == "auto" and run.phases[-1].whole:
-        log.info("A crop would lose %.0f%% of these images, so they are kept whole.", 100 * run.train.info.crop_loss)
+        log.info(
+            "A crop would lose %.0f%% of these images, so they are kept whole.",
+            100 * run.train.info.crop_loss,
+        )
     if job.plan.reduced:
         log.info(
             "Reduced from its recipe: %s. To run it in full, set preset=full and leave epochs, batch_size, "

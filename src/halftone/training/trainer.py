@@ -34,7 +34,9 @@ class Trainer:
         self.validator = Validator(run)
         # On the device, so that keeping them waits for nothing.
         self.best_weights = {name: tensor.clone() for name, tensor in run.step.result.state_dict().items()}
-        self.display = StepDisplay(self.job.name, self._task, run.timeline.total_steps, run.distributed.is_main)
+        self.display = StepDisplay(
+            self.job.name, self._task, run.timeline.total_steps, run.distributed.is_main
+        )
         self._interrupts = interrupts
         self._checkpointer = Checkpointer(run, self.best_weights, checkpoints, interrupts)
         self._warm_phase: int | None = None
@@ -156,7 +158,9 @@ class Trainer:
                 self.best_weights[name].copy_(tensor)
         if due and self.recipe.patience and epoch - progress.best.epoch >= self.recipe.patience:
             progress.out_of_patience = True
-            log.info("Stopping: validation %s has not improved since epoch %d.", run.metric, progress.best.epoch)
+            log.info(
+                "Stopping: validation %s has not improved since epoch %d.", run.metric, progress.best.epoch
+            )
         if run.distributed.is_main:
             results.keep_snapshot(run, candidate)
 

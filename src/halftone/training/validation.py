@@ -41,7 +41,9 @@ class Validation:
 def measure(logits: np.ndarray, labels: np.ndarray) -> Validation:
     thresholds = choose_thresholds(logits, labels)
     metrics = split_metrics(logits, labels, thresholds)
-    return Validation({name: value if math.isfinite(value) else None for name, value in metrics.items()}, thresholds)
+    return Validation(
+        {name: value if math.isfinite(value) else None for name, value in metrics.items()}, thresholds
+    )
 
 
 class Validator:

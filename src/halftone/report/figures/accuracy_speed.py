@@ -6,6 +6,7 @@ from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 from halftone.report.figures.style import percent_tick, series, shortened
 from halftone.report.results import SeedRuns
 from halftone.scoring.intervals import wilson_interval
+from halftone.tasks.metrics import metrics_of
 
 
 def accuracy_speed_figure(variants: list[SeedRuns]) -> Figure:
@@ -31,7 +32,7 @@ def accuracy_speed_figure(variants: list[SeedRuns]) -> Figure:
     axes.set(
         title="Accuracy against speed",
         xlabel=f"Training images a second{emulated}",
-        ylabel="Test top-1, with its 95 % interval",
+        ylabel=f"Test {metrics_of(variants[0].main.task)['top1']}, with its 95 % interval",
     )
     axes.grid()
     names = [shortened(runs.main.variant, 18) for runs in variants]

@@ -23,17 +23,23 @@ def draw_all(results: Results) -> dict[str, bytes]:
 
 
 def figures(results: Results) -> Iterator[tuple[str, Figure]]:
-    yield "curves", curves_figure(results.main_runs)
+    probes = [record for record in results.main_runs if record.training.head_decays]
+    only_probes = len(probes) == len(results.main_runs)
+    yield "curves", curves_figure(results.main_runs, of_probes=only_probes)
+    if probes and not only_probes:
+        yield "regularisation", curves_figure(results.main_runs, of_probes=True)
     yield "accuracy-speed", accuracy_speed_figure(list(results.variants.values()))
     yield "calibration", calibration_figure(results.main_runs)
     yield "predictions", predictions_figure(results.ranked[0].main, results.test_split)
-    for record in results.main_runs:
+    for record in results.main_runs if results.task == "single_label" else ():
         yield f"confusion-{record.variant}", confusion_figure(record)
     for variant, numerics in results.numerics.items():
         if any(half.layers for half in numerics.formats.values()):
             yield f"numerics-{variant}", numerics_figure(variant, numerics)
     if scaled := [
-        record for record in results.main_runs + results.precision_runs if record.precision == "fp16"
+        record
+        for record in results.main_runs + results.precision_runs
+        if record.precision == "fp16" and not record.training.head_decays
     ]:
         yield "loss-scale", loss_scale_figure(scaled, list(results.variants))
     if results.precision_runs:

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from halftone.formats.run_record import RunRecord
+from halftone.formats.run_record import RunRecord, TestPredictions
 from halftone.report.figures.style import INK, class_label, shortened
 from halftone.scoring.confusion import confusion_matrix, most_confused_classes
 
@@ -12,6 +12,7 @@ CLASSES_SHOWN = 20
 
 
 def confusion_figure(record: RunRecord) -> Figure:
+    assert isinstance(record.test.outcomes, TestPredictions)
     shown = most_confused_classes(record.test.outcomes, CLASSES_SHOWN)
     counts = confusion_matrix(record.test.outcomes, shown)
     shares = counts / np.maximum(np.array(record.test.per_class.images)[shown], 1)[:, None]

@@ -1,5 +1,7 @@
 """Training over time: loss, accuracy, learning rate and loss scale."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -9,57 +11,70 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from halftone.documents.wording import counted
 from halftone.formats.run_record import RunRecord
 from halftone.report.figures.style import percent_tick, series, shortened
+from halftone.tasks.metrics import HEADLINE_METRICS, metrics_of
 
-PANELS = {
-    "train_loss": "Training loss",
-    "val_loss": "Validation loss",
-    "train_top1": "Training top-1",
-    "val_top1": "Validation top-1",
-    "lr": "Learning rate, share of its highest",
-}
+SPLIT_NAMES = {"train": "Training", "val": "Validation"}
 
 
-def curves_figure(records: list[RunRecord]) -> Figure:
-    validated = any(
-        row.metric("val", "top1") is not None for record in records for row in record.training.history
-    )
-    layout = [["train_loss", "train_top1", "lr"], ["val_loss", "val_top1", "legend"]]
-    if not validated:
-        layout = [["train_loss", "train_top1"], ["lr", "legend"]]
-    figure = Figure((11, 5.6))
-    figure.subplots_adjust(left=0.05, right=0.99, top=0.94, bottom=0.09, wspace=0.22, hspace=0.45)
-    panels = figure.subplot_mosaic(layout)  # type: ignore[arg-type]
+def curves_figure(records: list[RunRecord], of_probes: bool = False) -> Figure:
+    """By epoch, or for probes by the head's decay. Training and validation share their scales."""
+    shown = {index: run for index, run in enumerate(records) if bool(run.training.head_decays) == of_probes}
+    task, validated = records[0].task, any(run.training.history[-1].validated for run in shown.values())
+    headline, labels = HEADLINE_METRICS[task], {"loss": "loss", **metrics_of(task)}
+    # A step can sum exact matches, but not precision.
+    trained = headline if of_probes else "top1"
+    layout = [["train_loss", f"train_{trained}"], *[["val_loss", f"val_{headline}"]] * validated]
+    if of_probes:
+        layout = [[*(row[column] for column in (0, 1) for row in layout), "legend"]]
+    else:
+        layout = [[*layout[0], "lr"], [*(layout[1] if validated else ".."), "legend"]]
+    figure = Figure((11, 2.8 * len(layout)), layout="constrained")
+    panels: dict[Any, Axes] = figure.subplot_mosaic(layout)  # type: ignore[arg-type]
     legend = panels.pop("legend")
+    for name in ("loss", headline):
+        if {f"train_{name}", f"val_{name}"} <= panels.keys():
+            panels[f"val_{name}"].sharey(panels[f"train_{name}"])
     for column, axes in panels.items():
-        _draw_panel(axes, str(column), records)
+        split, _, name = column.partition("_")
+        axes.set_title(
+            f"{SPLIT_NAMES[split]} {labels[name]}" if name else "Learning rate, share of its highest"
+        )
+        _draw_panel(axes, column, shown, of_probes)
+    # One wild early epoch would flatten all the others.
+    lines = [line for column, axes in panels.items() if column.endswith("loss") for line in axes.lines]
+    losses = np.concatenate([np.asarray(line.get_ydata(), float) for line in lines])
+    if len(losses) and losses.max() > 10 * (median := float(np.median(losses))) > 0 and not of_probes:
+        panels["train_loss"].set_ylim(0, 5 * median)
     legend.set_axis_off()
     legend.legend(
-        [Line2D([], [], **series(index)) for index in range(len(records))],
-        [shortened(record.variant, 24) for record in records],
+        [Line2D([], [], **series(index)) for index in shown],
+        [shortened(record.variant, 24) for record in shown.values()],
         loc="center left",
-        ncols=1 + len(records) // 11,
+        ncols=1 + len(shown) // 11,
     )
     return figure
 
 
-def _draw_panel(axes: Axes, column: str, records: list[RunRecord]) -> None:
-    for index, record in enumerate(records):
-        measured = [row for row in record.training.history if getattr(row, column) is not None]
-        values = [getattr(row, column) for row in measured]
-        if column == "lr" and any(values):
-            # The recipes' rates lie orders of magnitude apart; their shapes are what can be compared.
-            peak = max(values)
-            values = [value / peak for value in values]
-        axes.plot([row.epoch for row in measured], values, markevery=1 + len(values) // 12, **series(index))
-    axes.set(title=PANELS[column], xlabel="Epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
-    axes.grid()
-    if column.endswith("loss"):
-        # One wild early epoch would flatten all the others.
-        losses = np.concatenate([np.asarray(line.get_ydata(), float) for line in axes.lines])
-        if len(losses) and losses.max() > 10 * (median := float(np.median(losses))) > 0:
-            axes.set_ylim(0, 5 * median)
+def _draw_panel(axes: Axes, column: str, records: dict[int, RunRecord], of_probes: bool) -> None:
+    for index, record in records.items():
+        run = record.training
+        places = run.head_decays or [row.epoch for row in run.history]
+        points = dict(zip(places, (getattr(row, column, None) for row in run.history), strict=True))
+        if run.start and column.startswith("val_"):
+            points = {0: run.start.get(column.removeprefix("val_")), **points}
+        measured = {place: value for place, value in points.items() if value is not None}
+        # The recipes' rates lie orders of magnitude apart; their shapes are what can be compared.
+        peak = max(measured.values()) if column == "lr" and any(measured.values()) else 1
+        values = [value / peak for value in measured.values()]
+        axes.plot(list(measured), values, markevery=1 + len(values) // 12, **series(index))
+    if of_probes:
+        axes.set(xlabel="Head's decay", xscale="log")
+        axes.xaxis.set_inverted(True)
     else:
+        axes.set(xlabel="Epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
+    axes.grid()
+    if not column.endswith("loss"):
         axes.yaxis.set_major_formatter(percent_tick)
 
 

@@ -1,4 +1,4 @@
-"""A heat map of where half precision loses or overflows values, layer by layer. Darker is always worse."""
+"""A heat map of where half precision loses or overflows values, layer by layer."""
 
 import math
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from halftone.formats.diagnostics import LayerNumerics, NumericsRecord
 from halftone.report.figures.style import SOFT, WRONG, shortened
 
 LAYERS_NAMED = 40
-SHADES = colormaps["OrRd"].with_extremes(bad="#cbd2d9")
+SHADES = colormaps["Blues"].with_extremes(bad="#e1e5ea")
 
 
 class Measure(NamedTuple):
@@ -58,7 +58,7 @@ def numerics_figure(variant: str, record: NumericsRecord) -> Figure:
         axes.axhline(block * len(MEASURES) - 0.5, color="white", linewidth=4)
     for (block, column), problem in flagged.items():
         row = block * len(MEASURES) + (2 if problem == "overflow" else 1)
-        axes.plot(column, row, marker="X", color="white", markeredgecolor="black", markersize=7)
+        axes.plot(column, row, marker="X", color="red", markeredgecolor="white", markersize=9)
     axes.set_yticks(range(len(labels)), labels, size=8)
     _name_layers(axes, names, {column for _, column in flagged})
     axes.tick_params(axis="y", length=0)
@@ -66,7 +66,8 @@ def numerics_figure(variant: str, record: NumericsRecord) -> Figure:
 
     scales = ", ".join(f"{name} {half.loss_scale:,g}" for name, half in record.formats.items())
     figure.text(0.01, 0.95, f"{variant}: half precision, from first layer to last", size=10, weight="bold")
-    note = f"On {record.images:,} images. Loss scale: {scales}. Darker is worse; a cross marks a problem."
+    note = f"On {record.images:,} images. Loss scale: {scales}."
+    note += " Darker is closer to a limit; only a red cross is a problem."
     if np.isnan(severity).any():
         note += " Grey: a frozen layer, or no finite gradient."
     figure.text(0.01, 0.905, note, size=8, color=SOFT)

@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from halftone.documents.wording import label_list
 from halftone.formats.packed import PackedSplit
 from halftone.formats.run_record import RunRecord
-from halftone.report.figures.style import RIGHT, WRONG, class_label
+from halftone.report.figures.style import RIGHT, WRONG, class_label, shortened
 
 COLUMNS, ROWS = 10, 2
 THUMBNAIL_SIZE = 128
@@ -32,7 +33,7 @@ def sample_rows(labels: np.ndarray, count: int) -> list[int]:
 
 def predictions_figure(record: RunRecord, split: PackedSplit) -> Figure:
     labels, predictions = record.test.outcomes.labels, record.test.outcomes.predictions
-    rows = sample_rows(labels, COLUMNS * ROWS)
+    rows = sample_rows(np.unique(labels, axis=0, return_inverse=True)[1].ravel(), COLUMNS * ROWS)
     width, height = COLUMNS * CELL_WIDTH, TITLE_HEIGHT + math.ceil(len(rows) / COLUMNS) * CELL_HEIGHT
     sheet = Image.new("RGB", (width, height), "white")
     figure = Figure((width / 120, height / 120), dpi=120)
@@ -43,12 +44,17 @@ def predictions_figure(record: RunRecord, split: PackedSplit) -> Figure:
     for place, row in enumerate(rows):
         left, top = 8 + place % COLUMNS * CELL_WIDTH, TITLE_HEIGHT + place // COLUMNS * CELL_HEIGHT
         sheet.paste(_tile(thumbnail(split, row)), (left, top))
-        mark, colour = ("✓", RIGHT) if labels[row] == predictions[row] else ("✗", WRONG)
-        axes.text(left, top + TILE + 16, class_label(record.classes, labels[row], 15), size=8)
-        answer = f"{mark} {class_label(record.classes, predictions[row], 13)}"
+        mark, colour = ("✓", RIGHT) if np.array_equal(labels[row], predictions[row]) else ("✗", WRONG)
+        axes.text(left, top + TILE + 16, _label(record.classes, labels[row], 15), size=8)
+        answer = f"{mark} {_label(record.classes, predictions[row], 13)}"
         axes.text(left, top + TILE + 33, answer, size=8, color=colour)
     axes.imshow(np.asarray(sheet), interpolation="none")
     return figure
+
+
+def _label(classes: list[str], target: np.ndarray, length: int) -> str:
+    numbers = np.flatnonzero(target).tolist() if target.ndim else [int(target)]
+    return shortened(label_list([class_label(classes, number, length) for number in numbers]), length)
 
 
 def _tile(image: Image.Image) -> Image.Image:

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from halftone.report.figures.style import COLOURS, percent_tick, shortened
-from halftone.report.sections import profile_ranges
+from halftone.report.run_sections import profile_ranges
 
 # These hold the parts of a step, or lie outside it: stacking them would count time twice.
 NOT_PARTS_OF_A_STEP = {"run", "epoch", "step", "validation"}

@@ -2,31 +2,28 @@
 
 import io
 from contextlib import AbstractContextManager
-from functools import cache
 from typing import Any
 
 import matplotlib
-from matplotlib import font_manager
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
 from halftone.documents.blocks import printable
+from halftone.documents.fonts import can_draw, font_families
 
 INK, SOFT, LINE = "#1f2933", "#52606d", "#e1e5ea"
 RIGHT, WRONG = "#00795a", "#c2410c"
 # Okabe and Ito's colours, which colour-blind readers can tell apart, then three of Paul Tol's.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#332288", "#999933", "#882255")
 MARKERS = "osD^vP"
-# For scripts that matplotlib's own font lacks, where the machine has them.
-FALLBACK_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
 
 
 def house_style() -> AbstractContextManager[None]:
     settings: dict[Any, Any] = {
         "backend": "agg",
         "figure.dpi": 120,
-        "font.family": _font_families(),
+        "font.family": font_families(),
         "font.size": 9,
         "text.parse_math": False,  # a class may be called $5
         "text.color": INK,
@@ -68,7 +65,7 @@ def shortened(text: str, length: int) -> str:
 def class_label(classes: list[str], index: int, length: int) -> str:
     """The class's name, or its number where no font can draw the name."""
     label = shortened(classes[index], length)
-    return label if _drawable().issuperset(map(ord, label)) else f"class {index}"
+    return label if can_draw(label) else f"class {index}"
 
 
 def to_png(figure: Figure) -> bytes:
@@ -77,15 +74,3 @@ def to_png(figure: Figure) -> bytes:
     image = Image.frombuffer("RGBA", canvas.get_width_height(), bytes(canvas.buffer_rgba()))
     image.convert("RGB").save(png, "png")
     return png.getvalue()
-
-
-@cache
-def _font_families() -> list[str]:
-    installed = set(font_manager.get_font_names())
-    return ["DejaVu Sans", *(family for family in FALLBACK_FONTS if family in installed)]
-
-
-@cache
-def _drawable() -> frozenset[int]:
-    files = (font_manager.findfont(font_manager.FontProperties(family=[name])) for name in _font_families())
-    return frozenset(code for file in files for code in font_manager.get_font(file).get_charmap())

@@ -1,0 +1,80 @@
+"""The reports' parts about the data: the audit, and what preprocessing found."""
+
+from halftone.core.spreadsheets import csv_text
+from halftone.documents.blocks import Block, Code, Table, paragraph, table, warning
+from halftone.formats.audit import DUPLICATES_FILE, SUSPECTS_FILE
+from halftone.formats.packed import NO_LABELS, SPLITS, TAG_SEPARATOR
+from halftone.report.results import Results
+
+
+def audit(results: Results) -> list[Block]:
+    data, found = results.data, results.audit
+    counts = {"Exact copies": data.duplicates, "Exact copies across splits": data.leaks}
+    counts |= {"Copies with two labels": data.label_conflicts, "Unreadable files": data.skipped}
+    if found.backbone:
+        counts = {
+            "Suspect labels": found.suspect_count,
+            "Near-duplicate pairs": found.duplicate_count,
+            "Leaked test images": len(found.leaked_test_rows),
+            **counts,
+        }
+        tables = Code(SUSPECTS_FILE.as_posix()), " and ", Code(DUPLICATES_FILE.as_posix())
+        note = paragraph(
+            f"Found with {found.backbone}. Nothing was changed. The full lists are ", *tables, "."
+        )
+    else:
+        note = warning(
+            "The audit has not run, so wrong labels and resized or recompressed copies would not show here. "
+            "To look for them, set ",
+            Code("audit.enabled"),
+            " to true.",
+        )
+    return [table([{name: f"{count:,}" for name, count in counts.items()}]), note]
+
+
+def relabelling_rows(results: Results) -> str:
+    suspects = results.audit.suspects
+    rows = ((one.picture.file, TAG_SEPARATOR.join(one.suggested) or NO_LABELS) for one in suspects)
+    return csv_text(["file", "label"], rows)
+
+
+def dropping_rows(results: Results) -> str:
+    """Of each pair, the one in the earlier split, so that the test split stays as it is."""
+    files = dict.fromkeys(pair.first.file for pair in results.audit.duplicates)
+    return csv_text(["file", "label"], ((file, "") for file in files))
+
+
+def data(results: Results) -> list[Block]:
+    data = results.data
+    counts = {
+        "Classes": len(data.classes),
+        "Train": data.images["train"],
+        "Validation": data.images["val"],
+        "Test": data.images["test"],
+    }
+    strays = {
+        "Ignored files": data.ignored_files,
+        "Rows without files": data.rows_without_files,
+        "Files without rows": data.files_without_rows,
+    }
+    counts |= {name: count for name, count in strays.items() if count}
+    blocks: list[Block] = [table([{name: f"{count:,}" for name, count in counts.items()}])]
+    blocks += [paragraph(note) for note in data.notes]
+    if not data.images["val"]:
+        blocks.append(paragraph("There is no validation split, so each run kept its last weights."))
+    return blocks
+
+
+def data_details(results: Results) -> dict[str, Table]:
+    """Tables too long for the Markdown report, by title."""
+    data = results.data
+    counts = [
+        [name, *(f"{data.class_counts[split][index]:,}" for split in SPLITS)]
+        for index, name in enumerate(data.classes)
+    ]
+    details = {"Images in each class": Table(["Class", "Train", "Validation", "Test"], counts)}
+    if examples := [[kind.replace("_", " "), line] for kind, lines in data.examples for line in lines]:
+        details["Examples of what was found"] = Table(
+            ["Finding", "Example"], examples, frozenset({"Example"})
+        )
+    return details

@@ -1,0 +1,63 @@
+"""Near-duplicates, on made-up features and on real photos with planted copies."""
+
+import csv
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from halftone.audit import duplicates
+from halftone.audit.duplicates import near_duplicates
+from tests.audit.copies import plant_copies
+from tests.support import run_stages, small
+
+
+def alike_features(images):
+    """All share most of their direction, as photos on one background do."""
+    random = np.random.default_rng(0)
+    shared = 20 + 5 * random.normal(size=(images, 3)) @ random.normal(size=(3, 400))
+    return (shared + random.normal(size=(images, 400))).astype(np.float32), random
+
+
+def test_copies_stand_out_whatever_the_size_of_the_blocks(monkeypatch):
+    features, random = alike_features(600)
+    features[590:] = features[:10] + random.normal(size=(10, 400)) * np.linspace(0.1, 0.7, 10)[:, None]
+    ids = np.arange(600)
+    ids[[100, 200]] = 50
+    pairs = near_duplicates(features, ids)
+    assert [pair[:2] for pair in pairs[:3]] == [(50, 100), (50, 200), (0, 590)]
+    assert {pair[:2] for pair in pairs[2:]} == {(row, 590 + row) for row in range(10)}
+    monkeypatch.setattr(duplicates, "VALUES_AT_A_TIME", 7 * 600)
+    assert [pair[:2] for pair in near_duplicates(features, ids)] == [pair[:2] for pair in pairs]
+
+
+def test_a_long_burst_is_found_although_its_shots_are_each_others_neighbours():
+    features, random = alike_features(600)
+    features[:20] = features[0] + 0.05 * random.normal(size=(20, 400))
+    assert {row for pair in near_duplicates(features, np.arange(600)) for row in pair[:2]} == set(range(20))
+
+
+@pytest.mark.parametrize("images", [2, 3, 30])
+def test_few_or_equal_images_are_no_trouble(images):
+    assert near_duplicates(np.ones((images, 8), np.float32), np.arange(images)) == []
+    assert len(near_duplicates(np.ones((images, 8), np.float32), np.zeros(images))) == images - 1
+
+
+@pytest.mark.slow
+def test_planted_copies_of_leaves_are_listed_and_the_rest_are_not(tmp_path, monkeypatch, real_data):
+    with tarfile.open(real_data / "coffee-leaves.tgz") as archive:
+        leaves = [member for member in archive if member.name.endswith(".jpg")][::12]
+        for number, leaf in enumerate(leaves):
+            (folder := tmp_path / "data" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+            (folder / f"{number}.jpg").write_bytes(archive.extractfile(leaf).read())
+    planted = plant_copies(sorted((tmp_path / "data").rglob("*.jpg")), 21)
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    changes = {"dataset": str(tmp_path / "data"), "limit": None, "precision": "bf16", "audit.enabled": True}
+    run_stages(small(changes), "download", "preprocess", "features", "audit")
+    with Path("metrics/audit/near_duplicates.csv").open() as file:
+        listed = [
+            {tmp_path / "data" / row[key] for key in ("file_a", "file_b")} for row in csv.DictReader(file)
+        ]
+    assert sum({copy, original} in listed for copy, original in planted.items()) >= 19 and len(listed) <= 26
