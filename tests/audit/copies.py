@@ -21,6 +21,7 @@ ALTERATIONS = {
     "recompressed": _recompressed,
     "cropped": lambda image: _cropped(image, 0.1, 0.1, 0.9, 0.9),
     "cropped-at-a-corner": lambda image: _cropped(image, 0, 0.15, 0.85, 1),
+    "squeezed": lambda image: image.resize((224, 224)),
     "mirrored": ImageOps.mirror,
     "brightened": lambda image: ImageEnhance.Brightness(image).enhance(1.25),
     "all-at-once": lambda image: _recompressed(

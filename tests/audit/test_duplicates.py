@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from halftone.audit import duplicates
-from halftone.audit.duplicates import near_duplicates
-from tests.audit.copies import plant_copies
+from halftone.audit.alignment import are_copies
+from halftone.audit.duplicates import likely_copies
+from tests.audit.copies import ALTERATIONS, plant_copies
 from tests.support import run_stages, small
 
 
@@ -25,23 +27,36 @@ def test_copies_stand_out_whatever_the_size_of_the_blocks(monkeypatch):
     features[590:] = features[:10] + random.normal(size=(10, 400)) * np.linspace(0.1, 0.7, 10)[:, None]
     ids = np.arange(600)
     ids[[100, 200]] = 50
-    pairs = near_duplicates(features, ids)
+    pairs = likely_copies(features, ids)
     assert [pair[:2] for pair in pairs[:3]] == [(50, 100), (50, 200), (0, 590)]
     assert {pair[:2] for pair in pairs[2:]} == {(row, 590 + row) for row in range(10)}
     monkeypatch.setattr(duplicates, "VALUES_AT_A_TIME", 7 * 600)
-    assert [pair[:2] for pair in near_duplicates(features, ids)] == [pair[:2] for pair in pairs]
+    assert [pair[:2] for pair in likely_copies(features, ids)] == [pair[:2] for pair in pairs]
 
 
 def test_a_long_burst_is_found_although_its_shots_are_each_others_neighbours():
     features, random = alike_features(600)
     features[:20] = features[0] + 0.05 * random.normal(size=(20, 400))
-    assert {row for pair in near_duplicates(features, np.arange(600)) for row in pair[:2]} == set(range(20))
+    assert {row for pair in likely_copies(features, np.arange(600)) for row in pair[:2]} == set(range(20))
 
 
 @pytest.mark.parametrize("images", [2, 3, 30])
 def test_few_or_equal_images_are_no_trouble(images):
-    assert near_duplicates(np.ones((images, 8), np.float32), np.arange(images)) == []
-    assert len(near_duplicates(np.ones((images, 8), np.float32), np.zeros(images))) == images - 1
+    assert likely_copies(np.ones((images, 8), np.float32), np.arange(images)) == []
+    assert len(likely_copies(np.ones((images, 8), np.float32), np.zeros(images))) == images - 1
+
+
+@pytest.mark.parametrize("alteration", ALTERATIONS)
+def test_pixels_tell_a_copy_from_another_picture_of_the_same_kind(alteration):
+    def picture(seed):
+        texture = np.random.default_rng(seed).integers(0, 256, (15, 22, 3), np.uint8)
+        canvas = Image.new("RGB", (300, 200), "white")
+        canvas.paste(Image.fromarray(texture).resize((220, 150), Image.Resampling.BICUBIC), (40, 25))
+        return canvas
+
+    copy = ALTERATIONS[alteration](picture(0))
+    assert are_copies(picture(0), copy) and are_copies(copy, picture(0))
+    assert not are_copies(picture(1), copy)
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Finds resized, recompressed, cropped and mirrored copies by their features.
+"""Pairs that may be resized, recompressed, cropped or mirrored copies, by their features.
 
 Whitening takes out what the images share, such as a class or a plain background, and leaves what is one
 picture's own. A pair then counts if it is far more alike than its two images are to their other neighbours.
@@ -15,7 +15,7 @@ NEAREST = 5
 # The neighbour whose similarity is the usual one around an image. Up to so many copies still stand out.
 USUAL_NEIGHBOUR = 10
 # The share of the way from the usual similarity to 1.
-LEAST_LEAD = 0.27
+LEAST_LEAD = 0.2
 # Alike whatever the neighbours are, as in a burst of shots.
 CERTAIN = 0.8
 # Of the similarities, only so many are in memory at a time.
@@ -28,7 +28,7 @@ class Pair(NamedTuple):
     similarity: float
 
 
-def near_duplicates(features: np.ndarray, ids: np.ndarray) -> list[Pair]:
+def likely_copies(features: np.ndarray, ids: np.ndarray) -> list[Pair]:
     """The most alike first. Images with the same id have the same pixels."""
     _, originals, kinds = np.unique(ids, return_index=True, return_inverse=True)
     pairs = {(int(originals[kind]), row): 1.0 for row, kind in enumerate(kinds) if originals[kind] != row}

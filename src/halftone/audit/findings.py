@@ -4,7 +4,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from halftone.audit.duplicates import near_duplicates
+from halftone.audit.alignment import are_copies
+from halftone.audit.duplicates import likely_copies
 from halftone.audit.suspects import doubt_labels
 from halftone.formats.audit import AuditFindings, NearDuplicate, Picture, Suspect
 from halftone.formats.features import FeatureTable
@@ -24,7 +25,11 @@ def audit(table: FeatureTable, backbone: str) -> AuditFindings:
         file = splits[name].files.names[row]
         return Picture(file=file, split=name, row=row, labels=names_of(labels[number], classes))
 
-    pairs = near_duplicates(features, ids)
+    def confirmed(first: int, second: int) -> bool:
+        images = (splits[name].image(row) for name, row in (places[first], places[second]))
+        return ids[first] == ids[second] or are_copies(*images)
+
+    pairs = [pair for pair in likely_copies(features, ids) if confirmed(pair.first, pair.second)]
     ends = np.array([pair[:2] for pair in pairs], np.int64).reshape(-1, 2).T
     _, groups = connected_components(coo_array((np.ones(len(pairs)), tuple(ends)), (len(places),) * 2), False)
     doubts = doubt_labels(features, labels, len(classes), known, groups)
