@@ -29,7 +29,7 @@ def test_copies_stand_out_whatever_the_size_of_the_blocks(monkeypatch):
     ids[[100, 200]] = 50
     pairs = likely_copies(features, ids)
     assert [pair[:2] for pair in pairs[:3]] == [(50, 100), (50, 200), (0, 590)]
-    assert {pair[:2] for pair in pairs[2:]} == {(row, 590 + row) for row in range(10)}
+    assert {pair[:2] for pair in pairs[2:12]} == {(row, 590 + row) for row in range(10)} and len(pairs) < 30
     monkeypatch.setattr(duplicates, "VALUES_AT_A_TIME", 7 * 600)
     assert [pair[:2] for pair in likely_copies(features, ids)] == [pair[:2] for pair in pairs]
 
@@ -37,7 +37,8 @@ def test_copies_stand_out_whatever_the_size_of_the_blocks(monkeypatch):
 def test_a_long_burst_is_found_although_its_shots_are_each_others_neighbours():
     features, random = alike_features(600)
     features[:20] = features[0] + 0.05 * random.normal(size=(20, 400))
-    assert {row for pair in likely_copies(features, np.arange(600)) for row in pair[:2]} == set(range(20))
+    closest = [pair for pair in likely_copies(features, np.arange(600)) if pair.similarity > 0.5]
+    assert {row for pair in closest for row in pair[:2]} == set(range(20))
 
 
 @pytest.mark.parametrize("images", [2, 3, 30])

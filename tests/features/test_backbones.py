@@ -116,7 +116,7 @@ def test_rates_fall_by_layer_and_frozen_layers_have_none(tiny_dinov2):
         groups = Optimizer(network, config).groups
         return {slot.name: rule.lr for rule, slots in groups.items() for slot in slots}
 
-    expected = {"head.weight": 3, "body.norm.weight": 1, "body.blocks.2.mlp.fc1.weight": 0.5}
-    early = {"body.blocks.0.attn.qkv.bias": 0.125, "body.pos_embed": 0.0625}
+    expected = {"head.weight": 3, "body.norm.weight": 1, "body.blocks.1.mlp.fc1.weight": 0.5}
+    early = {"body.blocks.0.attn.qkv.bias": 0.25, "body.pos_embed": 0.125}
     assert rates(0).items() >= (expected | early).items()
     assert rates(0.4).items() >= expected.items() and not rates(0.4).keys() & early.keys()

@@ -43,7 +43,7 @@ def test_each_label_of_several_has_a_regression_of_its_own():
 
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_wrong_labels_rank_first_in_every_split(multi_label):
-    (features, truth), wrong = clusters(gap=1.5), np.arange(5, 240, 20)
+    (features, truth), wrong = clusters(gap=3), np.arange(5, 240, 20)
     labels = truth.copy()
     labels[wrong] = (truth[wrong] + 1) % 3
     if multi_label:

@@ -171,7 +171,8 @@ def test_a_terminal_gets_a_bar_and_the_log_gets_the_settings(project):
 
 @pytest.mark.slow
 def test_a_compiled_run_matches_an_eager_one(project):
-    changes = {"epochs": 1, "recipes.tiny.drop_last": True}
+    # At a violent rate, one tie that a pool breaks the other way sends the runs apart.
+    changes = {"epochs": 1, "recipes.tiny.drop_last": True, "training.lr": 0.02}
     eager = load_file(train(small(changes)) / "model.safetensors")
     eager = {name: tensor.clone() for name, tensor in eager.items()}
     folder = train(small({**changes, "runtime.compile": True}))

@@ -59,7 +59,7 @@ def main(plan: Plan, run: RunName) -> None:
         training=training,
         test=scores,
         val={name: round(value, 6) for name, value in on_val.items() if np.isfinite(value)},
-        hints=hints(scores, recipe, card, test.info),
+        hints=hints(scores, training.history[-1], recipe, card, test.info),
     )
     record.save(run.scores_dir / RECORD_FILE)
     _print(record)

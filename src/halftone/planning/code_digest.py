@@ -2,23 +2,26 @@
 
 import ast
 import hashlib
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from halftone.core.errors import HalftoneError
-from halftone.core.files import PACKAGE_DIR, file_sha256, json_sha256
+from halftone.core.files import PACKAGE_DIR, file_sha256, json_sha256, scratch_dir, write_cache_file
 
 
 def imported_files(module: str) -> list[Path]:
     """The module's file and all that it imports from the package, at any depth and inside functions too."""
-    found, waiting = set[Path](), [module]
+    found, seen, waiting = set[Path](), {module}, [module]
     while waiting:
         file = PACKAGE_DIR.parent.joinpath(*waiting.pop().split(".")).with_suffix(".py")
         if file not in found and file.is_file():
             found.add(file)
-            waiting += _read(file.read_bytes(), file)[1]
+            waiting += set(_read(file.read_bytes(), file)[1]) - seen
+            seen.update(waiting)
     return sorted(found)
 
 
@@ -36,13 +39,25 @@ def file_digest(file: Path) -> str:
 
 @cache
 def _read(source: bytes, file: Path) -> tuple[str, list[str]]:
-    """Its digest, and the names that it imports from the package."""
+    """Its digest, and the names that it imports from the package. Kept, since every stage asks again."""
+    kept = scratch_dir() / "digests" / hashlib.sha256(_own_source() + source).hexdigest()
+    with suppress(OSError, ValueError):
+        digest, imports = json.loads(kept.read_bytes())
+        return digest, imports
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError) as error:
         raise HalftoneError(f"{file} is not valid Python: {error}") from None
     imports = [name for name in _imports(tree) if name.startswith(f"{PACKAGE_DIR.name}.")]
-    return hashlib.sha256(ascii(_meaning(tree)).encode()).hexdigest(), imports
+    digest = hashlib.sha256(ascii(_meaning(tree)).encode()).hexdigest()
+    if Path("dvc.yaml").is_file():  # `halftone init` runs outside any project
+        write_cache_file(kept, json.dumps([digest, imports]).encode())
+    return digest, imports
+
+
+@cache
+def _own_source() -> bytes:
+    return Path(__file__).read_bytes()
 
 
 def _imports(tree: ast.AST) -> Iterator[str]:

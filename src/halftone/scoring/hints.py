@@ -5,12 +5,13 @@ from halftone.config.recipe import Recipe
 from halftone.formats.model_card import ModelCard
 from halftone.formats.packed import DatasetInfo
 from halftone.formats.run_record import Scores
+from halftone.formats.training_record import EpochRow
 
 # Of the way from guessing to a perfect score. With two classes, a lucky guess gets further than with many.
 NEAR_CHANCE, NEAR_CHANCE_OF_TWO = 0.15, 0.4
 
 
-def hints(scores: Scores, recipe: Recipe, card: ModelCard, data: DatasetInfo) -> list[str]:
+def hints(scores: Scores, last: EpochRow, recipe: Recipe, card: ModelCard, data: DatasetInfo) -> list[str]:
     present = [images for images in scores.per_class.images if images]
     if len(present) < 2:
         return []
@@ -19,9 +20,15 @@ def hints(scores: Scores, recipe: Recipe, card: ModelCard, data: DatasetInfo) ->
     else:
         name, chance = "balanced_top1", 1 / len(present)
     reach = NEAR_CHANCE_OF_TWO if len(present) == 2 else NEAR_CHANCE
-    if getattr(scores, name) >= chance + reach * (1 - chance):
+    bar = chance + reach * (1 - chance)
+    # A model that has learnt nothing can still be lucky in the epoch that is kept.
+    unlearnt = not card.multi_label and (last.metric("train", "top1") or 1) < chance + NEAR_CHANCE / 2 * (
+        1 - chance
+    )
+    if getattr(scores, name) >= bar and not (unlearnt and last.epoch > 1):
         return []
-    found = [f"The result is near chance, which is {chance:.0%}."]
+    subject = "The result is" if getattr(scores, name) < bar else "Training stayed"
+    found = [f"{subject} near chance, which is {chance:.0%}."]
     if recipe.augment.flip != "none" or recipe.augment.flip_vertical:
         found.append("Training mirrors the images. If that swaps your classes, set training.flip=none.")
     if recipe.augment.rotate or recipe.augment.randaugment:
