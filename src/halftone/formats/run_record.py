@@ -94,7 +94,7 @@ class LabelSets(BaseModel):
 
     @property
     def correct(self) -> np.ndarray:
-        return ~self._unpack(self.packed_errors).any(1)
+        return np.equal(self._unpack(self.packed_errors).sum(1), 0)
 
 
 class ClassScores(BaseModel):

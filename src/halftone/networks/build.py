@@ -33,7 +33,8 @@ def head_layers(network: Any) -> list[nn.Module]:
     if hasattr(network, "get_classifier"):
         heads = network.get_classifier()
         return list(nn.ModuleList(heads if isinstance(heads, tuple) else [heads]).modules())[1:]
-    return [module for module in network.modules() if isinstance(module, nn.Linear | nn.Conv2d)][-1:]
+    layers: list[nn.Module] = [one for one in network.modules() if isinstance(one, nn.Linear | nn.Conv2d)]
+    return layers[-1:]
 
 
 def layer_depths(network: Any) -> dict[str, int]:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 ARCHITECTURE = "vit_small_patch14_dinov2"
-PREPROCESSING = {
+PREPROCESSING: dict[str, Any] = {
     **{"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225), "interpolation": "bicubic"},
     **{"crop_pct": 0.875, "fixed_input_size": True},
 }
