@@ -1,5 +1,6 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -92,12 +93,17 @@ def photo_project(tmp_path, monkeypatch, photo_data):
 
 
 @pytest.fixture
-def dvc_project(tmp_path):
+def dvc_project(tmp_path, fresh_project):
     """From `halftone init`, with small parameters committed."""
+    return shutil.copytree(fresh_project, tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def fresh_project(tmp_path_factory):
     from halftone.scaffold.create import create_project
     from tests.support import run, small, write_params
 
-    folder = tmp_path / "project"
+    folder = tmp_path_factory.mktemp("fresh") / "project"
     create_project(folder)
     write_params(folder, small({"dataset": "data/sources/sample.yaml"}))
     shutil.copy(Path(__file__).with_name("nets.py"), folder / "custom")
@@ -105,6 +111,10 @@ def dvc_project(tmp_path):
     run(folder, "git", "config", "user.email", "test@example.com")
     run(folder, "git", "add", "--all")
     run(folder, "git", "commit", "--message=Small parameters")
+    # Once for all copies: bytecode and code digests.
+    run(folder, sys.executable, "-m", "compileall", "-q", "src")
+    run(folder, sys.executable, "stages/plan.py")
+    shutil.rmtree(folder / "data/plans")
     return folder
 
 

@@ -1,5 +1,6 @@
 """The pipeline under real DVC."""
 
+import html
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import signal
 
 import psutil
 import pytest
+from PIL import Image
 
 from halftone.scaffold.create import create_project
 from tests.pipeline.driving import append, change, commit, stages_run, summary, trained
@@ -15,9 +17,11 @@ from tests.support import ROOT, STATEFUL, checkpoint_steps, run, start, wait_for
 
 def test_the_daily_workflow(dvc_project):
     project = dvc_project
-    expected = ["plan", "download", "preprocess", "train@tiny", "evaluate@tiny", "profile", "plot"]
+    expected = ["plan", "download", "preprocess", "features", "audit", "train@tiny", "evaluate@tiny"]
+    expected += ["profile", "plot"]
     assert sorted(stages_run(project, "repro")) == sorted(expected)
-    assert set(summary(project)["tiny"]) == {"top1", "loss", "images_per_s", "peak_memory_mb"}
+    released = {"top1", "loss", "images_per_s", "peak_memory_mb"}
+    assert set(summary(project)["tiny"]) == released | {"val_top1", "balanced_top1"}
     fp32 = weights_bytes(project / "models/tiny")
     commit(project)
     change(project, {"runtime.log_every": 3, "runtime.checkpoint_seconds": 7})
@@ -26,7 +30,7 @@ def test_the_daily_workflow(dvc_project):
 
     assert stages_run(project, "exp", "run", "-S", "precision=fp16").count("train@tiny") == 1
     table = run(project, "dvc", "metrics", "diff", "--md").stdout.strip().splitlines()
-    assert len(table) <= 6 and re.search(r"HEAD +\| workspace +\| Change", table[0])
+    assert len(table) <= 8 and re.search(r"HEAD +\| workspace +\| Change", table[0])
     assert any("tiny.images_per_s" in row for row in table)
     run(project, "dvc", "plots", "diff")
     page = (project / "dvc_plots/index.html").read_text()
@@ -47,6 +51,30 @@ def test_the_daily_workflow(dvc_project):
     assert stages_run(project, "repro") == []
 
 
+@pytest.mark.slow
+def test_a_week_with_ones_own_photos(tmp_path, photos, tiny_dinov2):
+    create_project(project := tmp_path / "project", photos)
+    change(project, {"recipes.probe.network.model": str(tiny_dinov2), "data.image_size": 28})
+    wrong = project / "data/photos/train/green [b]/wrong.png"
+    (project / "data/photos/train/=red/1.png").rename(wrong)
+    run(project, "dvc", "repro")
+    commit(project)
+    assert "green [b]/wrong.png" in (project / "metrics/audit/suspect_labels.csv").read_text().splitlines()[1]
+    rows = html.unescape(re.findall(r"(?s)<pre>(.*?)</pre>", (project / "metrics/report.html").read_text())[0])
+    (project / "corrections.csv").write_text("\n".join(rows.splitlines()[:2]))
+    Image.open(wrong).reduce(2).save(project / "data/photos/test/=red/copy.png")
+
+    shown = run(project, "dvc", "exp", "run", "-S", "data.corrections=corrections.csv").stdout
+    assert "57 known, 1 to compute" in shown and "1 test image(s) have a copy" in shown
+    assert re.search(r"wrong.png,(train|val),'=red", (project / "metrics/audit/files.csv").read_text())
+    assert "Without leaks" in (project / "metrics/report.md").read_text()
+    assert not trained(project, "exp", "run", "-S", "audit.enabled=false")
+    assert "The audit has not run" in (project / "metrics/report.md").read_text()
+    commit(project)
+    assert trained(project, "exp", "run", "-S", "extra_seeds=[1]") == ["train_seed@probe-1"]
+    assert json.loads(run(project, "halftone", "review", "--json").stdout)["probe"]["delta"] == 0
+
+
 def test_an_override_changes_one_line_of_the_shipped_parameters(tmp_path):
     create_project(project := tmp_path / "project")
     commit(project)
@@ -58,7 +86,7 @@ def test_an_override_changes_one_line_of_the_shipped_parameters(tmp_path):
 def test_a_new_metric_takes_two_files(dvc_project):
     project = dvc_project
     for name, old, new in (
-        ("metrics.py", "ACCURACIES = {", 'ACCURACIES = {"top3": Accuracy("top-3"), '),
+        ("metrics.py", "\nMETRICS = {", '\nMETRICS = {"top3": Metric("top-3"), '),
         ("classification.py", 'return {"top1"', 'return {"top3": rank < 3, "top1"'),
     ):
         path = project / "src/halftone/tasks" / name
