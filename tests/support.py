@@ -24,6 +24,9 @@ REFERENCE = json.loads((ROOT / "tests/reference_values.json").read_text())
 # Stages call `python`, which must be this one.
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
+# The shipped recipes that take training steps.
+TRAINED = [name for name in params_with({})["recipes"] if name != "probe"]
+
 TINY = {
     "network": {"name": "speedrun", "channels": [16, 16]},
     "epochs": 3,

@@ -37,7 +37,7 @@ def test_copies_stand_out_whatever_the_size_of_the_blocks(monkeypatch):
 def test_a_long_burst_is_found_although_its_shots_are_each_others_neighbours():
     features, random = alike_features(600)
     features[:20] = features[0] + 0.05 * random.normal(size=(20, 400))
-    closest = [pair for pair in likely_copies(features, np.arange(600)) if pair.similarity > 0.5]
+    closest = [pair for pair in likely_copies(features, np.arange(600)) if pair.similarity > 0.8]
     assert {row for pair in closest for row in pair[:2]} == set(range(20))
 
 

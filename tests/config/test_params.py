@@ -9,7 +9,7 @@ from halftone.core.runs import RunName
 from halftone.formats.packed import DatasetInfo
 from halftone.planning.checks import checked_runs, warn_of_shortcuts
 from halftone.planning.plans import LivePlan
-from tests.support import committed, leaves, published, small
+from tests.support import TRAINED, committed, leaves, published, small
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_the_training_block_wins_in_every_recipe(preset):
         "mixup": 1,
     }
     params = committed({"preset": preset, **{f"training.{key}": value for key, value in changes.items()}})
-    for variant in params["recipes"]:
+    for variant in TRAINED:
         recipe = resolve_run(params, RunName(variant)).recipe
         assert recipe.optimizer.lr * recipe.optimizer.lr_scale == 0.02
         assert (recipe.accumulation, recipe.clip_norm, recipe.average_decay) == (2, 3, 0.5)
@@ -104,7 +104,7 @@ def test_a_number_that_the_user_changed_is_never_hidden_by_the_shipped_quick_blo
     tried = 0
     for variant, block in committed()["recipes"].items():
         own = dict(leaves(block))
-        for key, _ in leaves(block["quick"]):
+        for key, _ in leaves(block.get("quick", {})):
             if type(own.get(key)) in (int, float):
                 wanted = own[key] + (1 if isinstance(own[key], int) else 0.01)
                 recipe = resolve_run(committed({f"recipes.{variant}.{key}": wanted}), RunName(variant)).recipe
@@ -124,7 +124,7 @@ def test_a_quick_blocks_own_warm_up_stretches(key):
     assert recipe.epochs == 5 and recipe.schedule.warmup_epochs / recipe.schedule_epochs == 0.1
 
 
-@pytest.mark.parametrize("variant", committed()["recipes"])
+@pytest.mark.parametrize("variant", TRAINED)
 @pytest.mark.parametrize("preset", ["quick", "full"])
 @pytest.mark.parametrize(
     ("block", "name"),
@@ -137,7 +137,7 @@ def test_one_key_changes_a_blocks_kind(variant, preset, block, name):
 
 def test_pretrained_weights_fill_in_only_what_the_recipe_leaves_out():
     def planned(changes):
-        changes = {"network.model": "resnet18.a1_in1k", **changes}
+        changes = {"network.model": "resnet18.a1_in1k", "evaluation": {}, **changes}
         params = committed({f"recipes.finetune.{key}": value for key, value in changes.items()})
         return LivePlan(params).run(RunName("finetune")).recipe
 
@@ -152,7 +152,7 @@ def test_pretrained_weights_fill_in_only_what_the_recipe_leaves_out():
         "resize_ratio": 1,
     }
     assert spoken.normalize.mean == (0, 0, 0) and spoken.normalize.std == silent.normalize.std
-    assert planned({"network.model": "vit_small_patch14_dinov2"}).image_size == 160
+    assert planned({"network.model": "vit_small_patch14_dinov2"}).image_size == 224
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_aliases_and_interpolation_get_a_warning(capsys, text, warns):
 
 
 def test_no_quick_block_hides_the_learning_rate():
-    for variant in committed()["recipes"]:
+    for variant in TRAINED:
         params = committed({f"recipes.{variant}.optimizer.lr": 0.123})
         assert resolve_run(params, RunName(variant)).recipe.optimizer.lr == 0.123
 

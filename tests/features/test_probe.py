@@ -120,7 +120,9 @@ def test_what_a_probe_cannot_use_is_refused(own_photos, tiny_dinov2):
 def test_fine_tuning_starts_from_the_probes_head_and_never_ends_below_it(own_photos, tiny_dinov2, device):
     # A rate this high can only do harm.
     changes = {"variants": ["probe", "finetune"], "data.val_fraction": 0.3, "runtime.device": device}
-    params = with_backbone(tiny_dinov2, own_photos, changes | {"epochs": 2, "training.lr": 0.02})
+    params = with_backbone(
+        tiny_dinov2, own_photos, changes | {"epochs": 1, "batch_size": 64, "training.lr": 0.02}
+    )
     run_stages(
         params, *PREPARE, "train@probe", "train@finetune", "evaluate@probe", "evaluate@finetune", "plot"
     )

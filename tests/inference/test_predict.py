@@ -90,7 +90,8 @@ def test_an_exported_model_agrees_in_onnxruntime(photo_project, recipe):
     )
     session, model = onnxruntime.InferenceSession("m.onnx"), api.load_model(folder)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
-    view = Preprocessing.model_validate_json(session.get_modelmeta().custom_metadata_map["preprocessing"])
+    told = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+    view = Preprocessing(**told, **model.card.preprocessing.model_dump(include={"mean", "std"}))
     # The tests' custom network pools to 2 × 2, which ONNX can do for one size only.
     assert view.rectangular == (recipe == "resnet")
     model.card.preprocessing, split = view, PackedSplit(photo_project / "data/prepared", "test")
@@ -102,6 +103,10 @@ def test_an_exported_model_agrees_in_onnxruntime(photo_project, recipe):
         )
 
 
+def card_with(**view):
+    return SimpleNamespace(preprocessing=SimpleNamespace(**view), multi_label=False)
+
+
 def test_test_time_augmentation_weighs_six_views():
     images = torch.arange(16.0).view(1, 1, 4, 4)
 
@@ -109,8 +114,10 @@ def test_test_time_augmentation_weighs_six_views():
         return x[:, 0, 1, 1:2]
 
     expected = (5 + 6) / 4 + (0 + 1 + 10 + 11) / 8
-    view = SimpleNamespace(tta="mirror_shift", tta_below=1)
-    assert with_augmentation(pixel, images, pixel(images), view).item() == expected
+    assert (
+        with_augmentation(pixel, images, pixel(images), card_with(tta="mirror_shift", tta_below=1)).item()
+        == expected
+    )
 
 
 def test_only_unsure_images_get_test_time_augmentation():
@@ -119,7 +126,7 @@ def test_only_unsure_images_get_test_time_augmentation():
 
     # The likelier class has 0.95 and 0.73.
     images = torch.tensor([[3.0, 0], [1, 0]]).view(2, 1, 1, 2)
-    logits = with_augmentation(row, images, row(images), SimpleNamespace(tta="mirror", tta_below=0.8))
+    logits = with_augmentation(row, images, row(images), card_with(tta="mirror", tta_below=0.8))
     assert logits.tolist() == [[3, 0], [0.5, 0.5]]
 
 

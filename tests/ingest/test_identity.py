@@ -88,9 +88,14 @@ def test_predictions_and_the_report_name_the_files(project, photos):
     assert wrong and all(name.replace("<dog>", "&lt;dog&gt;") in page for name in wrong)
 
 
-def test_multi_label_data_is_refused_by_the_trainer_with_the_cause(project, photos):
+def test_a_correction_can_leave_a_multi_label_image_with_no_label(project, photos):
     write_folders(photos, {"cat": 10, "dog": 10})
-    params = small({"dataset": str(photos), "data.task": "multi_label"})
-    prepare(Path.cwd(), params)
-    with pytest.raises(HalftoneError, match="the data is multi-label"):
-        train(params)
+    kept, dropped = sorted(path.relative_to(photos).as_posix() for path in photos.glob("cat/*"))[:2]
+    Path("fixes.csv").write_text(f"file,label\n{kept},[]\n{dropped},\n")
+    prepare(
+        Path.cwd(),
+        small({"dataset": str(photos), "data.task": "multi_label", "data.corrections": "fixes.csv"}),
+    )
+    with Path("metrics/audit/files.csv").open() as file:
+        labels = {row["file"]: row["label"] for row in csv.DictReader(file)}
+    assert labels[kept] == "" and dropped not in labels and len(labels) == 19

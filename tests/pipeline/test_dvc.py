@@ -60,7 +60,9 @@ def test_a_week_with_ones_own_photos(tmp_path, photos, tiny_dinov2):
     run(project, "dvc", "repro")
     commit(project)
     assert "green [b]/wrong.png" in (project / "metrics/audit/suspect_labels.csv").read_text().splitlines()[1]
-    rows = html.unescape(re.findall(r"(?s)<pre>(.*?)</pre>", (project / "metrics/report.html").read_text())[0])
+    rows = html.unescape(
+        re.findall(r"(?s)<pre>(.*?)</pre>", (project / "metrics/report.html").read_text())[0]
+    )
     (project / "corrections.csv").write_text("\n".join(rows.splitlines()[:2]))
     Image.open(wrong).reduce(2).save(project / "data/photos/test/=red/copy.png")
 

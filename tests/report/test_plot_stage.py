@@ -13,6 +13,7 @@ from PIL import Image
 from halftone.core.errors import HalftoneError
 from halftone.formats.diagnostics import NUMERICS_DIR, PROFILE_FILE, ProfileRecord
 from halftone.formats.run_record import RunRecord
+from halftone.report.class_sections import CLASSES_SHOWN
 from halftone.report.markdown_report import markdown_report
 from halftone.report.outputs import write_outputs
 from halftone.report.results import Results
@@ -68,6 +69,7 @@ def test_the_summary_holds_the_mean_over_seeds(plotted):
         "loss": round(np.mean([run.test.loss for run in runs]), 4),
         "images_per_s": 1230,
         "peak_memory_mb": 812,
+        "balanced_top1": round(np.mean([run.test.balanced_top1 for run in runs]), 4),
     }
 
 
@@ -99,7 +101,7 @@ def test_class_names_stay_text(plotted):
     assert "&lt;script&gt;" in page
     assert not re.search(r"<script|<img src=x|\x1b|https?://", page)
     rendered = MarkdownIt("commonmark").enable("table").render((metrics / "report.md").read_text())
-    tags = {"h1", "h2", "p", "code", "table", "thead", "tbody", "tr", "th", "td"}
+    tags = {"h1", "h2", "p", "blockquote", "code", "table", "thead", "tbody", "tr", "th", "td"}
     assert set(re.findall(r"<(\w+)", rendered)) == tags
 
 
@@ -141,9 +143,12 @@ def test_a_reduced_run_says_so_and_how_to_run_it_in_full(here):
         "3 of 70 epochs",
         "-S preset=full",
         "-S limit=null",
-        "make full",
     ):
         assert phrase in report
+    assert "make full" not in report
+    results = Results.load(selection)
+    results.data.params["dataset"] = "data/sources/sample.yaml"
+    assert "make full" in markdown_report(results)
 
 
 @pytest.mark.filterwarnings("error")
@@ -167,7 +172,7 @@ def test_a_thousand_classes_keep_the_reports_small_and_repeatable(here):
     write_outputs(results)
     first = (here / "metrics/report.html").read_bytes()
     assert len(first) < 1_500_000
-    assert len((here / "metrics/report.md").read_text().splitlines()) < 60
+    assert len((here / "metrics/report.md").read_text().splitlines()) < 58 + CLASSES_SHOWN
     write_outputs(results)
     assert (here / "metrics/report.html").read_bytes() == first
 

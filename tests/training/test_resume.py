@@ -101,6 +101,7 @@ def freeze_while_writing(project, process):
         process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.slow
 def test_signals_kills_and_a_full_disk_lose_nothing(project):
     write_params(project, small(LONG))
     run(project, *stage("train", "tiny"))

@@ -13,8 +13,8 @@ from halftone.formats.packed import PackedSplit
 from halftone.inference.split_logits import split_logits
 from tests.support import (
     STATEFUL,
+    TRAINED,
     checkpoint_steps,
-    committed,
     prepare,
     run,
     small,
@@ -31,7 +31,7 @@ def custom(factory, **arguments):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("variant", [name for name in committed()["recipes"] if name != "probe"])
+@pytest.mark.parametrize("variant", TRAINED)
 def test_every_recipe_takes_two_real_fp16_steps_at_full_width(tmp_path, monkeypatch, variant):
     params = small({"preset": "full", "precision": "fp16", "limit": 10, "epochs": 1, "batch_size": 5})
     prepare(tmp_path, params)

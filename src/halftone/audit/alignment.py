@@ -1,4 +1,4 @@
-"""Whether one picture lies within another, pixel by pixel. Features alone take two red churches for copies."""
+"""Whether one picture lies within another, pixel by pixel. Features alone take two churches for copies."""
 
 import math
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """Ranks labels by how firmly a model that never saw the image disagrees with them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from halftone.features.linear import DECAYS, Head, Regression
 from halftone.tasks.classification import image_losses, probabilities
 
 FOLDS = 5
+# Folds enough for this many choose the regularisation. A few images may hold no wrong label to warn of.
+IMAGES_TO_TUNE_ON = 800
 
 
 class Doubts(NamedTuple):
@@ -26,18 +28,25 @@ def doubt_labels(
     """Only the first `known` images are learnt from; the rest are the test split. A group shares a fold."""
     multi_label, regression = labels.ndim == 2, Regression(features[:known], classes)
     folds = _folds(labels[:known], groups[:known])
-    used = np.unique(folds).tolist()
-    shares, decays = np.zeros((len(labels), classes), np.float32), None
-    for fold in used if len(used) > 1 else ():
-        held_out, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-        heads = regression.path(labels[:known], decays or DECAYS, rest)
-        decay, head = _best(zip(decays or DECAYS, heads, strict=True), features[held_out], labels[held_out])
-        decays = (decay,)
-        shares[held_out] = probabilities(torch.from_numpy(head.logits(features[held_out])), multi_label)
-        tested = probabilities(torch.from_numpy(head.logits(features[known:])), multi_label)
-        shares[known:] += tested.numpy() / len(used)
+    held_out = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
+    if len(held_out) < 2:
+        return Doubts(np.zeros(len(labels)), labels)
+
+    def fits(rows: np.ndarray, decays: tuple[float, ...]) -> Iterator[Head]:
+        return regression.path(labels[:known], decays, np.setdiff1d(np.arange(known), rows))
+
+    def shares_of(head: Head, rows: np.ndarray | slice) -> np.ndarray:
+        return probabilities(torch.from_numpy(head.logits(features[rows])), multi_label).numpy()
+
+    tuning = held_out[: math.ceil(IMAGES_TO_TUNE_ON / len(held_out[0]))]
+    decay, heads = _best(zip(*(fits(rows, DECAYS) for rows in tuning), strict=True), tuning, features, labels)
+    heads += [next(fits(rows, (decay,))) for rows in held_out[len(tuning) :]]
+    shares = np.zeros((len(labels), classes), np.float32)
+    for head, rows in zip(heads, held_out, strict=True):
+        shares[rows] = shares_of(head, rows)
+        shares[known:] += shares_of(head, slice(known, None)) / len(heads)
     if multi_label:
-        return Doubts(2 * np.abs(shares - labels).max(1) - 1 if decays else shares[:, 0], shares > 0.5)
+        return Doubts(2 * np.abs(shares - labels).max(1) - 1, shares > 0.5)
     given = shares[np.arange(len(labels)), labels]
     shares[np.arange(len(labels)), labels] = 0
     return Doubts(shares.max(1) - given, shares.argmax(1))
@@ -52,13 +61,20 @@ def _folds(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return folds[members]
 
 
-def _best(fits: Iterable[tuple[float, Head]], features: np.ndarray, labels: np.ndarray) -> tuple[float, Head]:
-    """The last fit before the held-out loss rises."""
+def _best(
+    path: Iterable[tuple[Head, ...]], held_out: list[np.ndarray], features: np.ndarray, labels: np.ndarray
+) -> tuple[float, list[Head]]:
+    """The last decay before the held-out loss rises, and its head for each fold."""
     lowest, kept = math.inf, None
-    for decay, head in fits:
-        loss = image_losses(torch.from_numpy(head.logits(features)), torch.from_numpy(labels)).mean().item()
-        if kept and loss >= lowest:
+    for decay, heads in zip(DECAYS, path, strict=True):
+        logits = np.concatenate(
+            [head.logits(features[rows]) for head, rows in zip(heads, held_out, strict=True)]
+        )
+        loss = image_losses(
+            torch.from_numpy(logits), torch.from_numpy(labels[np.concatenate(held_out)])
+        ).mean()
+        if kept and loss.item() >= lowest:
             break
-        lowest, kept = loss, (decay, head)
+        lowest, kept = loss.item(), (decay, list(heads))
     assert kept is not None
     return kept

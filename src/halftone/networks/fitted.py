@@ -38,6 +38,14 @@ class FittedNetwork(nn.Module):
     def get_classifier(self) -> nn.Module:
         return self.head
 
+    def adopted_weights(self, given: dict[str, Tensor]) -> dict[str, Tensor]:
+        """From a timm model's or a model folder's. Its head is left out, since ours is fitted anew."""
+        own, theirs = self.state_dict(), self.body.pretrained_cfg.get("classifier") or ()
+        head = (*([theirs] if isinstance(theirs, str) else theirs), "head.", "centre", "spread")
+        plain = {key.removeprefix("body."): tensor for key, tensor in given.items()}
+        body = {f"body.{k}": v for k, v in plain.items() if f"body.{k}" in own or not k.startswith(head)}
+        return body | {key: tensor for key, tensor in own.items() if not key.startswith("body.")}
+
     def classify(self, features: Tensor) -> Tensor:
         with torch.autocast(features.device.type, enabled=False):
             return self.head(((features - self.centre) / self.spread).to(self.head.weight.dtype))

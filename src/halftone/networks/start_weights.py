@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from halftone.core.errors import HalftoneError
 from halftone.formats.model_card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from halftone.networks.build import head_layers
-from halftone.networks.fitted import FittedNetwork
 
 log = logging.getLogger("halftone")
 
@@ -23,13 +22,8 @@ def load_start_weights(network: nn.Module, path: Path, classes: list[str]) -> No
     layers = head_layers(network)
     heads = {name for name, module in network.named_modules() if module in layers}
     head_keys = {key for key in own if key.rpartition(".")[0] in heads}
-    if isinstance(network, FittedNetwork):  # whose head is fitted anew, whatever the file holds
-        theirs = network.body.pretrained_cfg.get("classifier") or ()
-        dropped = (*([theirs] if isinstance(theirs, str) else theirs), "head.", "centre", "spread")
-        body = {f"body.{key.removeprefix('body.')}": tensor for key, tensor in given.items()}
-        given = {k: v for k, v in body.items() if k in own or not k.removeprefix("body.").startswith(dropped)}
-        given |= {key: tensor for key, tensor in own.items() if not key.startswith("body.")}
-        head_keys = set()
+    if adopted := getattr(network, "adopted_weights", None):
+        given, head_keys = adopted(given), set()
     card = path.with_name(CARD_FILE)
     other_classes = path.name == WEIGHTS_FILE and card.is_file() and ModelCard.load(card).classes != classes
     if (other_classes and head_keys) or any(

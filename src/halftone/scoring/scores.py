@@ -1,7 +1,6 @@
 """From a test split's logits to its scores."""
 
 import numpy as np
-import torch
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.run_record import Calibration, ClassScores, LabelSets, Mistake, Scores, TestPredictions
@@ -39,9 +38,9 @@ def score(
             for own, flags in zip(logits.T, labels.T, strict=True)
         ]
         # Each label is a decision of its own. An image's mistake is as confident as its worst one.
-        sureness = torch.from_numpy(np.where(predictions, logits, -logits)).double().sigmoid().numpy()
+        sureness = np.exp(-np.logaddexp(0, np.where(predictions, -logits, logits), dtype=np.float64))
         calibration = _calibration(sureness.ravel(), (predictions == labels).ravel())
-        log_confidence = np.log(np.where(predictions == labels, 1e-300, sureness).max(1))
+        log_confidence = np.log(np.where(predictions == labels, 0, sureness).max(1).clip(1e-300))
     else:
         parts = np.split(logits, range(ROWS_AT_A_TIME, len(logits), ROWS_AT_A_TIME))
         log_confidence = np.concatenate(list(map(_log_confidence, parts)))

@@ -3,9 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import torch
-
-from halftone.tasks.classification import hits, image_losses
 
 # With fewer images on either side, a fitted threshold is noise.
 FEWEST_FOR_A_THRESHOLD = 5
@@ -35,6 +32,10 @@ def class_counts(labels: np.ndarray, predictions: np.ndarray, classes: int) -> C
 
 def split_metrics(logits: np.ndarray, labels: np.ndarray, thresholds: list[float] | None) -> dict[str, float]:
     """The loss and every metric of the task. Means over classes leave out those with no image."""
+    import torch
+
+    from halftone.tasks.classification import hits, image_losses
+
     scores, truth = torch.from_numpy(logits), torch.from_numpy(labels)
     parts = zip(scores.split(ROWS_AT_A_TIME), truth.split(ROWS_AT_A_TIME), strict=True)
     metrics = {
