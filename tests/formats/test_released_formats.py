@@ -9,8 +9,10 @@ from halftone.api import load_model
 from halftone.config.resolve import resolve_run
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
+from halftone.formats.audit import AuditFindings
 from halftone.formats.data_report import DataReport
 from halftone.formats.diagnostics import NumericsRecord, ProfileRecord
+from halftone.formats.features import FeatureTable
 from halftone.formats.packed import PackedSplit
 from halftone.formats.run_record import RunRecord
 from halftone.inference.split_logits import split_logits
@@ -35,4 +37,11 @@ def test_stored_metrics_and_parameters_still_open(release):
     assert NumericsRecord.load(release / "numerics.json").formats["fp16"].layers
     assert ProfileRecord.load(release / "steps.json").milliseconds["tiny"]["forward"] > 0
     params = load_params(release / "params.yaml")
-    assert [resolve_run(params, RunName(variant)).precision for variant in params["recipes"]] == ["fp32"] * 10
+    assert {resolve_run(params, RunName(variant)).precision for variant in params["recipes"]} == {"fp32"}
+
+
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_stored_features_and_findings_still_open(release):
+    test = PackedSplit(release / "prepared", "test")
+    assert FeatureTable.load(release / "features.safetensors").of(test).shape[0] == len(test)
+    assert AuditFindings.load(release / "findings.json").suspects
