@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from halftone.core.errors import HalftoneError
+from halftone.ingest.readers.labels import as_flag
 from tests.ingest.datasets import picture, write, write_pictures
 
 LABELS = {f"images/{n:03d}.jpg": ("crème brûlée", "NA", "007")[n % 3] for n in range(9)}
@@ -212,3 +213,11 @@ def test_a_column_key_without_a_table_is_refused(project, photos):
     write_pictures(photos, ["a/1.png", "b/1.png"])
     with pytest.raises(HalftoneError, match=r"data\.group_column is set, but no CSV"):
         project.run(photos, group_column="patient")
+
+
+@pytest.mark.parametrize(
+    ("cell", "flag"),
+    [("1.000e+00", True), ("0.00", False), ("Yes", True), ("2", None), ("nan", None), ("", None)],
+)
+def test_a_flag_is_0_or_1_in_any_spelling(cell, flag):
+    assert as_flag(cell) is flag

@@ -36,8 +36,9 @@ def test_every_recipe_takes_two_real_fp16_steps_at_full_width(tmp_path, monkeypa
     params = small({"preset": "full", "precision": "fp16", "limit": 10, "epochs": 1, "batch_size": 5})
     prepare(tmp_path, params)
     monkeypatch.chdir(tmp_path)
-    # On five images the published rates explode, which rightly ends a run.
-    record = training_record(train({**params, "epochs": 2, "training": {"lr": 1e-5}}, variant))
+    # On five images these two explode at their published rates, which rightly ends a run.
+    training = {"lr": 1e-5} if variant in ("resnext29", "resnet50") else {}
+    record = training_record(train({**params, "epochs": 2, "training": training}, variant))
     retries = sum(step == 0 for step, _ in record.loss_scales) - 1
     assert record.steps - (record.skipped_steps - retries) >= 2
     assert record.history[-1].train_loss > 0

@@ -14,7 +14,7 @@ MIDDLE = 0.8
 # From equal size down to a crop of a third of the area.
 SCALES = 1.07 ** -np.arange(9)
 # The correlation of their fine detail from which two pictures are copies.
-LEAST_MATCH = 0.72
+LEAST_MATCH = 0.76
 
 
 def are_copies(first: Image.Image, second: Image.Image) -> bool:

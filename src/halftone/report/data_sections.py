@@ -9,12 +9,12 @@ from halftone.report.results import Results
 
 def audit(results: Results) -> list[Block]:
     data, found = results.data, results.audit
-    counts = {"Exact copies": data.duplicates, "Exact copies across splits": data.leaks}
-    counts |= {"Copies with two labels": data.label_conflicts, "Unreadable files": data.skipped}
+    counts = {"Exact copies": data.duplicates, "Across splits": data.leaks}
+    counts |= {"With two labels": data.label_conflicts, "Unreadable": data.skipped}
     if found.backbone:
         counts = {
             "Suspect labels": found.suspect_count,
-            "Near-duplicate pairs": found.duplicate_count,
+            "Near-duplicates": found.duplicate_count,
             "Leaked test images": len(found.leaked_test_rows),
             **counts,
         }

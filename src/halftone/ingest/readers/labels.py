@@ -7,21 +7,20 @@ from contextlib import suppress
 
 from halftone.ingest.samples import tidy_label
 
-FLAGS = {
-    "1": True,
-    "1.0": True,
-    "true": True,
-    "yes": True,
-    "0": False,
-    "0.0": False,
-    "false": False,
-    "no": False,
-}
+_WORDS = {"true": True, "yes": True, "false": False, "no": False}
+
+
+def as_flag(cell: str) -> bool | None:
+    """None unless it is such a word, or 0 or 1 in any spelling."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell))
+    except ValueError:
+        return _WORDS.get(cell.lower())
 
 
 def is_flag_column(values: Iterable[str]) -> bool:
-    found = {value.lower() for value in values}
-    return bool(found) and found <= FLAGS.keys()
+    found = set(values)
+    return bool(found) and None not in map(as_flag, found)
 
 
 def listed(cell: str) -> list[str] | None:

@@ -19,7 +19,7 @@ from halftone.ingest.readers.columns import (
     only_column,
     plain,
 )
-from halftone.ingest.readers.labels import FLAGS, labels_in
+from halftone.ingest.readers.labels import as_flag, labels_in
 from halftone.ingest.readers.split_names import split_named
 from halftone.ingest.samples import Sample, Source, some_of
 from halftone.ingest.source_files import SourceFile
@@ -110,7 +110,7 @@ def _read_file(
 
 def _tags(name: str, cells: dict[str, Any], names: dict[Any, str], separator: str | None) -> tuple[str, ...]:
     if len(cells) > 1:
-        flags = {column: FLAGS.get(str(value or 0).lower()) for column, value in cells.items()}
+        flags = {column: as_flag(str(value or 0)) for column, value in cells.items()}
         if None in flags.values():
             raise HalftoneError(f"{name}: the columns {some_of(list(cells))} must hold 0 or 1")
         return tuple(column for column, flag in flags.items() if flag)

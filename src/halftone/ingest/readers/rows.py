@@ -10,7 +10,7 @@ from halftone.ingest.readers.columns import FILE_NAMES, named_column, only_colum
 from halftone.ingest.readers.csv_table import Row, Table
 from halftone.ingest.readers.file_index import Likeness
 from halftone.ingest.readers.inventory import Inventory
-from halftone.ingest.readers.labels import FLAGS, labels_in
+from halftone.ingest.readers.labels import as_flag, labels_in
 from halftone.ingest.readers.split_names import split_named
 from halftone.ingest.samples import some_of, tidy_label, without_extension
 from halftone.ingest.source_files import SourceFile
@@ -86,7 +86,7 @@ def _named(table: Table, row: Row, column: str, separator: str | None) -> tuple[
 
 
 def _flagged(table: Table, row: Row, columns: list[str]) -> tuple[str, ...]:
-    flags = {column: FLAGS.get(table.value(row, column).lower() or "0") for column in columns}
+    flags = {column: as_flag(table.value(row, column) or "0") for column in columns}
     for column in (column for column, flag in flags.items() if flag is None):
         raise HalftoneError(
             f"{table.name} line {row.line}: {table.value(row, column)!r} in column {column!r} is not 0 or 1"
@@ -98,9 +98,7 @@ def _row_split(table: Table, row: Row, column: str | None) -> Split | None:
     if not column or not (value := table.value(row, column)):
         return None
     # A column such as `is_valid` or `is_training` says whether the row is in the split that it names.
-    if (flag := FLAGS.get(value.lower())) is not None and (
-        named := split_named(column.replace("isv", "is v"))
-    ):
+    if (flag := as_flag(value)) is not None and (named := split_named(column.replace("isv", "is v"))):
         return named if flag else "test" if named == "train" else "train"
     if (split := split_named(value)) is None:
         raise HalftoneError(

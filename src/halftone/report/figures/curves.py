@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, StrMethodFormatter
 
 from halftone.documents.wording import counted
 from halftone.formats.run_record import RunRecord
@@ -70,6 +70,8 @@ def _draw_panel(axes: Axes, column: str, records: dict[int, RunRecord], of_probe
     if of_probes:
         axes.set(xlabel="Head's decay", xscale="log")
         axes.xaxis.set_inverted(True)
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.xaxis.set_minor_locator(NullLocator())
     else:
         axes.set(xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
