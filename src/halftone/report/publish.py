@@ -15,9 +15,8 @@ def publish_scores(runs: list[RunName]) -> None:
         for name, folder in ((RECORD_FILE, RECORDS_DIR), (NUMERICS_FILE, NUMERICS_DIR)):
             if (run.scores_dir / name).is_file():
                 write_text(folder / f"{run}.json", (run.scores_dir / name).read_text("utf-8"))
-    if not any(
-        NUMERICS_DIR.glob("*.json")
-    ):  # probes have none, and neither DVC nor Git takes that for a folder
+    # Probes have none, and Git keeps no empty folder.
+    if not any(NUMERICS_DIR.glob("*.json")):
         write_text(NUMERICS_DIR / ".gitkeep", "")
     # This stage depends on the whole folder, and a clone would not pull these. DVC's cache still has them.
     for folder in set(SCORES_DIR.glob("*/")) - {run.scores_dir for run in runs}:
