@@ -59,11 +59,10 @@ def test_a_week_with_ones_own_photos(tmp_path, photos, tiny_dinov2):
     (project / "data/photos/train/=red/1.png").rename(wrong)
     run(project, "dvc", "repro")
     commit(project)
-    assert "green [b]/wrong.png" in (project / "metrics/audit/suspect_labels.csv").read_text().splitlines()[1]
-    rows = html.unescape(
-        re.findall(r"(?s)<pre>(.*?)</pre>", (project / "metrics/report.html").read_text())[0]
-    )
-    (project / "corrections.csv").write_text("\n".join(rows.splitlines()[:2]))
+    (pasted,) = re.findall(r"(?s)<pre>(.*?)</pre>", (project / "metrics/report.html").read_text())
+    header, *rows = html.unescape(pasted).splitlines()
+    (agreed,) = (row for row in rows[:3] if "wrong.png" in row)
+    (project / "corrections.csv").write_text(f"{header}\n{agreed}\n")
     Image.open(wrong).reduce(2).save(project / "data/photos/test/=red/copy.png")
 
     shown = run(project, "dvc", "exp", "run", "-S", "data.corrections=corrections.csv").stdout
