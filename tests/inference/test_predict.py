@@ -103,10 +103,6 @@ def test_an_exported_model_agrees_in_onnxruntime(photo_project, recipe):
         )
 
 
-def card_with(**view):
-    return SimpleNamespace(preprocessing=SimpleNamespace(**view), multi_label=False)
-
-
 def test_test_time_augmentation_weighs_six_views():
     images = torch.arange(16.0).view(1, 1, 4, 4)
 
@@ -115,7 +111,9 @@ def test_test_time_augmentation_weighs_six_views():
 
     expected = (5 + 6) / 4 + (0 + 1 + 10 + 11) / 8
     assert (
-        with_augmentation(pixel, images, pixel(images), card_with(tta="mirror_shift", tta_below=1)).item()
+        with_augmentation(
+            pixel, images, pixel(images), SimpleNamespace(tta="mirror_shift", tta_below=1)
+        ).item()
         == expected
     )
 
@@ -126,7 +124,7 @@ def test_only_unsure_images_get_test_time_augmentation():
 
     # The likelier class has 0.95 and 0.73.
     images = torch.tensor([[3.0, 0], [1, 0]]).view(2, 1, 1, 2)
-    logits = with_augmentation(row, images, row(images), card_with(tta="mirror", tta_below=0.8))
+    logits = with_augmentation(row, images, row(images), SimpleNamespace(tta="mirror", tta_below=0.8))
     assert logits.tolist() == [[3, 0], [0.5, 0.5]]
 
 

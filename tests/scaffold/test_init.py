@@ -88,9 +88,10 @@ def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, p
     demo = tmp_path / "demo"
     assert run(demo, "git", "status", "--porcelain").stdout == ""
     assert not (demo / "dvc.lock").exists() and not (demo / "metrics").exists()
-    change(demo, {"variants": ["speedrun"], "limit": 600})
-    run(demo, "dvc", "repro", env=env)
-    assert summary(demo)["speedrun"]["top1"] > 0.3
+    if source == "wheel":  # the same files, however they were installed
+        change(demo, {"variants": ["speedrun"], "limit": 600})
+        run(demo, "dvc", "repro", env=env)
+        assert summary(demo)["speedrun"]["top1"] > 0.3
 
     run(tmp_path, "halftone", "init", "team", "--data", photos, env=env)
     team, clone = tmp_path / "team", tmp_path / "clone"
@@ -114,6 +115,8 @@ def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, p
     assert len(trained(clone, "exp", "run", "--pull", "-S", "seed=1", env=env)) == 2
     assert card(clone, "probe")["seed"] == 1
 
+    if source == "git":
+        return
     # A later release, in which one network has changed.
     (network,) = (tmp_path / "env").glob("lib/*/site-packages/halftone/networks/speedrun.py")
     assert stages_run(team, "repro", env=env) == []

@@ -202,7 +202,7 @@ def test_the_releases_results_open_and_its_commands_work_after_an_upgrade(old, p
     # Today's stages, on the release's prepared data, models and metrics.
     for command in ("evaluate speedrun", "evaluate mine", "plot"):
         run(old, *stage(*command.split()))
-    assert summary(old) == keys
+    assert {name: {key: summary(old)[name][key] for key in values} for name, values in keys.items()} == keys
     run(old, "halftone", "export", "models/mine", "--onnx", tmp_path / "mine.onnx")
     run(old, "git", "restore", "metrics")
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from halftone.core.errors import HalftoneError
 from halftone.core.files import write_bytes
 from halftone.core.machine import require_extra
-from halftone.inference.model import Model, with_augmentation
+from halftone.inference.model import Model
 from halftone.loading.augment import Normalizer
 from halftone.loading.crops import crop_shape
 from halftone.tasks.classification import probabilities
@@ -24,13 +24,13 @@ TOLERANCE = 1e-3
 class _PixelsToLogits(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.network, self.card = model.network, model.card
-        self.normalize = Normalizer(self.card.preprocessing, model.device)
+        self.network, self.model = model.network, model
+        self.normalize = Normalizer(model.card.preprocessing, model.device)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         images = self.normalize(pixels)
-        logits = with_augmentation(self.network, images, self.network(images), self.card)
-        return logits, probabilities(logits, self.card.multi_label)
+        logits = self.model.augmented(images, self.network(images))
+        return logits, probabilities(logits, self.model.card.multi_label)
 
 
 def export_onnx(model: Model, path: Path) -> float:

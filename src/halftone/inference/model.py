@@ -14,21 +14,22 @@ from halftone.config.network import PretrainedConfig
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.params import STORED, validate
-from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard
+from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard, Preprocessing
 from halftone.networks.build import build_network, to_device
 from halftone.runtime.device import memory_format
 from halftone.runtime.precision import PrecisionPolicy, without_tf32
 from halftone.tasks.classification import confidence
 
 
-def with_augmentation(network: nn.Module, images: Tensor, plain: Tensor, card: ModelCard) -> Tensor:
+def with_augmentation(
+    network: nn.Module, images: Tensor, plain: Tensor, view: Preprocessing, multi_label: bool = False
+) -> Tensor:
     """Test-time augmentation, given the `plain` logits of `images`."""
-    view = card.preprocessing
     if view.tta == "none":
         return plain
     if view.tta_below == 1:
         return _over_views(network, images, plain, view.tta)
-    unsure = confidence(plain, card.multi_label) < view.tta_below
+    unsure = confidence(plain, multi_label) < view.tta_below
     if torch.compiler.is_exporting():  # an exported graph's shapes cannot follow its values
         return torch.where(unsure[:, None], _over_views(network, images, plain, view.tta), plain)
     (rows,) = unsure.nonzero(as_tuple=True)
@@ -66,7 +67,10 @@ class Model:
             PrecisionPolicy("fp32", self.device).forward(),
         ):
             plain = self.network(images)
-            return with_augmentation(self.network, images, plain, self.card), plain
+            return self.augmented(images, plain), plain
+
+    def augmented(self, images: Tensor, plain: Tensor) -> Tensor:
+        return with_augmentation(self.network, images, plain, self.card.preprocessing, self.card.multi_label)
 
 
 def read_card(folder: Path) -> tuple[ModelCard, Recipe]:
