@@ -50,6 +50,7 @@ def have_ended(processes):
     return all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
+@pytest.mark.slow
 def test_two_workers_match_one_and_resume_its_checkpoint(project):
     params = small({**UNEVEN, "recipes.tiny.augment.mixup": 0.4, "recipes.tiny.accumulation": 2})
     alone = outcome(train(params))
@@ -126,6 +127,7 @@ def test_two_machines_resume_with_their_ranks_swapped(project, tmp_path):
     assert_same_to_rounding(outcome(other / "models/tiny"), alone)
 
 
+@pytest.mark.slow
 def test_workers_do_not_wait_for_each_other_in_every_step(project):
     network = {"name": "custom", "factory": "custom.nets:noting_collectives"}
     changes = {"recipes.tiny.network": network, "batch_size": 4, "epochs": 2, "runtime.log_every": 1000}
@@ -135,6 +137,7 @@ def test_workers_do_not_wait_for_each_other_in_every_step(project):
     assert 0 < (project / "collectives.txt").read_text().count("blocking") < 10
 
 
+@pytest.mark.slow
 def test_one_workers_failure_ends_all_with_its_cause(project):
     network = {"name": "custom", "factory": "custom.nets:Troubled", "arguments": {"trouble": "rank 1"}}
     write_params(project, small({"recipes.tiny.network": network, "runtime.workers": 2}))

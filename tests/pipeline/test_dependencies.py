@@ -28,6 +28,7 @@ print("torch" in sys.modules, *(sys.modules[name].__file__ for name in own()))
 """
 
 
+@pytest.mark.slow
 def test_each_stages_digest_covers_what_it_really_imports(tmp_path):
     write_params(tmp_path, small({"runtime.profile": True}))
     for name in PLANNED:

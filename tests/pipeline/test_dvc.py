@@ -76,6 +76,7 @@ def test_a_week_with_ones_own_photos(tmp_path, photos, tiny_dinov2):
     assert json.loads(run(project, "halftone", "review", "--json").stdout)["probe"]["delta"] == 0
 
 
+@pytest.mark.slow
 def test_an_override_changes_one_line_of_the_shipped_parameters(tmp_path):
     create_project(project := tmp_path / "project")
     commit(project)

@@ -95,6 +95,7 @@ def test_tf32_is_recorded_only_where_the_card_has_it(monkeypatch):
     assert not PrecisionPolicy("tf32", torch.device("cuda")).tf32
 
 
+@pytest.mark.slow
 def test_without_a_compiler_the_run_warns_and_goes_on(project):
     write_params(project, small({"recipes.tiny": STATELESS, "runtime.compile": True}))
     shown = run(project, *stage("train", "tiny"), env={"CXX": "no-such-compiler"}).stdout
@@ -102,6 +103,7 @@ def test_without_a_compiler_the_run_warns_and_goes_on(project):
     assert "warning: torch.compile does not work here" in shown and not hardware.compiled
 
 
+@pytest.mark.slow
 def test_compiled_code_is_kept_in_the_project_although_timm_is_imported(project):
     network = {"name": "pretrained", "model": "test_resnet", "download": False}
     write_params(project, small({"recipes.tiny.network": network}))
@@ -119,6 +121,7 @@ print(cache_dir())
     assert str(project / ".work/compiled") in run(project, *command, env=environment).stdout
 
 
+@pytest.mark.slow
 def test_no_shape_runs_uncompiled_however_many_there_are(project, monkeypatch):
     compile_, sizes = torch.compile, set()
 

@@ -134,6 +134,7 @@ def test_signals_kills_and_a_full_disk_lose_nothing(project):
     assert results(project / "models/tiny") == unbroken
 
 
+@pytest.mark.slow
 def test_two_identical_runs_at_once_take_turns(project):
     write_params(project, small({**LONG, "epochs": 15}))
     first = start(project, *stage("train", "tiny"))

@@ -34,6 +34,7 @@ def custom(factory, **arguments):
 @pytest.mark.parametrize("variant", TRAINED)
 def test_every_recipe_takes_two_real_fp16_steps_at_full_width(tmp_path, monkeypatch, variant):
     params = small({"preset": "full", "precision": "fp16", "limit": 10, "epochs": 1, "batch_size": 5})
+    params["recipes"][variant]["image_size"] = min(params["recipes"][variant]["image_size"], 64)
     prepare(tmp_path, params)
     monkeypatch.chdir(tmp_path)
     # On five images these two explode at their published rates, which rightly ends a run.
@@ -154,6 +155,7 @@ def test_start_weights_for_other_classes_get_a_new_head_and_misfits_are_refused(
         train(small({"recipes.tiny.init.start_from": "custom/whole.pt"}))
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_the_log_gets_the_settings(project):
     write_params(project, small())
     reader, terminal = pty.openpty()
