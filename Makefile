@@ -43,7 +43,7 @@ lint: setup
 
 test: setup
 	$(PYTEST) -m 'not slow and not gpu'
-	$(ON_A_CARD) $(PYTEST) -m 'not slow and gpu'
+	$(ON_A_CARD) $(PYTEST) --dist worksteal -m 'not slow and gpu'
 
 test-slow: .venv/installed-extras
 	$(PYTEST) -m 'slow and not gpu'

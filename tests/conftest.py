@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 os.environ.update(DVC_NO_ANALYTICS="1", DVC_TEST="1", RAY_USAGE_STATS_ENABLED="0", MPLBACKEND="Agg")
 # Tests run side by side, and OpenMP's threads spin when they outnumber the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Ray lowers its workers' priority, and the test beside them would starve them.
+os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112
 os.environ.pop("DVC_ROOT", None)
 # Or each of a thousand stages would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
