@@ -46,8 +46,7 @@ test: setup
 	$(ON_A_CARD) $(PYTEST) --dist worksteal -m 'not slow and gpu'
 
 test-slow: .venv/installed-extras
-	$(PYTEST) -m 'slow and not gpu'
-	$(ON_A_CARD) $(PYTEST) -m 'slow and gpu'
+	$(PYTEST) -m slow
 
 test-all: test test-slow
 
