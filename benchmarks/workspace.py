@@ -1,6 +1,5 @@
 """Prepared data and parameters for a benchmark, made by the real stages without DVC."""
 
-import copy
 import os
 import subprocess
 import sys
@@ -9,7 +8,7 @@ from typing import Any
 
 from halftone.config.shipped import shipped_params
 from halftone.core.files import json_sha256
-from halftone.core.params import Params, yaml_text
+from halftone.core.params import Params, with_values, yaml_text
 from halftone.core.runs import RunName
 from halftone.planning.plans import LivePlan
 from halftone.training.job import Job
@@ -18,14 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def params_with(changes: dict[str, Any], base: Params | None = None) -> Params:
-    params = copy.deepcopy(base or shipped_params())
-    for key, value in changes.items():
-        *parents, last = key.split(".")
-        block = params
-        for parent in parents:
-            block = block.setdefault(parent, {})
-        block[last] = copy.deepcopy(value)
-    return params
+    return with_values(base or shipped_params(), changes)
 
 
 def job_for(params: Params, name: str) -> Job:

@@ -2,29 +2,50 @@
 
 import os
 from collections.abc import Iterable
+from numbers import Integral
 from pathlib import Path
+from typing import Literal
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.images import read_image
 from halftone.inference import model as _model
+from halftone.inference.inputs import AnyImage, each_image
 from halftone.inference.model import Model
-from halftone.inference.predict import image_files, predict_files
+from halftone.inference.predict import known_below, predict_images
 from halftone.runtime.device import pick_device
 
 __all__ = ["HalftoneError", "Model", "load_model", "predict", "read_image"]
 
-_Path = str | os.PathLike[str]
 
-
-def load_model(dir: _Path, device: str = "auto") -> Model:
+def load_model(dir: str | os.PathLike[str], device: str = "auto") -> Model:
     """Open a model folder such as `models/vgg16`. A custom network's folder holds code, which this runs."""
     return _model.load_model(Path(dir), pick_device(device))
 
 
-def predict(model: Model, paths: _Path | Iterable[_Path]) -> list[dict[str, object]]:
-    """`{path, label, probability}` for each image file, and for each image in a folder.
+def predict(
+    model: Model,
+    images: AnyImage | Iterable[AnyImage] | None = None,
+    top: int | None = None,
+    unknown: bool = False,
+    *,
+    pass_rate: float | None = None,
+    on_bad_image: Literal["fail", "report"] = "fail",
+    paths: AnyImage | Iterable[AnyImage] | None = None,
+) -> list[dict[str, object]]:
+    """`{path, label, probability}` for each image, in order. Several threads may share a model.
 
-    A multi-label model also gives `labels`: all that apply, which may be none.
+    Images are files, folders, PIL images, height × width × 3 uint8 arrays or encoded bytes; `paths` is
+    another name for them. `top` adds the likeliest classes. `unknown` adds `known`, which is true for
+    `pass_rate` (0.95) of images like the training data. A multi-label model adds `labels`. With
+    `on_bad_image="report"`, the answer for an unreadable image has an `error` and no label.
     """
-    given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return [prediction.as_dict() for prediction in predict_files(model, image_files(map(Path, given)))]
+    given = paths if images is None else images
+    if given is None or (images is not None and paths is not None):
+        raise HalftoneError("give the images once, as `images` or as `paths`")
+    if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 1):
+        raise HalftoneError(f"top should be a whole number from 1 (got {top!r})")
+    if on_bad_image not in ("fail", "report"):
+        raise HalftoneError(f"on_bad_image should be 'fail' or 'report' (got {on_bad_image!r})")
+    threshold = known_below(model, pass_rate) if unknown or pass_rate is not None else None
+    answers = predict_images(model, each_image(given), top or 1, threshold, on_bad_image == "report")
+    return [answer.as_dict(top is not None) for answer in answers]

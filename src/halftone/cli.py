@@ -11,6 +11,7 @@ from halftone.commands.export import export
 from halftone.commands.init import init
 from halftone.commands.predict import predict
 from halftone.commands.review import review
+from halftone.commands.score import score
 from halftone.commands.upgrade import upgrade
 from halftone.core.errors import run_main
 from halftone.core.files import PACKAGE_DIR
@@ -21,7 +22,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (init, upgrade, check, predict, export, review):
+for command in (init, upgrade, check, predict, score, export, review):
     app.command()(command)
 
 
@@ -29,7 +30,7 @@ def main() -> None:
     own = Path("src/halftone").resolve()
     has_own_code = own != PACKAGE_DIR and (own / "cli.py").is_file() and Path("stages/plan.py").is_file()
     # The project's stages run its own src/, so whatever reads their settings and models must too.
-    if has_own_code and sys.argv[1:2] in (["check"], ["predict"], ["export"], ["review"]):
+    if has_own_code and sys.argv[1:2] not in ([], ["init"], ["upgrade"], ["--help"]):
         start = "import sys; sys.path[0] = sys.argv.pop(1); sys.argv[0] = 'halftone'; "
         start += "from halftone.cli import main; main()"
         run_main(lambda: sys.exit(subprocess.call([sys.executable, "-c", start, own.parent, *sys.argv[1:]])))

@@ -6,6 +6,7 @@ import sys
 
 from halftone.config.plan import Plan
 from halftone.core.errors import HalftoneError, run_main
+from halftone.core.files import keep_compiled_code
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
 from halftone.planning.plans import LivePlan, StoredPlan
@@ -19,6 +20,7 @@ def _run(stage: str, arguments: list[str]) -> None:
     takes_a_run = stage in ("train", "evaluate")
     if len(arguments) != takes_a_run:
         raise HalftoneError(f"usage: python {sys.argv[0]}{' RUN' * takes_a_run}")
+    keep_compiled_code()
     main = importlib.import_module(f"halftone.pipeline.{stage}").main
     if stage == "plan":
         main()

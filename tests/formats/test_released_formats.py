@@ -15,7 +15,7 @@ from halftone.formats.diagnostics import NumericsRecord, ProfileRecord
 from halftone.formats.features import FeatureTable
 from halftone.formats.packed import PackedSplit
 from halftone.formats.run_record import RunRecord
-from halftone.inference.split_logits import split_logits
+from halftone.inference.split_outputs import split_outputs
 from halftone.scoring.scores import score
 from tests.support import training_record
 
@@ -25,7 +25,7 @@ RELEASES = sorted(Path(__file__).parent.glob("v*"))
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_stored_model_still_gives_its_recorded_scores(release):
     record, test = RunRecord.load(release / "run.json"), PackedSplit(release / "prepared", "test")
-    logits = split_logits(load_model(release / "model", "cpu"), test)[0]
+    logits = split_outputs(load_model(release / "model", "cpu"), test)[0]
     np.testing.assert_array_equal(logits.argmax(1), record.test.outcomes.predictions)
     assert score(logits, test.labels).loss == pytest.approx(record.test.loss, abs=1e-4)
     assert training_record(release / "model") == record.training

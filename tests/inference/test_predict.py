@@ -16,7 +16,7 @@ from halftone.core.params import load_params
 from halftone.formats.model_card import Preprocessing
 from halftone.formats.packed import PackedSplit
 from halftone.inference.model import with_augmentation
-from halftone.inference.split_logits import split_logits
+from halftone.inference.split_outputs import split_outputs
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
 from tests.support import ROOT, STATEFUL, run, small, train, training_record
 
@@ -43,7 +43,7 @@ def shipped(project, recipe):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_predicting_the_test_files_gives_evaluates_answers(photo_project, photos, recipe):
     model = api.load_model(shipped(photo_project, recipe))
-    logits = torch.from_numpy(split_logits(model, PackedSplit(photo_project / "data/prepared", "test"))[0])
+    logits = torch.from_numpy(split_outputs(model, PackedSplit(photo_project / "data/prepared", "test"))[0])
     confidence, classes = logits.softmax(1).max(1)
     evaluated = sorted(zip(confidence.tolist(), (model.classes[index] for index in classes), strict=True))
     predicted = sorted((row["probability"], row["label"]) for row in api.predict(model, photos / "test"))
@@ -96,7 +96,7 @@ def test_an_exported_model_agrees_in_onnxruntime(photo_project, recipe):
     assert view.rectangular == (recipe == "resnet")
     model.card.preprocessing, split = view, PackedSplit(photo_project / "data/prepared", "test")
     loader = EvalLoader(split, view, by_own_aspect(aspects_of(split), view, 4), model.device, resident_mb=100)
-    expected = split_logits(model, split)[0]
+    expected = split_outputs(model, split)[0]
     for (rows, _), pixels in zip(loader, loader._resident, strict=True):
         np.testing.assert_allclose(
             session.run(["logits"], {"pixels": pixels.numpy()})[0], expected[rows], atol=1e-4

@@ -7,6 +7,7 @@ from torchvision.transforms.v2 import functional as reference
 
 from halftone.config.geometry import fit_phases
 from halftone.config.recipe import Augment
+from halftone.formats import framing
 from halftone.formats.packed import PackedSplit
 from halftone.loading import crops, sampling
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_mean_aspect
@@ -76,7 +77,7 @@ def rectangular_view(prepared):
 
 def test_rectangular_crops_are_the_originals(sample_data):
     for aspect, *shape in REFERENCE["rectangular_crops"]:
-        assert crops.crop_shape(rectangular_view(sample_data), aspect) == tuple(shape)
+        assert framing.crop_shape(rectangular_view(sample_data), aspect) == tuple(shape)
 
 
 def test_rectangular_validation_sees_each_image_once(photo_data):
@@ -90,7 +91,7 @@ def test_the_centre_view_is_torchvisions_resize_and_crop(photos, sample_data):
     image = Image.open(next(photos.rglob("*.png"))).resize((512, 384))
     view = rectangular_view(sample_data).model_copy(update={"resize": 192, "crop": 160})
     theirs = np.asarray(reference.center_crop(reference.resize(image, [192]), [160]))
-    assert np.abs(crops.centre_view(image, view, (160, 160)).astype(int) - theirs).max() <= 1
+    assert np.abs(framing.centre_view(image, view, (160, 160)).astype(int) - theirs).max() <= 1
 
 
 def test_small_crops_decode_jpegs_at_reduced_size(photo_data):

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from halftone.api import load_model
 from halftone.formats.packed import PackedSplit
-from halftone.inference.split_logits import split_logits
+from halftone.inference.split_outputs import split_outputs
 from halftone.networks.build import build_network
 from halftone.networks.pooling import ByteChoicePool
 from halftone.networks.whitening import Whitening
@@ -83,4 +83,4 @@ def test_constant_images_are_learnt(tmp_path, monkeypatch, variant, precision, c
     monkeypatch.chdir(tmp_path / "project")
     folder = train(params, variant)
     assert training_record(folder).history[-1].skipped_steps == 0
-    assert (split_logits(load_model(folder, "cpu"), test)[0].argmax(1) == test.labels).mean() > 0.9
+    assert (split_outputs(load_model(folder, "cpu"), test)[0].argmax(1) == test.labels).mean() > 0.9

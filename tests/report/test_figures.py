@@ -5,10 +5,11 @@ from halftone.formats.packed import PREPARED_DIR, PackedSplit
 from halftone.report.figures.confusion import confusion_figure
 from halftone.report.figures.numerics import numerics_figure
 from halftone.report.figures.precision import precision_figure
-from halftone.report.figures.predictions import TILE, TITLE_HEIGHT, predictions_figure, sample_rows
+from halftone.report.figures.predictions import TILE, TITLE_HEIGHT, predictions_figure
 from halftone.report.figures.profile import profile_figure
 from halftone.report.figures.style import class_label, house_style, to_png
 from halftone.scoring.scores import score
+from halftone.tasks.balance import from_each_class
 from tests.report.synthetic import (
     AWKWARD_CLASSES,
     numerics_record,
@@ -47,7 +48,7 @@ def test_a_name_that_no_font_draws_becomes_its_number():
 
 
 def test_the_grid_shows_each_class_in_turn_with_its_own_pixels(tmp_path):
-    assert sample_rows(np.array([1, 1, 1, 0, 0, 2]), 5) == [3, 0, 5, 4, 1]
+    assert from_each_class(np.array([1, 1, 1, 0, 0, 2]), 5).tolist() == [3, 0, 5, 4, 1]
     write_project(tmp_path, ["x", "y"])
     split = PackedSplit(tmp_path / PREPARED_DIR, "test")
     (axes,) = predictions_figure(run_record("a", ["x", "y"]), split).axes

@@ -16,7 +16,7 @@ from halftone.api import load_model
 from halftone.config.runtime import RuntimeSettings
 from halftone.diagnostics.examine import examine
 from halftone.formats.packed import PackedSplit
-from halftone.inference.split_logits import split_logits
+from halftone.inference.split_outputs import split_outputs
 from halftone.runtime.device import memory_format
 from halftone.runtime.precision import PrecisionPolicy
 from halftone.training import optimizer
@@ -65,7 +65,7 @@ def test_every_operator_has_a_kernel_for_apple_gpus(project, monkeypatch, varian
     with Operators() as operators:
         folder = train(small(changes), variant)
         model, split = load_model(folder, "cpu"), PackedSplit(project / "data/prepared", "test")
-        split_logits(model, split)
+        split_outputs(model, split)
         examine(model, split, training_record(folder))
     missing = operators_without_mps()
     assert "convolution_backward" in operators.seen and "_cudnn_rnn" in missing

@@ -11,8 +11,8 @@ from PIL import Image
 from halftone import api
 from halftone.core.errors import HalftoneError
 from halftone.core.runs import RunName
+from halftone.exporting.export import Options, export_onnx
 from halftone.formats.run_record import RunRecord
-from halftone.inference.export import export_onnx
 from halftone.training.interrupts import Interrupted
 from tests.gpu.cards import SIMULATED
 from tests.support import STATELESS, run_stages, small, train, training_record, weights_bytes
@@ -67,7 +67,7 @@ def test_multi_label_data_from_the_table_to_the_export(tmp_path):
     assert [";".join(answer["labels"]) for answer in answers] == [row["predicted"] for row in listed]
     assert {len(answer["labels"]) for answer in answers} == {0, 1, 2, 3}
 
-    export_onnx(model, tmp_path / "model.onnx")
+    export_onnx(Path("models/tiny"), tmp_path / "model.onnx", Options())
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     (shares,) = session.run(["probabilities"], {"pixels": np.stack(list(map(api.read_image, files)))})
     applies = shares > json.loads(session.get_modelmeta().custom_metadata_map["thresholds"])

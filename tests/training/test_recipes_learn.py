@@ -4,7 +4,7 @@ import pytest
 
 from halftone.api import load_model
 from halftone.formats.packed import PackedSplit
-from halftone.inference.split_logits import split_logits
+from halftone.inference.split_outputs import split_outputs
 from tests.support import committed, prepare, run_stages, small
 
 # Enough steps to leave chance far behind, and no more.
@@ -35,5 +35,5 @@ def test_the_recipe_learns(thousand_images, monkeypatch, variant):
     run_stages(small({"precision": "bf16", "variants": [variant], **changes}), "features", f"train@{variant}")
     model = load_model(f"models/{variant}", "cpu")
     test = PackedSplit(thousand_images, "test")
-    accuracy = (split_logits(model, test)[1].argmax(1) == test.labels).mean()
+    accuracy = (split_outputs(model, test)[1].argmax(1) == test.labels).mean()
     assert accuracy > 0.3

@@ -5,17 +5,34 @@ from typing import Annotated
 
 import typer
 
+from halftone.core.errors import HalftoneError
+from halftone.core.machine import require_extra
 from halftone.core.outputs import check_writable
 
 
 def export(
     model_dir: Annotated[Path, typer.Argument(help="A model folder, such as models/vgg16.")],
     onnx: Annotated[Path, typer.Option(help="The file to write.")],
+    any_size: Annotated[
+        bool, typer.Option("--any-size", help="Put resizing and cropping inside the graph.")
+    ] = False,
+    int8: Annotated[bool, typer.Option("--int8", help="Quantise: smaller and faster.")] = False,
+    min_agreement: Annotated[
+        float, typer.Option(min=0, max=1, help="Write no int8 file that agrees less with the full model.")
+    ] = 0.97,
+    images: Annotated[
+        list[Path] | None, typer.Option(help="Photos for --int8, in place of the project's own.")
+    ] = None,
+    pass_rate: Annotated[
+        float | None, typer.Option(help="The share of real images that count as known; 0.95 if not given.")
+    ] = None,
 ) -> None:
     """Write a model for use without PyTorch, and check it against onnxruntime."""
     check_writable(onnx, "--onnx")
-    from halftone.api import load_model
-    from halftone.inference.export import export_onnx
+    if images and not int8:
+        raise HalftoneError("--images is only used by --int8")
+    require_extra("onnx", "export", "onnxruntime", "onnxscript")
+    from halftone.exporting.export import Options, export_onnx
 
-    difference = export_onnx(load_model(model_dir, "cpu"), onnx)
-    print(f"Wrote {onnx}; onnxruntime's probabilities are within {difference:.1e} of PyTorch's.")
+    options = Options(any_size, int8, pass_rate, tuple(images or ()), min_agreement)
+    print(*export_onnx(model_dir, onnx, options), sep="\n")

@@ -13,7 +13,7 @@ from halftone.core.outputs import check_writable
 
 
 def predict(
-    model_dir: Annotated[Path, typer.Argument(help="A model folder, such as models/vgg16.")],
+    model: Annotated[Path, typer.Argument(help="A model folder, such as models/vgg16, or an ONNX file.")],
     paths: Annotated[list[Path], typer.Argument(help="Image files or folders.")],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a list of {path, label, probability}.")
@@ -23,20 +23,44 @@ def predict(
         Path | None, typer.Option(help="Also draw the first 64 pictures into a PNG file.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="Classes to show in the table.")] = 3,
+    unknown: Annotated[
+        bool, typer.Option("--unknown", help="Say whether each image is like the training data.")
+    ] = False,
+    pass_rate: Annotated[
+        float | None,
+        typer.Option(help="The share of real images that --unknown lets pass; 0.95 if not given."),
+    ] = None,
+    explain: Annotated[
+        Path | None, typer.Option(help="Write a heat map of each image into this folder.")
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
 ) -> None:
     """Classify images. Unreadable files are named at the end, and the exit code is then 1."""
-    from halftone.api import load_model
+    from halftone.documents.wording import WEAK_FROM_SCRATCH
     from halftone.inference import presentation as show
-    from halftone.inference.predict import image_files, predict_files
+    from halftone.inference.inputs import image_files
+    from halftone.inference.predict import (
+        Prediction,
+        Unreadable,
+        known_below,
+        open_classifier,
+        predict_images,
+    )
 
-    files, problems = image_files(paths), list[str]()
+    files = image_files(paths)
     for option, output in (("--csv", csv), ("--grid", grid)):
         if output:
             check_writable(output, option)
             if output.resolve() in map(Path.resolve, files):
                 raise HalftoneError(f"{option}: {output} is one of the images; name another file to write")
-    predictions = list(predict_files(load_model(model_dir, device), files, top, problems))
+    if explain:
+        _check_explainable(model, explain, paths)
+    classifier = open_classifier(model, device)
+    threshold = known_below(classifier, pass_rate) if unknown or pass_rate is not None else None
+    if threshold is not None and classifier.from_scratch:
+        print(f"warning: {WEAK_FROM_SCRATCH}", file=sys.stderr)
+    answers = list(predict_images(classifier, files, top, threshold, keep_going=True))
+    predictions = [answer for answer in answers if isinstance(answer, Prediction)]
     if as_json:
         json.dump([prediction.as_dict() for prediction in predictions], sys.stdout, indent=2)
         print()
@@ -47,5 +71,24 @@ def predict(
         write_text(csv, "\ufeff" + show.as_csv(predictions))
     if grid and predictions:
         show.draw_grid(predictions, grid)
-    if problems:
+    if explain:
+        from halftone.inference.heat_map_files import write_heat_maps
+
+        write_heat_maps(classifier, predictions, explain)
+    if problems := [answer.error for answer in answers if isinstance(answer, Unreadable)]:
         raise HalftoneError("\n  ".join([f"{len(problems)} file(s) could not be read:", *problems]))
+
+
+def _check_explainable(model: Path, folder: Path, paths: list[Path]) -> None:
+    if model.is_file():
+        raise HalftoneError(
+            "--explain needs gradients, which an ONNX file cannot give: name the model folder"
+        )
+    if folder.is_file():
+        raise HalftoneError(f"--explain: {folder} is a file; name a folder")
+    check_writable(folder / "heat.png", "--explain")
+    for path in paths:
+        if folder.resolve().is_relative_to(path.resolve()):
+            raise HalftoneError(
+                f"--explain: in {path}, heat maps would be taken for photos; name another folder"
+            )

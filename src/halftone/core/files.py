@@ -18,6 +18,11 @@ def scratch_dir() -> Path:
     return Path(os.environ.get("DVC_ROOT", ".")).resolve() / ".work"
 
 
+def keep_compiled_code() -> None:
+    """Call before anything imports Dynamo, as timm does: that import settles on a temporary folder."""
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(scratch_dir() / "compiled"))
+
+
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a path to write; it takes the final name only once it is whole and on disk."""

@@ -1,5 +1,6 @@
 """Reading params.yaml, and validating a block of it with errors that name the key."""
 
+import copy
 import difflib
 import io
 from collections.abc import Mapping
@@ -133,3 +134,24 @@ def _describe(problem: ErrorDetails, block: Any, key: str) -> str:
     elif not isinstance(problem["input"], Mapping):
         message += f" (got {problem['input']!r})"
     return f"{'.'.join(path)}: {message}" if path else message
+
+
+def split_assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip()):
+        raise HalftoneError(f"-S {text}: write it as KEY=VALUE")
+    return key.strip(), value.strip()
+
+
+def with_values(params: Params, values: Mapping[str, Any]) -> Params:
+    """A copy, changed at these dotted keys."""
+    changed = copy.deepcopy(params)
+    for key, value in values.items():
+        *parents, last = key.split(".")
+        block = changed
+        for parent in parents:
+            if not isinstance(block.get(parent), dict):
+                block[parent] = {}
+            block = block[parent]
+        block[last] = copy.deepcopy(value)
+    return changed

@@ -9,6 +9,7 @@ from halftone.core.errors import HalftoneError
 
 SCORES_DIR = Path("data/scores")
 RECORD_FILE, NUMERICS_FILE, PREDICTIONS_FILE = "run.json", "numerics.json", "predictions.csv"
+HEAT_MAPS_DIR = "heat-maps"
 RECORDS_DIR = Path("metrics/runs")
 
 

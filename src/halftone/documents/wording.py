@@ -3,6 +3,11 @@
 from halftone.formats.run_record import RunRecord
 from halftone.scoring.intervals import wilson_interval
 
+WEAK_FROM_SCRATCH = (
+    "“Unknown” is weak for a small network trained from scratch, which lets many strangers pass; "
+    "the probe recipe does far better. The manual's page on shipping has the figures."
+)
+
 
 def percent(fraction: float | None, digits: int = 2) -> str | None:
     return None if fraction is None else f"{100 * fraction:.{digits}f} %"

@@ -60,19 +60,23 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
 
 def decode_image(content: bytes) -> Decoded:
     with open_image(content) as image:
-        try:
-            remark, deep = _remark(image), any(";16" in str(tile.args) for tile in getattr(image, "tile", []))
-            _load(image)
-            turn = _UPRIGHT.get(_orientation(image))
-            narrow, dim = _to_8_bits(image)
-            coloured = _in_srgb(narrow)
-            plain_jpeg = image.format == "JPEG" and image.mode in ("RGB", "L") and coloured is image
-            rgb = _over_white(coloured)
-            pixels = np.array(rgb if turn is None else rgb.transpose(turn))
-        except (BadImage, MemoryError):
-            raise
-        except Exception as error:  # Pillow's decoders raise many types on damaged data.
-            raise BadImage(f"damaged image ({error})") from None
+        return decode_opened(image)
+
+
+def decode_opened(image: Image.Image) -> Decoded:
+    try:
+        remark, deep = _remark(image), any(";16" in str(tile.args) for tile in getattr(image, "tile", []))
+        _load(image)
+        turn = _UPRIGHT.get(_orientation(image))
+        narrow, dim = _to_8_bits(image)
+        coloured = _in_srgb(narrow)
+        plain_jpeg = image.format == "JPEG" and image.mode in ("RGB", "L") and coloured is image
+        rgb = _over_white(coloured)
+        pixels = np.array(rgb if turn is None else rgb.transpose(turn))
+    except (BadImage, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders raise many types on damaged data.
+        raise BadImage(f"damaged image ({error})") from None
     # Of 16-bit colour, Pillow keeps the high byte.
     if dim or (deep and narrow is image and 0 < pixels.max() < 16):
         remark = "use at most 12 bits of 16 and come out nearly black; rescale them to the full range"
@@ -143,9 +147,15 @@ def open_image(content: bytes) -> Image.Image:
         raise BadImage(f"more than the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:
         raise BadImage(f"damaged image ({error})") from None
-    if image.width * image.height > MAX_PIXELS:
-        raise BadImage(f"{image.width}×{image.height} is more than the limit of {MAX_PIXELS:,} pixels")
+    check_size(*image.size)
     return image
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise BadImage(f"{width}×{height} is more than the limit of {MAX_PIXELS:,} pixels")
+    if not width * height:
+        raise BadImage(f"{width}×{height} has no pixels")
 
 
 def identify(stream: IO[bytes]) -> Image.Image:

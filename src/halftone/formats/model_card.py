@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PositiveFloat
 
 from halftone.formats.training_record import TRAINING_FILE
 from halftone.formats.versioned import Versioned
@@ -11,9 +11,10 @@ CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 # A custom network's source files.
 CODE_DIR = "code"
+REFERENCE_FILE = "reference.safetensors"
 LOG_FILE = "train.log"
 SNAPSHOT_DIR = "snapshots"
-FOLDER_ENTRIES = (CARD_FILE, WEIGHTS_FILE, TRAINING_FILE, LOG_FILE, CODE_DIR, SNAPSHOT_DIR)
+FOLDER_ENTRIES = (CARD_FILE, WEIGHTS_FILE, REFERENCE_FILE, TRAINING_FILE, LOG_FILE, CODE_DIR, SNAPSHOT_DIR)
 
 
 class Preprocessing(BaseModel, frozen=True):
@@ -43,6 +44,8 @@ class ModelCard(Versioned):
     classes: list[str]
     # Only for multi-label data: the probability above which each label applies.
     thresholds: list[float] | None = None
+    # The network's logits are divided by this.
+    temperature: PositiveFloat = 1.0
     preprocessing: Preprocessing
     # The image size that the network was laid out for.
     network_size: int
@@ -56,6 +59,10 @@ class ModelCard(Versioned):
     @property
     def multi_label(self) -> bool:
         return self.thresholds is not None
+
+    @property
+    def from_scratch(self) -> bool:
+        return self.recipe["network"]["name"] != "pretrained"
 
     @classmethod
     def migrate(cls, content: dict[str, Any], version: int) -> dict[str, Any]:

@@ -118,6 +118,19 @@ class Calibration(BaseModel):
     accuracy: list[float | None]
 
 
+class Coverage(BaseModel):
+    """Top-1 on the test images that are answered, when the others are turned away."""
+
+    shares: list[float]
+    # At each share, turning away the least confident answers.
+    by_confidence: list[float]
+    # Turning away the images least like the training data. This and the rest need a reference.
+    by_distance: list[float] | None = None
+    # At the model's own threshold.
+    known: float | None = None
+    known_top1: float | None = None
+
+
 class Mistake(BaseModel):
     row: int  # in the test split
     file: str | None = None
@@ -136,6 +149,10 @@ class Scores(BaseModel, extra="allow"):
     plain_top1: float | None  # without test-time augmentation; None where there was none
     per_class: ClassScores
     calibration: Calibration
+    temperature: float = 1.0
+    # Before the temperature was applied.
+    uncalibrated: Calibration | None = None
+    coverage: Coverage | None = None
     mistakes: list[Mistake]  # the most confident first
     outcomes: TestPredictions | LabelSets
 

@@ -1,9 +1,12 @@
 """A trained model, loaded from its folder alone."""
 
+import threading
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -14,11 +17,27 @@ from halftone.config.network import PretrainedConfig
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.params import STORED, validate
-from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard, Preprocessing
+from halftone.formats.framing import framed
+from halftone.formats.model_card import (
+    CARD_FILE,
+    CODE_DIR,
+    REFERENCE_FILE,
+    WEIGHTS_FILE,
+    ModelCard,
+    Preprocessing,
+)
+from halftone.formats.reference import Reference, UsualDistances
+from halftone.inference.distance import Distance
+from halftone.inference.modes import ExactConvolutions, HeadInput
+from halftone.loading.augment import Normalizer
 from halftone.networks.build import build_network, to_device
+from halftone.networks.fitted import FittedNetwork
 from halftone.runtime.device import memory_format
-from halftone.runtime.precision import PrecisionPolicy, without_tf32
+from halftone.runtime.precision import PrecisionPolicy
 from halftone.tasks.classification import confidence
+
+# Building a network draws random numbers, and a custom one is imported through sys.path.
+_BUILDING = threading.Lock()
 
 
 def with_augmentation(
@@ -54,26 +73,76 @@ class Model:
     card: ModelCard
     recipe: Recipe
     device: torch.device
+    reference: Reference | None = None
 
     @property
     def classes(self) -> list[str]:
         return self.card.classes
 
-    @torch.no_grad()
+    @property
+    def thresholds(self) -> list[float] | None:
+        return self.card.thresholds
+
+    @property
+    def from_scratch(self) -> bool:
+        return self.card.from_scratch
+
+    @property
+    def usual_distances(self) -> UsualDistances | None:
+        return self.reference.usual if self.reference else None
+
+    @property
+    def batch_size(self) -> int:
+        return self.recipe.evaluation.batch_size
+
+    @cached_property
+    def distance(self) -> Distance | None:
+        return Distance(self.reference.centre, self.reference.directions) if self.reference else None
+
+    def framed(self, pixels: np.ndarray) -> np.ndarray:
+        return framed(pixels, self.card.preprocessing)
+
+    def normalized(self, pixels: np.ndarray) -> Tensor:
+        return Normalizer(self.card.preprocessing, self.device)(torch.tensor(pixels, device=self.device))
+
+    def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        logits, _, features = (part.cpu().numpy() for part in self.outputs(self.normalized(pixels)))
+        with torch.autocast("cpu", enabled=False):
+            return logits, self.distance.of(features) if self.distance else None
+
     def logits(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """With the recipe's test-time augmentation, and without. Always fp32, as exported models run."""
+        """Calibrated, with the recipe's test-time augmentation and without."""
+        return self.outputs(images)[:2]
+
+    @torch.no_grad()
+    def outputs(self, images: Tensor, augment: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+        """`logits` and the features. Always fp32, as exported models run."""
         with (
-            without_tf32() if self.device.type == "cuda" else nullcontext(),
+            ExactConvolutions() if self.device.type == "cuda" else nullcontext(),
+            torch.autocast(self.device.type, enabled=False),
             PrecisionPolicy("fp32", self.device).forward(),
         ):
-            plain = self.network(images)
-            return self.augmented(images, plain), plain
+            return self.traceable_outputs(images, augment)
 
-    def augmented(self, images: Tensor, plain: Tensor) -> Tensor:
-        return with_augmentation(self.network, images, plain, self.card.preprocessing, self.card.multi_label)
+    def traceable_outputs(self, images: Tensor, augment: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+        network, card = self.network, self.card
+        if isinstance(network, FittedNetwork):
+            plain = network.classify(features := network.features(images))
+        else:
+            with HeadInput() as head:
+                plain = network(images)
+            features = head.features(plain)
+        best = (
+            with_augmentation(network, images, plain, card.preprocessing, card.multi_label)
+            if augment
+            else plain
+        )
+        return best / card.temperature, plain / card.temperature, features
 
 
 def read_card(folder: Path) -> tuple[ModelCard, Recipe]:
+    if folder.is_file():
+        raise HalftoneError(f"{folder} is a file, and a model folder such as models/probe is needed here")
     for name in (CARD_FILE, WEIGHTS_FILE):
         if not (folder / name).is_file():
             raise HalftoneError(
@@ -87,11 +156,16 @@ def load_model(folder: Path, device: torch.device) -> Model:
     card, recipe = read_card(folder)
     if isinstance(recipe.network, PretrainedConfig):
         recipe = recipe.model_copy(update={"network": recipe.network.model_copy(update={"download": False})})
-    network = build_network(recipe, len(card.classes), card.network_size, folder / CODE_DIR)
+    with _BUILDING, torch.random.fork_rng(devices=[]):
+        network = build_network(recipe, len(card.classes), card.network_size, folder / CODE_DIR).float()
     try:
         network.load_state_dict(load_file(folder / WEIGHTS_FILE))
     except (SafetensorError, RuntimeError):
         raise HalftoneError(
             f"{folder / WEIGHTS_FILE} is damaged, or does not belong with {CARD_FILE}"
         ) from None
-    return Model(to_device(network, device).eval(), card, recipe, device)
+    return Model(to_device(network, device).eval(), card, recipe, device, load_reference(folder))
+
+
+def load_reference(folder: Path) -> Reference | None:
+    return Reference.load(folder / REFERENCE_FILE) if (folder / REFERENCE_FILE).is_file() else None

@@ -1,83 +1,128 @@
-"""Classifying image files, through the same steps as the test split."""
+"""Classifying images, with a model folder or an exported file. Nothing here imports torch."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-import torch
-from PIL import Image
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.image_files import find_images
-from halftone.formats.images import read_image, shrink
 from halftone.formats.packed import names_of
-from halftone.inference.model import Model
-from halftone.loading.augment import Normalizer
-from halftone.loading.crops import centre_view
-from halftone.loading.eval_loader import by_own_aspect
-from halftone.tasks.classification import probabilities
+from halftone.formats.reference import UsualDistances
+from halftone.inference.inputs import pixels_of
+from halftone.tasks.split_metrics import answers, shares_of
+
+
+class Classifier(Protocol):
+    @property
+    def classes(self) -> list[str]: ...
+    @property
+    def thresholds(self) -> list[float] | None: ...
+    @property
+    def usual_distances(self) -> UsualDistances | None: ...
+    @property
+    def from_scratch(self) -> bool: ...
+    @property
+    def batch_size(self) -> int: ...
+
+    def framed(self, pixels: np.ndarray) -> np.ndarray:
+        """A decoded photo as `run` takes it."""
+
+    def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """A batch's calibrated logits, and its distances from the training images."""
 
 
 @dataclass(frozen=True)
 class Prediction:
-    path: Path
+    path: Path | None
     # (class, probability), likeliest first.
     ranking: list[tuple[str, float]]
     # For a multi-label model, those above their thresholds.
     labels: list[str] | None = None
+    known: bool | None = None
 
-    def as_dict(self) -> dict[str, object]:
-        label, probability = self.ranking[0]
-        answer: dict[str, object] = {"path": str(self.path), "label": label, "probability": probability}
-        return answer if self.labels is None else answer | {"labels": self.labels}
-
-
-def image_files(paths: Iterable[Path]) -> list[Path]:
-    files = []
-    for path in paths:
-        if not path.exists():
-            raise HalftoneError(f"{path} not found")
-        found = find_images(path) if path.is_dir() else [path]
-        if not found:
-            raise HalftoneError(f"{path} holds no images")
-        files += found
-    return files
+    def as_dict(self, with_top: bool = False) -> dict[str, object]:
+        ranked = [{"label": label, "probability": share} for label, share in self.ranking]
+        optional = {"labels": self.labels, "top": ranked if with_top else None, "known": self.known}
+        given = {key: value for key, value in optional.items() if value is not None}
+        return {"path": self.path and str(self.path), **ranked[0], **given}
 
 
-def predict_files(
-    model: Model, files: list[Path], top: int = 1, problems: list[str] | None = None
-) -> Iterator[Prediction]:
-    """With a `problems` list, unreadable files are noted there instead of raising."""
-    size = model.recipe.evaluation.batch_size
-    for start in range(0, len(files), size):
-        readable, pictures = [], []
-        for file in files[start : start + size]:
-            try:
-                pictures.append(
-                    Image.fromarray(shrink(read_image(file), model.card.preprocessing.stored_size))
-                )
-                readable.append(file)
-            except HalftoneError as error:
-                if problems is None:
-                    raise
-                problems.append(str(error))
-        for file, shares in zip(readable, _probabilities(model, pictures), strict=True):
-            likeliest = np.argsort(-shares, kind="stable")[:top]
-            thresholds = model.card.thresholds
-            labels = None if thresholds is None else names_of(shares > thresholds, model.classes)
+@dataclass(frozen=True)
+class Unreadable:
+    path: Path | None
+    error: str
+
+    def as_dict(self, with_top: bool = False) -> dict[str, object]:
+        return {"path": self.path and str(self.path), "label": None, "probability": None, "error": self.error}
+
+
+def open_classifier(path: Path, device: str) -> Classifier:
+    if path.is_file() or path.suffix.lower() == ".onnx":
+        from halftone.inference.onnx_model import OnnxModel
+
+        return OnnxModel.load(path, device)
+    from halftone.inference.model import load_model
+    from halftone.runtime.device import pick_device
+
+    return load_model(path, pick_device(device))
+
+
+def known_below(model: Classifier, pass_rate: float | None) -> float:
+    if model.usual_distances is None:
+        raise HalftoneError(
+            "this model cannot tell unknown images: it is a snapshot, is from an earlier release, or was "
+            "trained without validation images. Train it again with `dvc repro`"
+        )
+    return model.usual_distances.threshold(pass_rate)
+
+
+def predict_images(
+    model: Classifier,
+    images: Iterable[object],
+    top: int = 1,
+    threshold: float | None = None,
+    keep_going: bool = False,
+) -> Iterator[Prediction | Unreadable]:
+    """In the order given. An image is known if its distance is no more than `threshold`."""
+    numbered = enumerate(images)
+
+    def read(number: int, image: object) -> tuple[Path | None, np.ndarray | str]:
+        path = image if isinstance(image, Path) else None
+        try:
+            return path, model.framed(pixels_of(image, number))
+        except HalftoneError as error:
+            if not keep_going:
+                raise
+            return path, str(error)
+
+    while batch := [read(*pair) for pair in islice(numbered, model.batch_size)]:
+        results = iter(run_views(model, [view for _, view in batch if not isinstance(view, str)]))
+        for path, view in batch:
+            if isinstance(view, str):
+                yield Unreadable(path, view)
+                continue
+            logits, distance = next(results)
+            shares, thresholds = shares_of(logits, model.thresholds is not None), model.thresholds
+            likeliest = np.argsort(-logits, kind="stable")[:top]
             yield Prediction(
-                file, [(model.classes[index], float(shares[index])) for index in likeliest], labels
+                path,
+                [(model.classes[index], float(shares[index])) for index in likeliest],
+                None if thresholds is None else names_of(answers(logits, thresholds), model.classes),
+                None if threshold is None else distance <= threshold,
             )
 
 
-def _probabilities(model: Model, pictures: list[Image.Image]) -> np.ndarray:
-    view = model.card.preprocessing
-    normalize = Normalizer(view, model.device)
-    result = np.empty((len(pictures), len(model.classes)))
-    aspects = np.array([picture.width / picture.height for picture in pictures])
-    for rows, shape in by_own_aspect(aspects, view, max(1, len(pictures))):
-        pixels = torch.from_numpy(np.stack([centre_view(pictures[row], view, shape) for row in rows]))
-        logits, _ = model.logits(normalize(pixels.to(model.device)))
-        result[rows] = probabilities(logits.cpu().double(), model.card.multi_label).numpy()
-    return result
+def run_views(model: Classifier, views: list[np.ndarray]) -> list[tuple[np.ndarray, float]]:
+    """Each one's logits and distance. Those of one shape share a batch."""
+    rows_by_shape, results = defaultdict(list), {}
+    for row, view in enumerate(views):
+        rows_by_shape[view.shape].append(row)
+    for rows in rows_by_shape.values():
+        logits, distances = model.run(np.stack([views[row] for row in rows]))
+        for place, row in enumerate(rows):
+            results[row] = logits[place], np.nan if distances is None else float(distances[place])
+    return [results[row] for row in range(len(views))]

@@ -24,13 +24,15 @@ def print_table(predictions: Sequence[Prediction]) -> None:
     def shown(text: str) -> Text:
         return Text("".join(letter if letter.isprintable() else "?" for letter in text))
 
-    names = ("path", "label", "probability", "next", *_labels_column(predictions))
+    names = ("path", "label", "probability", "next", *_more_columns(predictions))
     table = Table(*(Column(name, overflow="fold") for name in names), box=None)
     for prediction in predictions:
         (label, probability), *others = prediction.ranking
         rest = ", ".join(f"{name} {share:.1%}" for name, share in others)
         table.add_row(
-            *map(shown, (str(prediction.path), label, f"{probability:.1%}", rest, *_labels(prediction)))
+            *map(
+                shown, (str(prediction.path), label, f"{probability:.1%}", rest, *_more(prediction).values())
+            )
         )
     console = Console()
     (console if console.is_terminal else Console(width=10_000)).print(table)
@@ -38,17 +40,19 @@ def print_table(predictions: Sequence[Prediction]) -> None:
 
 def as_csv(predictions: Sequence[Prediction]) -> str:
     rows = (
-        (str(one.path), one.ranking[0][0], round(one.ranking[0][1], 6), *_labels(one)) for one in predictions
+        (str(one.path), one.ranking[0][0], round(one.ranking[0][1], 6), *_more(one).values())
+        for one in predictions
     )
-    return csv_text(["path", "label", "probability", *_labels_column(predictions)], rows, quote_text=True)
+    return csv_text(["path", "label", "probability", *_more_columns(predictions)], rows, quote_text=True)
 
 
-def _labels(prediction: Prediction) -> list[str]:
-    return [] if prediction.labels is None else [TAG_SEPARATOR.join(prediction.labels)]
+def _more(prediction: Prediction) -> dict[str, str]:
+    cells = {} if prediction.labels is None else {"labels": TAG_SEPARATOR.join(prediction.labels)}
+    return cells if prediction.known is None else cells | {"known": str(prediction.known).lower()}
 
 
-def _labels_column(predictions: Sequence[Prediction]) -> list[str]:
-    return ["labels"] * any(map(_labels, predictions))
+def _more_columns(predictions: Sequence[Prediction]) -> list[str]:
+    return list(_more(predictions[0])) if predictions else []
 
 
 def draw_grid(predictions: Sequence[Prediction], path: Path) -> None:
@@ -71,6 +75,9 @@ def draw_grid(predictions: Sequence[Prediction], path: Path) -> None:
         )
         if prediction.labels is not None:
             answer = label_list(list(map(drawable, prediction.labels)))[:26]
+        if prediction.known is False:
+            answer = f"unknown ({answer[:16]})"
+        assert prediction.path is not None
         axes = figure.add_subplot(rows, columns, number)
         axes.imshow(shrink(read_image(prediction.path), 256))
         title = f"{answer}\n{drawable(prediction.path.name[-24:])}"

@@ -8,7 +8,6 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import file_sha256
 from halftone.core.spreadsheets import as_written
 from halftone.formats.packed import NO_LABELS, TAG_SEPARATOR
-from halftone.ingest.manifest import CORRECTIONS_FILE
 from halftone.ingest.readers.columns import FILE_NAMES, LABEL_NAMES, only_column, plain
 from halftone.ingest.readers.csv_table import parse_table
 from halftone.ingest.readers.file_index import FileIndex, Likeness
@@ -22,10 +21,10 @@ from halftone.ingest.splits import Splits
 Corrections = dict[str, tuple[str, ...] | None]
 
 
-def read_corrections(samples: list[Sample], settings: DataSettings) -> Corrections:
+def read_corrections(samples: list[Sample], settings: DataSettings, file: Path) -> Corrections:
     if not (name := settings.corrections):
         return {}
-    content = OnDisk(Path(), str(CORRECTIONS_FILE), file_sha256(CORRECTIONS_FILE))
+    content = OnDisk(Path(), str(file), file_sha256(file))
     text, _ = read_text(SourceFile(name, content), settings.labels_encoding)
     index = FileIndex([SourceFile(own, content) for own in dict.fromkeys(sample.name for sample in samples)])
     if (table := parse_table(name, text, index)) is None:

@@ -83,11 +83,7 @@ def choose_storage(samples: Sequence[Sample], kept: int, settings: DataSettings)
 
 def convert(sample: Sample, content: bytes, form: Form | None, storage: Storage) -> Converted:
     """With a record if a form is asked for."""
-    if sample.shape:
-        pixels = np.frombuffer(content, np.uint8).reshape(sample.shape)
-        decoded = Decoded(pixels if sample.shape[2] == 3 else pixels.repeat(3, axis=2))
-    else:
-        decoded = decode_image(content)
+    decoded = decode_sample(sample, content)
     digest = hashlib.sha256(repr(decoded.pixels.shape).encode())
     digest.update(decoded.pixels.data)
     if form is None:
@@ -98,6 +94,13 @@ def convert(sample: Sample, content: bytes, form: Form | None, storage: Storage)
     untouched = decoded.plain_jpeg and pixels is decoded.pixels
     record = _encode(pixels, None if sample.shape else content, untouched, form)
     return Converted(digest.digest(), record, decoded.remark)
+
+
+def decode_sample(sample: Sample, content: bytes) -> Decoded:
+    if not sample.shape:
+        return decode_image(content)
+    pixels = np.frombuffer(content, np.uint8).reshape(sample.shape)
+    return Decoded(pixels if sample.shape[2] == 3 else pixels.repeat(3, axis=2))
 
 
 def read_content(sample: Sample) -> bytes:

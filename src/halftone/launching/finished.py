@@ -8,6 +8,7 @@ from pathlib import Path
 
 from halftone.core.files import copy_folder, scratch_dir
 from halftone.core.runs import RunName
+from halftone.formats.model_card import WEIGHTS_FILE
 from halftone.formats.training_record import TRAINING_FILE
 
 
@@ -46,6 +47,7 @@ def _folder(run: RunName, key: str) -> Path:
 def _dvc_has(folder: Path) -> bool:
     from dvc.repo import Repo
 
-    files = [path for path in folder.rglob("*") if path.is_file()]
+    # The card changes afterwards, when the model is calibrated.
+    files = [folder / WEIGHTS_FILE, folder / TRAINING_FILE]
     with Repo() as repo:
         return all(repo.cache.local.exists(hashlib.md5(file.read_bytes()).hexdigest()) for file in files)

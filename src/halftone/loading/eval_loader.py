@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from halftone.formats.framing import crop_shape
 from halftone.formats.model_card import Preprocessing
 from halftone.formats.packed import PackedSplit
 from halftone.loading.augment import Normalizer
-from halftone.loading.crops import crop_shape, stored_view
+from halftone.loading.crops import stored_view
 from halftone.loading.prefetch import Request, prefetched
 from halftone.runtime.device import upload
 

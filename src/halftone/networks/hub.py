@@ -19,8 +19,8 @@ def local_folder(model: str, root: Path = Path()) -> Path | None:
     return None
 
 
-def local_files(model: str) -> list[Path]:
-    if (folder := local_folder(model)) is None:
+def local_files(model: str, root: Path = Path()) -> list[Path]:
+    if (folder := local_folder(model, root)) is None:
         return []
     if not (weights := [folder / name for name in WEIGHTS_FILES if (folder / name).is_file()]):
         raise HalftoneError(f"network.model: {folder / WEIGHTS_FILES[0]} not found")
@@ -47,6 +47,11 @@ def model_file(model: str, name: str, root: Path = Path()) -> Path:
         )
     except Exception as error:  # the hub's client raises many kinds
         raise not_loaded(model, error) from None
+
+
+def weights_file(model: str, root: Path) -> Path:
+    files = local_files(model, root)
+    return files[-1] if files else model_file(model, WEIGHTS_FILES[0], root)
 
 
 def read_config(model: str, root: Path = Path()) -> dict[str, Any] | None:

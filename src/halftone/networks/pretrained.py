@@ -1,11 +1,10 @@
 """Any timm model or DINOv2, with its pretrained weights and a new head."""
 
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
+import timm
 import torch
-from safetensors.torch import load_file
 from torch import nn
 
 from halftone.config.network import PretrainedConfig
@@ -14,18 +13,10 @@ from halftone.networks import dinov2, hub
 from halftone.networks.build import layer_depths
 from halftone.networks.fitted import FittedNetwork
 from halftone.networks.layers import NetworkSpec
-from halftone.runtime.compiler import keep_compiled_code
-
-
-def import_timm() -> ModuleType:
-    keep_compiled_code()
-    import timm
-
-    return timm
 
 
 def build(config: PretrainedConfig, spec: NetworkSpec, root: Path) -> nn.Module:
-    timm, architecture = import_timm(), config.architecture or config.model.removeprefix("timm/")
+    architecture = config.architecture or config.model.removeprefix("timm/")
     published = timm.models.get_pretrained_cfg(architecture)
     arguments = {**config.arguments, "num_classes": 0 if config.head == "fitted" else spec.classes}
     if published.fixed_input_size and published.input_size[-1] != spec.image_size:
@@ -50,7 +41,6 @@ def build(config: PretrainedConfig, spec: NetworkSpec, root: Path) -> nn.Module:
 
 
 def _created(config: PretrainedConfig, architecture: str, arguments: dict[str, Any], root: Path) -> Any:
-    timm = import_timm()
     # Weights come second, so that a size that the network refuses is not taken for a failed download.
     network = timm.create_model(architecture, **arguments)
     if not config.download:
@@ -60,7 +50,8 @@ def _created(config: PretrainedConfig, architecture: str, arguments: dict[str, A
         if (folder or repository) and (hub.read_config(config.model, root) or {}).get(
             "model_type"
         ) == "dinov2":
-            weights = load_file(hub.model_file(config.model, hub.WEIGHTS_FILES[0], root))
+            file = hub.weights_file(config.model, root)
+            weights = timm.models.load_state_dict(str(file))
             weights = dinov2.converted(weights, network.patch_embed.num_patches)
             head = {f"head.{name}": tensor for name, tensor in network.head.state_dict().items()}
             network.load_state_dict(weights | head)

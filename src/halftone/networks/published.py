@@ -12,10 +12,10 @@ from halftone.networks.hub import read_config
 
 
 def timm_config(name: str) -> dict[str, Any]:
-    from halftone.networks.pretrained import import_timm
+    import timm
 
     try:
-        published = import_timm().models.get_pretrained_cfg(name)
+        published = timm.models.get_pretrained_cfg(name)
     except RuntimeError:  # a known architecture with an unknown tag
         published = None
     if published is None:

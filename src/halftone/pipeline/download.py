@@ -1,101 +1,23 @@
 """The `download` stage: fetch what a descriptor pins, or take stock of local data."""
 
-import os
-import shutil
 from pathlib import Path
 
 from halftone.config.plan import Plan
-from halftone.core.errors import HalftoneError
-from halftone.core.files import copy_file, file_sha256, scratch_dir
-from halftone.formats.image_files import is_hidden, walk_files
-from halftone.ingest.descriptor import beside, is_descriptor, is_url, load_descriptor
+from halftone.core.files import copy_file
 from halftone.ingest.location import check_corrections, check_dataset
-from halftone.ingest.manifest import (
-    CORRECTIONS_FILE,
-    FETCHED_DIR,
-    MANIFEST_FILE,
-    UNREADABLE,
-    Manifest,
-    encode_path,
-)
-from halftone.ingest.parallel import parallel_map, usable_threads
-from halftone.ingest.progress import progress
+from halftone.ingest.manifest import CORRECTIONS_FILE, FETCHED_DIR, MANIFEST_FILE
+from halftone.ingest.stocktaking import take_stock
 from halftone.ingest.watching import set_watching, unseen_inputs
-
-_DOWNLOADS_DIR = FETCHED_DIR / "files"
 
 
 def main(plan: Plan) -> None:
     settings = plan.settings("download")
     dataset, corrections = Path(str(settings["dataset"])), settings["corrections"]
     check_dataset(dataset)
-    manifest = _from_descriptor(dataset) if is_descriptor(dataset) else _from_path(dataset)
+    manifest = take_stock(dataset, FETCHED_DIR / "files")
     if corrections:
         check_corrections(Path(corrections))
         copy_file(Path(corrections), CORRECTIONS_FILE)
     manifest.save(MANIFEST_FILE)
     set_watching(bool(unseen_inputs(dataset, corrections)))
     print(f"Recorded {len(manifest.files):,} file(s) in {MANIFEST_FILE}")
-
-
-def _from_path(path: Path) -> Manifest:
-    if path.is_dir():
-        return _from_folder(path)
-    return Manifest(root=encode_path(path.parent), files={encode_path(Path(path.name)): file_sha256(path)})
-
-
-def _from_descriptor(path: Path) -> Manifest:
-    descriptor = load_descriptor(path)
-    reading = {
-        "class_names": descriptor.class_names,
-        "layout": descriptor.layout,
-        "exclude": descriptor.exclude,
-    }
-    if not descriptor.files and descriptor.folder is not None:
-        return _from_path(beside(path, descriptor.folder)).model_copy(update=reading)
-    root = _DOWNLOADS_DIR if descriptor.folder is None else beside(path, descriptor.folder)
-    for file in descriptor.files:
-        if descriptor.folder is None:
-            from halftone.ingest.fetch import fetch
-
-            mirrors = [mirror if is_url(mirror) else str(beside(path, mirror)) for mirror in file.mirrors]
-            verified = fetch(file.model_copy(update={"mirrors": mirrors}), scratch_dir() / "downloads")
-            _link_or_copy(verified, root / file.name)
-        elif (found := file_sha256(root / file.name)) != file.sha256:
-            raise HalftoneError(
-                f"wrong checksum: {root / file.name} has SHA-256 {found}, but {path} expects {file.sha256}. "
-                f"Restore the file, or correct its `sha256`"
-            )
-    files = {encode_path(Path(file.name)): file.sha256 for file in descriptor.files}
-    return Manifest(root=encode_path(root), files=files).model_copy(update=reading)
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
-
-
-def _from_folder(folder: Path) -> Manifest:
-    visible: list[str] = []
-    hidden: list[str] = []
-    for path in walk_files(folder):
-        (hidden if is_hidden(path.name) else visible).append(str(path.relative_to(folder)))
-    if not visible:
-        raise HalftoneError(f"dataset: {folder} holds no files")
-
-    def checksum(name: str) -> str:
-        try:
-            return file_sha256(folder / name)
-        except OSError:
-            return UNREADABLE  # preprocess lists it with the other bad images
-
-    files = {}
-    with progress("Hashing", len(visible)) as show:
-        for name, digest in zip(visible, parallel_map(checksum, visible, usable_threads()), strict=True):
-            files[encode_path(Path(name))] = digest
-            show(len(files))
-    return Manifest(root=encode_path(folder), files=files, hidden=[encode_path(Path(n)) for n in hidden])

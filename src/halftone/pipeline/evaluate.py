@@ -1,6 +1,7 @@
 """The evaluate stage: scores a run on the test split and, for a main run, probes its numerics."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -8,15 +9,17 @@ import torch
 from halftone.config.plan import Plan
 from halftone.config.runtime import RuntimeSettings
 from halftone.core.files import write_text
-from halftone.core.runs import NUMERICS_FILE, PREDICTIONS_FILE, RECORD_FILE, RunName
+from halftone.core.runs import HEAT_MAPS_DIR, NUMERICS_FILE, PREDICTIONS_FILE, RECORD_FILE, RunName
 from halftone.core.spreadsheets import csv_text
 from halftone.diagnostics.examine import examine
 from halftone.formats.model_card import ModelCard
 from halftone.formats.packed import PREPARED_DIR, TAG_SEPARATOR, PackedSplit, names_of
 from halftone.formats.run_record import RunRecord
 from halftone.formats.training_record import TRAINING_FILE, TrainingRecord
-from halftone.inference.model import load_model, read_card
-from halftone.inference.split_logits import probe_logits, split_logits
+from halftone.inference.distance import Distance
+from halftone.inference.heat_map_files import explain_mistakes
+from halftone.inference.model import load_model, load_reference, read_card
+from halftone.inference.split_outputs import ProbeOutputs, split_outputs
 from halftone.launching.finished import forget_finished
 from halftone.runtime.device import pick_device, prepare_process
 from halftone.scoring.hints import hints
@@ -33,15 +36,22 @@ def main(plan: Plan, run: RunName) -> None:
     plan.run(run)  # the network's code must still be the plan's
     forget_finished(run)
     (card, recipe), training = read_card(run.model_dir), TrainingRecord.load(run.model_dir / TRAINING_FILE)
-    val, test, model = PackedSplit(PREPARED_DIR, "val"), PackedSplit(PREPARED_DIR, "test"), None
-    if recipe.is_probe:
-        val_logits, logits = probe_logits(run, [val, test])
-    else:
-        device = pick_device(runtime.own_device)
-        prepare_process(device, runtime.deterministic, autotune=False)
-        model = load_model(run.model_dir, device)
-        (val_logits, _), (logits, plain) = split_logits(model, val), split_logits(model, test)
-    scores = score(logits, test.targets, None if card.preprocessing.tta == "none" else plain, card.thresholds)
+    val, test = PackedSplit(PREPARED_DIR, "val"), PackedSplit(PREPARED_DIR, "test")
+    device = pick_device(runtime.own_device)
+    prepare_process(device, runtime.deterministic, autotune=False)
+    model = cache(partial(load_model, run.model_dir, device))
+    outputs = ProbeOutputs(run.model_dir) if recipe.is_probe else partial(split_outputs, model())
+    val_logits, (logits, plain, features) = outputs(val).logits, outputs(test)
+    reference = load_reference(run.model_dir)
+    scores = score(
+        logits,
+        test.targets,
+        None if card.preprocessing.tta == "none" else plain,
+        card.thresholds,
+        card.temperature,
+        Distance(reference.centre, reference.directions).of(features) if reference else None,
+        reference.usual.threshold() if reference else None,
+    )
     for mistake in scores.mistakes:
         mistake.file = test.files.names[mistake.row]
     rows = [*_answers("val", val, val_logits, card), *_answers("test", test, logits, card)]
@@ -63,8 +73,11 @@ def main(plan: Plan, run: RunName) -> None:
     )
     record.save(run.scores_dir / RECORD_FILE)
     _print(record)
-    if model and run == RunName(run.variant):
-        numerics = examine(model, PackedSplit(PREPARED_DIR, "train"), training)
+    is_main = run == RunName(run.variant)
+    if is_main and scores.mistakes:
+        explain_mistakes(model(), test, scores.mistakes, run.scores_dir / HEAT_MAPS_DIR)
+    if is_main and not recipe.is_probe:
+        numerics = examine(model(), PackedSplit(PREPARED_DIR, "train"), training)
         numerics.save(run.scores_dir / NUMERICS_FILE)
         print(f"{run}: {numerics.advice}")
 

@@ -17,7 +17,7 @@ from halftone.ingest.audit import audit_classes, audit_copies, audit_groups, cou
 from halftone.ingest.classes import list_classes
 from halftone.ingest.corrections import apply_corrections, read_corrections
 from halftone.ingest.decoding import DecodedSamples
-from halftone.ingest.manifest import MANIFEST_FILE, Manifest
+from halftone.ingest.manifest import CORRECTIONS_FILE, MANIFEST_FILE, Manifest
 from halftone.ingest.packing import pack
 from halftone.ingest.readers.source import read_source
 from halftone.ingest.record_cache import RecordCache
@@ -46,14 +46,11 @@ def _prepare(
     source: Source, settings: DataSettings, limit: int | None, cache: RecordCache | None
 ) -> tuple[list[str], dict[Split, list[int]], dict[Split, int]]:
     findings, declared = source.findings, list(source.class_names.values())
-    for sample in source.samples:
-        sample.label = source.class_names.get(sample.label, sample.label)
-        sample.tags = sample.tags and tuple(source.class_names.get(tag, tag) for tag in sample.tags)
     if settings.task == "multi_label":
         source.samples = [
             s if s.tags is not None else replace(s, label="", tags=s.labels) for s in source.samples
         ]
-    corrections = read_corrections(source.samples, settings)
+    corrections = read_corrections(source.samples, settings, CORRECTIONS_FILE)
     findings.notes += settle_given_splits(source.samples)
     list_classes(source.samples, declared)  # Refuses a hopeless layout before the slow part.
     rules = _split_rules(source, settings)

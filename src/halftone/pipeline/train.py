@@ -11,6 +11,7 @@ from halftone.config.plan import Plan
 from halftone.core.files import json_sha256
 from halftone.core.machine import require_extra
 from halftone.core.runs import RunName
+from halftone.inference.calibration import calibrate
 from halftone.launching.claim import claimed
 from halftone.launching.finished import keep_finished, restore_finished
 from halftone.launching.local import train_in_group, train_locally
@@ -23,32 +24,45 @@ from halftone.training.worker import train
 
 def main(plan: Plan, run: RunName) -> None:
     job = Job.from_plan(plan, run)
+    if _train(job, run, json_sha256([job.work_dir.name, plan.settings("train")])):
+        calibrate(job.model_dir, job.data_dir, pick_device(job.runtime.own_device))
+
+
+def _train(job: Job, run: RunName, key: str) -> bool:
+    """Whether this process is the one to finish the model."""
     under_torchrun = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
+    is_main = not under_torchrun or os.environ["RANK"] == "0"
     if job.recipe.is_probe:  # which takes seconds, in one process
-        if not under_torchrun or os.environ["RANK"] == "0":
+        if is_main:
             with claimed(job):
                 train_probe(job)
-        return
-    if job.recipe.fits_head:
-        job = job.model_copy(update={"head": save(fit_head(job).head.weights())})
-    if under_torchrun:
+    elif under_torchrun:
         rank, local_rank, workers = (int(os.environ[key]) for key in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
-        with claimed(job) if rank == 0 else nullcontext():
-            train_in_group(job, "env://", rank, local_rank, workers)
+        with claimed(job) if is_main else nullcontext():
+            train_in_group(_with_head(job), "env://", rank, local_rank, workers)
         if local_rank == 0:  # every machine keeps checkpoints
             shutil.rmtree(job.work_dir / "checkpoints", ignore_errors=True)
-        return
-    key = json_sha256([job.work_dir.name, plan.settings("train")])
-    with claimed(job):
-        if restore_finished(run, key):
-            return
-        if job.runtime.launcher == "ray":
-            _train_on_ray(job)
-        elif job.runtime.workers > 1:
-            train_locally(job)
-        else:
-            train(job, pick_device(job.runtime.device))
-        keep_finished(run, key)
+    else:
+        with claimed(job):
+            if not restore_finished(run, key):
+                _launch(_with_head(job))
+                keep_finished(run, key)
+    return is_main
+
+
+def _with_head(job: Job) -> Job:
+    return (
+        job.model_copy(update={"head": save(fit_head(job).head.weights())}) if job.recipe.fits_head else job
+    )
+
+
+def _launch(job: Job) -> None:
+    if job.runtime.launcher == "ray":
+        _train_on_ray(job)
+    elif job.runtime.workers > 1:
+        train_locally(job)
+    else:
+        train(job, pick_device(job.runtime.device))
 
 
 def _train_on_ray(job: Job) -> None:

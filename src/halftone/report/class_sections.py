@@ -2,7 +2,7 @@
 
 from halftone.documents.blocks import Block, Table, paragraph, table
 from halftone.documents.wording import counted, label_list, percent
-from halftone.formats.run_record import RunRecord, TestPredictions
+from halftone.formats.run_record import ClassScores, RunRecord, TestPredictions
 from halftone.report.results import Results
 from halftone.scoring.confusion import confusions
 
@@ -11,7 +11,7 @@ CLASSES_SHOWN = 12
 
 def classes(results: Results) -> list[Block]:
     record = results.ranked[0].main
-    whole, count = class_table(record), len(record.classes)
+    whole, count = class_table(record.classes, record.test.per_class), len(record.classes)
     scope = f"The {CLASSES_SHOWN} weakest of {count:,} classes" if count > CLASSES_SHOWN else "Weakest first"
     note = (
         f"{scope}, for {record.variant} on the test split. A figure that cannot draw a name gives its number."
@@ -19,16 +19,13 @@ def classes(results: Results) -> list[Block]:
     return [Table(whole.columns, whole.rows[:CLASSES_SHOWN]), paragraph(note)]
 
 
-def class_table(record: RunRecord) -> Table:
+def class_table(classes: list[str], scores: ClassScores) -> Table:
     """The weakest classes first."""
-    scores = record.test.per_class
-    order = sorted(
-        range(len(record.classes)), key=lambda index: (not scores.images[index], scores.f1[index] or 0)
-    )
+    order = sorted(range(len(classes)), key=lambda index: (not scores.images[index], scores.f1[index] or 0))
     return table(
         [
             {
-                "Class": record.classes[index],
+                "Class": classes[index],
                 "Number": str(index),
                 "Images": f"{scores.images[index]:,}",
                 "Recall": percent(scores.recall[index], 1),
@@ -56,7 +53,6 @@ def mistakes_overview(results: Results) -> list[Block]:
                 "Variant": record.variant,
                 "Weakest class": f"{names[weakest]} ({percent(recall, 1)} found)",
                 "Commonest mistake": _commonest_mistake(record),
-                "Calibration error": percent(record.test.calibration.error, 1),
             }
         )
     return [table(rows, ("Weakest class", "Commonest mistake"))]

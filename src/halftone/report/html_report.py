@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from halftone.core.runs import HEAT_MAPS_DIR, SCORES_DIR
 from halftone.documents.blocks import Code, Table, printable
 from halftone.documents.wording import label_list, percent
 from halftone.formats.packed import PREPARED_DIR, PackedSplit
@@ -37,7 +38,13 @@ def html_report(results: Results, pictures: dict[str, bytes]) -> str:
         run_sections=run_sections,
         pictures={name: _data_uri(png, "png") for name, png in pictures.items()},
         image=lambda split, row: _image(packed(split), row),
+        heat_map=_heat_map,
     )
+
+
+def _heat_map(run: str, row: int) -> str | None:
+    file = SCORES_DIR / run / HEAT_MAPS_DIR / f"{row}.jpg"
+    return _data_uri(file.read_bytes(), "jpeg") if file.is_file() else None
 
 
 def _image(split: PackedSplit, row: int) -> str:

@@ -2,7 +2,7 @@
 
 from halftone.documents.blocks import Block, Code, paragraph, table, warning
 from halftone.documents.wording import accuracy_interval, amount, counted, percent, precision_name, speed
-from halftone.report import class_sections, data_sections, run_sections
+from halftone.report import class_sections, data_sections, run_sections, trust_sections
 from halftone.report.results import Results
 from halftone.report.run_sections import EMULATION_NOTE
 from halftone.tasks.metrics import HEADLINE_METRICS, METRICS, metrics_of
@@ -18,6 +18,7 @@ def outline(results: Results) -> dict[str, list[Block]]:
         "Audit": data_sections.audit(results),
         "Classes": class_sections.classes(results),
         "Mistakes": class_sections.mistakes_overview(results),
+        "Confidence": trust_sections.confidence(results),
         "Training": run_sections.training(results),
         **({"Numerics": run_sections.numerics_advice(results)} if results.numerics else {}),
         **({"Profile": run_sections.step_times(results)} if results.profile else {}),

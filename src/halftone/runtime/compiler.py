@@ -1,23 +1,15 @@
 """torch.compile, which needs Triton on a GPU and a C or C++ compiler everywhere."""
 
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-
-from halftone.core.files import scratch_dir
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Each image size, micro-batch size and set of frozen weights is a compilation. At torch's own limit of 8,
 # further ones would silently run uncompiled.
 MOST_COMPILATIONS = 256
-
-
-def keep_compiled_code() -> None:
-    """Call before anything imports Dynamo, as timm does: that import settles on a temporary folder."""
-    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(scratch_dir() / "compiled"))
 
 
 def compiled(function: Function, device: torch.device) -> Function:

@@ -23,6 +23,13 @@ def answers(logits: np.ndarray, thresholds: list[float] | None) -> np.ndarray:
     return logits > np.log(thresholds) - np.log1p(-np.array(thresholds))
 
 
+def shares_of(logits: np.ndarray, multi_label: bool) -> np.ndarray:
+    """Probabilities along the last axis, without torch."""
+    logits = logits.astype(np.float64)
+    total = np.logaddexp(0, logits) if multi_label else np.logaddexp.reduce(logits, -1, keepdims=True)
+    return np.exp(logits - total)
+
+
 def class_counts(labels: np.ndarray, predictions: np.ndarray, classes: int) -> ClassCounts:
     if labels.ndim == 2:
         return ClassCounts(labels.sum(0), predictions.sum(0), (labels & predictions).sum(0))

@@ -9,13 +9,13 @@ from torch import nn
 from halftone.config.geometry import FittedPhase, fit_phases
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
+from halftone.core.files import keep_compiled_code
 from halftone.formats.packed import PackedSplit
 from halftone.loading.timeline import Timeline
 from halftone.loading.train_loader import TrainLoader
 from halftone.networks.build import build_network, to_device
 from halftone.networks.start_weights import load_start_weights
 from halftone.networks.whitening import Whitening
-from halftone.runtime.compiler import keep_compiled_code
 from halftone.runtime.device import prepare_process
 from halftone.training.distributed import Distributed
 from halftone.training.job import Job

@@ -60,6 +60,9 @@ def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanu
     source.class_names = (
         manifest.class_names or source.class_names or _listed_names(visible, source, settings)
     )
+    for sample in source.samples:
+        sample.label = source.class_names.get(sample.label, sample.label)
+        sample.tags = sample.tags and tuple(source.class_names.get(tag, tag) for tag in sample.tags)
     return source
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from halftone.report.figures.accuracy_speed import accuracy_speed_figure
-from halftone.report.figures.calibration import calibration_figure
+from halftone.report.figures.calibration import calibration_figure, coverage_figure
 from halftone.report.figures.confusion import confusion_figure
 from halftone.report.figures.curves import curves_figure, loss_scale_figure
 from halftone.report.figures.numerics import numerics_figure
@@ -30,6 +30,8 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
         yield "regularisation", curves_figure(results.main_runs, of_probes=True)
     yield "accuracy-speed", accuracy_speed_figure(list(results.variants.values()))
     yield "calibration", calibration_figure(results.main_runs)
+    if any(record.test.coverage for record in results.main_runs):
+        yield "coverage", coverage_figure(results.main_runs)
     yield "predictions", predictions_figure(results.ranked[0].main, results.test_split)
     for record in results.main_runs if results.task == "single_label" else ():
         yield f"confusion-{record.variant}", confusion_figure(record)

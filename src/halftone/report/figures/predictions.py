@@ -10,6 +10,7 @@ from halftone.documents.wording import label_list
 from halftone.formats.packed import PackedSplit
 from halftone.formats.run_record import RunRecord
 from halftone.report.figures.style import RIGHT, WRONG, class_label, shortened
+from halftone.tasks.balance import from_each_class
 
 COLUMNS, ROWS = 10, 2
 THUMBNAIL_SIZE = 128
@@ -23,17 +24,10 @@ def thumbnail(split: PackedSplit, row: int) -> Image.Image:
     return image
 
 
-def sample_rows(labels: np.ndarray, count: int) -> list[int]:
-    """Images from each class in turn. They depend on the labels alone, so revisions show the same ones."""
-    turn = np.empty(len(labels), np.int64)
-    by_class = np.argsort(labels, kind="stable")
-    turn[by_class] = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
-    return np.lexsort((labels, turn))[:count].tolist()
-
-
 def predictions_figure(record: RunRecord, split: PackedSplit) -> Figure:
     labels, predictions = record.test.outcomes.labels, record.test.outcomes.predictions
-    rows = sample_rows(np.unique(labels, axis=0, return_inverse=True)[1].ravel(), COLUMNS * ROWS)
+    # They depend on the labels alone, so revisions show the same ones.
+    rows = from_each_class(labels, COLUMNS * ROWS).tolist()
     width, height = COLUMNS * CELL_WIDTH, TITLE_HEIGHT + math.ceil(len(rows) / COLUMNS) * CELL_HEIGHT
     sheet = Image.new("RGB", (width, height), "white")
     figure = Figure((width / 120, height / 120), dpi=120)

@@ -1,0 +1,98 @@
+"""Puts an exported file together. Nothing is written until it has been run."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from halftone.core.errors import HalftoneError
+from halftone.core.files import write_bytes
+from halftone.exporting.graph import traced
+from halftone.exporting.quantising import quantised
+from halftone.exporting.resizing import with_framing
+from halftone.exporting.trial import Trial, trial_images
+from halftone.formats.framing import framed
+from halftone.formats.model_card import Preprocessing
+from halftone.inference.model import Model, load_model
+from halftone.inference.onnx_model import FORMAT_VERSION, OnnxModel
+from halftone.inference.predict import known_below
+from halftone.runtime.device import pick_device
+
+
+@dataclass(frozen=True)
+class Options:
+    any_size: bool = False
+    int8: bool = False
+    pass_rate: float | None = None
+    images: tuple[Path, ...] = ()
+    min_agreement: float = 0.0
+
+
+def export_onnx(folder: Path, path: Path, options: Options) -> list[str]:
+    """Returns what to tell the user."""
+    model = load_model(folder, pick_device("cpu"))
+    scales, others = trial_images(folder, model.card, list(options.images)) if options.int8 else ([], [])
+    threshold = (
+        known_below(model, options.pass_rate) if model.reference or options.pass_rate is not None else None
+    )
+    graph, view, difference = traced(model, threshold)
+    content = _finished(graph, model, view, threshold, options, int8=False)
+    lines = [f"Wrote {path}; onnxruntime's probabilities are within {difference:.1e} of PyTorch's."]
+    if options.int8:
+        small = quantised(graph, [framed(image, view) for image in scales], len(model.classes))
+        full, content = (
+            Trial.of(content, others),
+            _finished(small, model, view, threshold, options, int8=True),
+        )
+        own = Trial.of(content, others)
+        found = f"agrees with the full model on {own.agreement(full):.1%} of {len(others)} images"
+        if own.agreement(full) < options.min_agreement:
+            raise HalftoneError(
+                f"the int8 model {found}, and --min-agreement is {options.min_agreement:g}, so nothing was "
+                "written. Export without --int8, or lower --min-agreement"
+            )
+        lines = [
+            f"Wrote {path}, which {found}.",
+            f"Size: {own.size / 1e6:.2f} MB, against {full.size / 1e6:.2f} MB in full.",
+            f"Latency: {own.milliseconds:.1f} ms an image on this CPU, against {full.milliseconds:.1f} ms.",
+        ]
+    else:
+        OnnxModel(content, "the exported model")
+    if view != model.card.preprocessing:
+        lines.append("This network exports for square crops only, so long images may get other answers.")
+    write_bytes(path, content)
+    return lines
+
+
+def _finished(
+    core: onnx.ModelProto,
+    model: Model,
+    view: Preprocessing,
+    threshold: float | None,
+    options: Options,
+    int8: bool,
+) -> bytes:
+    (graph := onnx.ModelProto()).CopyFrom(core)
+    if options.any_size:
+        graph = with_framing(graph, view)
+    if not (options.any_size or options.int8 or options.pass_rate):
+        del graph.graph.output[2:]  # callers of a plain export unpack two
+    usual = model.usual_distances
+    told = {
+        "format_version": FORMAT_VERSION,
+        "classes": model.classes,
+        # The graph normalises, so a caller must not.
+        "preprocessing": view.model_dump(exclude={"mean", "std"}),
+        "thresholds": model.thresholds,
+        "temperature": model.card.temperature,
+        "known_below": threshold,
+        "usual_distances": usual and usual.content() | {"pass_rate": options.pass_rate or usual.pass_rate},
+        "from_scratch": model.from_scratch,
+        "any_size": options.any_size,
+        "int8": int8,
+    }
+    onnx.helper.set_model_props(
+        graph, {key: json.dumps(value) for key, value in told.items() if value is not None}
+    )
+    return graph.SerializeToString()

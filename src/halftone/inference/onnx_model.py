@@ -1,0 +1,77 @@
+"""An exported file, run by onnxruntime alone."""
+
+import json
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from halftone.core.errors import HalftoneError
+from halftone.core.machine import require_extra, threads
+from halftone.formats.framing import framed
+from halftone.formats.model_card import Preprocessing
+from halftone.formats.reference import UsualDistances
+
+FORMAT_VERSION = 2
+BATCH_SIZE = 16
+
+
+class OnnxModel:
+    def __init__(self, content: bytes, source: str) -> None:
+        import onnx
+        import onnxruntime
+
+        onnxruntime.set_default_logger_severity(4)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads()
+        try:
+            model = onnx.load_from_string(content)
+            told = {entry.key: entry.value for entry in model.metadata_props}
+            # A plain export computes it, but keeps to the two outputs that its callers unpack.
+            if "usual_distances" in told and len(model.graph.output) == 2:
+                model.graph.output.add(name="distance")
+                content = model.SerializeToString()
+            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+        except Exception as error:  # protobuf and onnxruntime raise many kinds
+            reason = str(error).strip().partition("\n")[0]
+            raise HalftoneError(f"{source} is damaged, or is no ONNX file ({reason})") from None
+        try:
+            version = int(told.get("format_version", 1))
+            self.classes: list[str] = json.loads(told["classes"])
+            self.thresholds: list[float] | None = json.loads(told.get("thresholds", "null"))
+            # The graph normalises.
+            self._view = Preprocessing(
+                **{"mean": (0, 0, 0), "std": (1, 1, 1)} | json.loads(told["preprocessing"])
+            )
+        except (KeyError, ValueError, TypeError):
+            raise HalftoneError(
+                f"{source} does not name its classes and preprocessing, so `halftone export` did not write it"
+            ) from None
+        if version > FORMAT_VERSION:
+            raise HalftoneError(
+                f"{source} has format version {version}, but this Halftone reads {FORMAT_VERSION}: upgrade it"
+            )
+        usual = told.get("usual_distances")
+        self.usual_distances = UsualDistances.parse(usual, source) if usual else None
+        self.from_scratch, self._any_size = (told.get(key) == "true" for key in ("from_scratch", "any_size"))
+        # int8 takes its scales from the whole batch, and an answer must not depend on its company.
+        self.batch_size = 1 if self._any_size or told.get("int8") == "true" else BATCH_SIZE
+
+    @classmethod
+    def load(cls, path: Path, device: str = "auto") -> Self:
+        require_extra("onnx", "an ONNX file", "onnx", "onnxruntime")
+        if device not in ("auto", "cpu"):
+            raise HalftoneError(
+                f"--device {device}: an ONNX file runs on the CPU here; give the model folder"
+            )
+        if not path.is_file():
+            raise HalftoneError(f"{path} not found")
+        return cls(path.read_bytes(), str(path))
+
+    def framed(self, pixels: np.ndarray) -> np.ndarray:
+        return pixels if self._any_size else framed(pixels, self._view)
+
+    def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        if self.usual_distances is None:
+            return self._session.run(["logits"], {"pixels": pixels})[0], None
+        return tuple(self._session.run(["logits", "distance"], {"pixels": pixels}))

@@ -1,0 +1,45 @@
+"""A model's logits and features for the images of a prepared split."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from halftone.features.linear import Head
+from halftone.formats.features import FeatureTable, TableList, tables_of
+from halftone.formats.model_card import CARD_FILE, WEIGHTS_FILE, ModelCard
+from halftone.formats.packed import PackedSplit
+from halftone.inference.model import Model
+from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
+
+
+class Outputs(NamedTuple):
+    logits: np.ndarray
+    # Without test-time augmentation.
+    plain: np.ndarray
+    features: np.ndarray
+
+
+def split_outputs(model: Model, split: PackedSplit, rows: np.ndarray | None = None) -> Outputs:
+    """In the split's order. Chosen `rows` are wanted for their features, and get no augmentation."""
+    view, chosen = model.card.preprocessing, np.arange(len(split)) if rows is None else rows
+    if not len(chosen):
+        return Outputs(*np.empty((3, 0, len(model.classes)), np.float32))
+    groups = by_own_aspect(aspects_of(split)[chosen], view, model.batch_size)
+    loader = EvalLoader(split, view, [(chosen[own].tolist(), shape) for own, shape in groups], model.device)
+    batches = [[part.cpu().numpy() for part in model.outputs(images, rows is None)] for _, images in loader]
+    order = np.argsort(np.concatenate([own for own, _ in groups]))
+    return Outputs(*(np.concatenate(parts)[order] for parts in zip(*batches, strict=True)))
+
+
+class ProbeOutputs:
+    """The same from stored features, so that the backbone sees no image twice."""
+
+    def __init__(self, folder: Path) -> None:
+        self._head, self._card = Head.load(folder / WEIGHTS_FILE), ModelCard.load(folder / CARD_FILE)
+        self._table = FeatureTable.load(TableList.load(tables_of(folder.name)).paths()[0])
+
+    def __call__(self, split: PackedSplit, rows: np.ndarray | None = None) -> Outputs:
+        features = self._table.of(split)[slice(None) if rows is None else rows]
+        logits = self._head.logits(features) / np.float32(self._card.temperature)
+        return Outputs(logits, logits, features)

@@ -1,0 +1,80 @@
+"""A dataset's manifest: fetch what a descriptor pins, or take stock of local data."""
+
+import os
+import shutil
+from pathlib import Path
+
+from halftone.core.errors import HalftoneError
+from halftone.core.files import file_sha256, scratch_dir
+from halftone.formats.image_files import is_hidden, walk_files
+from halftone.ingest.descriptor import beside, is_descriptor, is_url, load_descriptor
+from halftone.ingest.manifest import UNREADABLE, Manifest, encode_path
+from halftone.ingest.parallel import parallel_map, usable_threads
+from halftone.ingest.progress import progress
+
+
+def take_stock(dataset: Path, downloads: Path) -> Manifest:
+    return _from_descriptor(dataset, downloads) if is_descriptor(dataset) else _from_path(dataset)
+
+
+def _from_path(path: Path) -> Manifest:
+    if path.is_dir():
+        return _from_folder(path)
+    return Manifest(root=encode_path(path.parent), files={encode_path(Path(path.name)): file_sha256(path)})
+
+
+def _from_descriptor(path: Path, downloads: Path) -> Manifest:
+    descriptor = load_descriptor(path)
+    reading = {
+        "class_names": descriptor.class_names,
+        "layout": descriptor.layout,
+        "exclude": descriptor.exclude,
+    }
+    if not descriptor.files and descriptor.folder is not None:
+        return _from_path(beside(path, descriptor.folder)).model_copy(update=reading)
+    root = downloads if descriptor.folder is None else beside(path, descriptor.folder)
+    for file in descriptor.files:
+        if descriptor.folder is None:
+            from halftone.ingest.fetch import fetch
+
+            mirrors = [mirror if is_url(mirror) else str(beside(path, mirror)) for mirror in file.mirrors]
+            verified = fetch(file.model_copy(update={"mirrors": mirrors}), scratch_dir() / "downloads")
+            _link_or_copy(verified, root / file.name)
+        elif (found := file_sha256(root / file.name)) != file.sha256:
+            raise HalftoneError(
+                f"wrong checksum: {root / file.name} has SHA-256 {found}, but {path} expects {file.sha256}. "
+                f"Restore the file, or correct its `sha256`"
+            )
+    files = {encode_path(Path(file.name)): file.sha256 for file in descriptor.files}
+    return Manifest(root=encode_path(root), files=files).model_copy(update=reading)
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def _from_folder(folder: Path) -> Manifest:
+    visible: list[str] = []
+    hidden: list[str] = []
+    for path in walk_files(folder):
+        (hidden if is_hidden(path.name) else visible).append(str(path.relative_to(folder)))
+    if not visible:
+        raise HalftoneError(f"dataset: {folder} holds no files")
+
+    def checksum(name: str) -> str:
+        try:
+            return file_sha256(folder / name)
+        except OSError:
+            return UNREADABLE  # preprocess lists it with the other bad images
+
+    files = {}
+    with progress("Hashing", len(visible)) as show:
+        for name, digest in zip(visible, parallel_map(checksum, visible, usable_threads()), strict=True):
+            files[encode_path(Path(name))] = digest
+            show(len(files))
+    return Manifest(root=encode_path(folder), files=files, hidden=[encode_path(Path(n)) for n in hidden])

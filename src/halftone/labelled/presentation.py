@@ -1,0 +1,58 @@
+"""What `halftone score` prints."""
+
+from halftone.documents.blocks import Block, paragraph, table, warning
+from halftone.documents.wording import counted, percent
+from halftone.formats.run_record import Scores
+from halftone.labelled.score import Scored
+from halftone.report.class_sections import class_table
+from halftone.tasks.metrics import METRICS, metrics_of
+
+
+def as_json(scored: Scored, classes: list[str], task: str) -> dict[str, object]:
+    def figures(scores: Scores) -> dict[str, object]:
+        named = {name: getattr(scores, name) for name in ("images", *metrics_of(task), "loss")}
+        return named | {"calibration_error": scores.calibration.error}
+
+    per_class = scored.overall.per_class.model_dump(exclude_none=True)
+    return figures(scored.overall) | {
+        "classes": {
+            name: {key: own[row] for key, own in per_class.items()} for row, name in enumerate(classes)
+        },
+        "splits": {name: figures(scores) for name, scores in scored.splits.items()},
+        "missing_classes": scored.missing_classes,
+        "unreadable": scored.unreadable,
+    }
+
+
+def as_document(scored: Scored, classes: list[str], task: str) -> list[Block]:
+    labels = {
+        name: label for name, label in metrics_of(task).items() if len(classes) >= METRICS[name].least_classes
+    }
+    rows = [
+        {
+            "Split": split,
+            "Images": f"{scores.images:,}",
+            **{label: percent(getattr(scores, name)) for name, label in labels.items()},
+            "Loss": f"{scores.loss:.4f}",
+            "Calibration error": percent(scores.calibration.error, 1),
+        }
+        for split, scores in {"all": scored.overall, **scored.splits}.items()
+    ]
+    return [
+        table(rows),
+        class_table(classes, scored.overall.per_class),
+        paragraph("Every image counts, even one that the model was trained on."),
+    ]
+
+
+def remarks(scored: Scored, task: str) -> list[Block]:
+    blocks: list[Block] = [paragraph(note) for note in scored.notes]
+    if scored.missing_classes:
+        names = ", ".join(
+            f"{name} ({counted(images, 'image')})" for name, images in scored.missing_classes.items()
+        )
+        left_out = "Those labels" if task == "multi_label" else "Their images"
+        blocks.append(
+            warning(f"The model lacks these classes: {names}. {left_out} are left out of the scores.")
+        )
+    return blocks

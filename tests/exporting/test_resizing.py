@@ -1,0 +1,40 @@
+import numpy as np
+import onnxruntime
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from halftone.exporting.resizing import framing_graph
+from halftone.formats.framing import framed
+from halftone.formats.model_card import Preprocessing
+
+PLAIN = {
+    "stored_size": 100,
+    "resize": 73,
+    "crop": 64,
+    "input_size": 64,
+    "squash": False,
+    "rectangular": False,
+}
+PLAIN |= {"interpolation": "bicubic", "mean": (0, 0, 0), "std": (1, 1, 1), "tta": "none"}
+
+
+@pytest.mark.parametrize(
+    "changes", [{}, {"interpolation": "bilinear", "rectangular": True}, {"squash": True, "resize": 64}]
+)
+def test_the_graph_cuts_and_scales_as_pillow_does(changes):
+    view = Preprocessing(**PLAIN | changes)
+    session = onnxruntime.InferenceSession(framing_graph(view, 10).SerializeToString())
+
+    @given(st.integers(1, 560), st.integers(1, 560))
+    def check(height, width):
+        noise = np.random.default_rng(0).integers(0, 256, (height // 3 + 1, width // 3 + 1, 3), np.uint8)
+        pixels = np.asarray(Image.fromarray(noise).resize((width, height)))
+        difference = np.abs(
+            session.run(None, {"pixels": pixels[None]})[0][0].astype(int) - framed(pixels, view)
+        )
+        # Pillow may take its two passes in either order, and clips the overshoot between them.
+        assert difference.max() <= 8 and difference.mean() < 0.5
+
+    check()
