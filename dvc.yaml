@@ -109,13 +109,30 @@ stages:
     - metrics/report.html
     - metrics/report.md: {cache: false}
     - metrics/curves: {cache: false}
+    - metrics/charts: {cache: false}
     - metrics/runs: {cache: false}
+    - metrics/images.json: {cache: false}
     - metrics/numerics: {cache: false}
     metrics:
     - metrics/summary.json: {cache: false}
+
+# metrics/live holds something only from the start of a training until `plot` has run.
+metrics:
+- metrics/live/scores
 
 plots:
 - metrics/curves:
     x: epoch
     y: val_top1
     y_label: validation top-1
+- metrics/charts/loss:
+    x: epoch
+    y: [train_loss, val_loss]
+    y_label: loss
+- metrics/charts/confusion:
+    template: stages/confusion.vega.json
+    x: predicted
+    y: actual
+- metrics/live/curves:
+    x: step
+    x_label: epoch

@@ -22,12 +22,12 @@ jobs:
       written: ${{ steps.compare.outputs.written }}
     steps:
       # HEAD is the pull request merged into its base, so the first parent is the base as it stands.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           fetch-depth: 2
           persist-credentials: false
 
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
           cache: pip
@@ -51,7 +51,12 @@ jobs:
           git tag --force base HEAD^1
           status=0
           {
-            halftone review base HEAD --md --fail-on worse 2> "$RUNNER_TEMP/errors.txt" || status=$?
+            : > "$RUNNER_TEMP/errors.txt"
+            if [ -n "$(git ls-tree base metrics/runs; git ls-tree HEAD metrics/runs)" ]; then
+              halftone review base HEAD --md --fail-on worse 2> "$RUNNER_TEMP/errors.txt" || status=$?
+            else
+              echo "There are no results to review yet."
+            fi
             printf '\n### dvc metrics diff\n\n'
             dvc metrics diff --md base HEAD 2>> "$RUNNER_TEMP/errors.txt" || true
             # Indented, so that it shows as plain text.
@@ -62,7 +67,7 @@ jobs:
           echo "written=true" >> "$GITHUB_OUTPUT"
           exit "$status"
 
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() && steps.compare.outputs.written }}
         with:
           name: review
@@ -81,7 +86,7 @@ jobs:
     permissions:
       pull-requests: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           name: review
 
@@ -90,4 +95,14 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
           NUMBER: ${{ github.event.pull_request.number }}
-        run: gh pr comment "$NUMBER" --body-file review.md --edit-last --create-if-none
+        # All workflows comment as the same user, so a mark tells this one's comment from theirs.
+        run: |
+          export MARK='<!-- halftone-review -->'
+          { echo "$MARK"; cat review.md; } > comment.md
+          ids=$(gh api --paginate "repos/$GH_REPO/issues/$NUMBER/comments" \
+            --jq '.[] | select(.user.login == "github-actions[bot]" and (.body | startswith(env.MARK))) | .id')
+          if [ -n "$ids" ]; then
+            gh api --silent --method PATCH "repos/$GH_REPO/issues/comments/${ids##*$'\n'}" --field body=@comment.md
+          else
+            gh api --silent "repos/$GH_REPO/issues/$NUMBER/comments" --field body=@comment.md
+          fi

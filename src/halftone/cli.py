@@ -1,5 +1,6 @@
 """The `halftone` command. Each command imports what it needs, so that the torch-free ones start at once."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,9 @@ from halftone.commands.export import export
 from halftone.commands.init import init
 from halftone.commands.predict import predict
 from halftone.commands.review import review
+from halftone.commands.run import run
 from halftone.commands.score import score
+from halftone.commands.tune import tune
 from halftone.commands.upgrade import upgrade
 from halftone.core.errors import run_main
 from halftone.core.files import PACKAGE_DIR
@@ -22,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (init, upgrade, check, predict, score, export, review):
+for command in (init, upgrade, check, run, tune, predict, score, export, review):
     app.command()(command)
 
 
@@ -33,5 +36,8 @@ def main() -> None:
     if has_own_code and sys.argv[1:2] not in ([], ["init"], ["upgrade"], ["--help"]):
         start = "import sys; sys.path[0] = sys.argv.pop(1); sys.argv[0] = 'halftone'; "
         start += "from halftone.cli import main; main()"
-        run_main(lambda: sys.exit(subprocess.call([sys.executable, "-c", start, own.parent, *sys.argv[1:]])))
+        command = [sys.executable, "-c", start, str(own.parent), *sys.argv[1:]]
+        if os.name == "posix":  # so that a signal reaches the command itself
+            os.execv(sys.executable, command)
+        run_main(lambda: sys.exit(subprocess.call(command)))
     run_main(app)

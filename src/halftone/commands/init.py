@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from halftone.core.errors import HalftoneError
+from halftone.core.git import has_git_identity
 
 
 def init(
@@ -17,7 +18,7 @@ def init(
     in_place: Annotated[bool, typer.Option("--in-place", help="Leave the data where it lies.")] = False,
 ) -> None:
     """Make a Git and DVC project: a small one for your data, or without --data a full copy of Halftone."""
-    from halftone.scaffold.create import create_project, has_git_identity
+    from halftone.scaffold.create import create_project
 
     if in_place and data is None:
         raise HalftoneError("--in-place needs --data")

@@ -37,23 +37,27 @@ def review(
     from halftone.review import presentation
     from halftone.review.comparison import Comparison
     from halftone.review.revisions import Revision
-    from halftone.review.side import Side
+    from halftone.review.side import NoResults, Side
 
     if markdown and as_json:
         raise HalftoneError("give --md or --json, not both")
     settings = validate(ReviewSettings, load_params().get("review"), "review")
-    before, after = (Side.load(revision) for revision in [Revision.find(a), Revision.find(b)])
-    comparison = Comparison.of(before, after, settings.margin / 100)
+    baseline, after = Revision.find(a), Side.load(Revision.find(b))
+    try:
+        comparison = Comparison.of(Side.load(baseline), after, settings.margin / 100)
+    except NoResults:
+        comparison = None
+    document = presentation.as_document(comparison) if comparison else presentation.first_results(a, after)
 
     if as_json:
-        print(json.dumps(presentation.as_json(comparison), indent=2, allow_nan=False))
-        print_document(presentation.warnings(comparison), stderr=True)
+        print(json.dumps(presentation.as_json(comparison) if comparison else {}, indent=2, allow_nan=False))
+        print_document(presentation.warnings(comparison) if comparison else document, stderr=True)
     elif markdown:
-        print(to_markdown(presentation.as_document(comparison)), end="")
+        print(to_markdown(document), end="")
     else:
-        print_document(presentation.as_document(comparison))
+        print_document(document)
 
-    offenders = {Gate.WORSE: comparison.failing, Gate.STALE: list(after.stale)}
+    offenders = {Gate.WORSE: comparison.failing if comparison else [], Gate.STALE: list(after.stale)}
     failed = [gate for gate in Gate if gate in (fail_on or []) and offenders[gate]]
     for gate in failed:
         typer.echo(f"--fail-on {gate}: failed for {', '.join(offenders[gate])}", err=True)

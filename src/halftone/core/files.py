@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE_DIR = Path(__file__).resolve().parents[1]
+# The real checkout, for a trial that runs in a clone of it.
+SCRATCH_OWNER = "HALFTONE_PROJECT"
 
 
 def scratch_dir() -> Path:
     """State that must outlive a stage. DVC_ROOT is the real checkout, even in --temp and --queue runs."""
-    return Path(os.environ.get("DVC_ROOT", ".")).resolve() / ".work"
+    return Path(os.environ.get(SCRATCH_OWNER) or os.environ.get("DVC_ROOT", ".")).resolve() / ".work"
 
 
 def keep_compiled_code() -> None:
@@ -45,6 +47,15 @@ def copy_file(source: Path, target: Path) -> None:
     """Replaces `target`, and never writes through it: it may be a link into DVC's cache."""
     with atomic_path(target) as partial:
         shutil.copyfile(source, partial)
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    Path(target).parent.mkdir(parents=True, exist_ok=True)
+    Path(target).unlink(missing_ok=True)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
 
 
 def copy_folder(source: Path, target: Path) -> None:
@@ -81,3 +92,8 @@ def file_sha256(path: Path) -> str:
 
 def json_sha256(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def text_checksum(content: bytes) -> str:
+    """Git may have changed the line ends."""
+    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]

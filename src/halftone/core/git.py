@@ -21,3 +21,7 @@ def git(*arguments: str, folder: Path = Path(), check: bool = True) -> str:
     if check and done.returncode:
         raise HalftoneError(f"git failed in {folder}: {os.fsdecode(done.stderr).strip()}")
     return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def has_git_identity(folder: Path) -> bool:
+    return all(git("config", key, folder=folder, check=False) for key in ("user.name", "user.email"))

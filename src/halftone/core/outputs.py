@@ -11,6 +11,7 @@ OUTPUTS = (
     *("metrics/audit/suspect_labels.csv", "metrics/audit/near_duplicates.csv"),
     *("metrics/curves", "metrics/numerics", "metrics/plots", "metrics/profile", "metrics/runs"),
     *("metrics/data.json", "metrics/summary.json", "metrics/report.md", "metrics/report.html"),
+    *("metrics/charts", "metrics/images.json"),
 )
 
 

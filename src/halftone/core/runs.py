@@ -11,6 +11,7 @@ SCORES_DIR = Path("data/scores")
 RECORD_FILE, NUMERICS_FILE, PREDICTIONS_FILE = "run.json", "numerics.json", "predictions.csv"
 HEAT_MAPS_DIR = "heat-maps"
 RECORDS_DIR = Path("metrics/runs")
+LIVE_DIR = Path("metrics/live")
 
 
 @dataclass(frozen=True)

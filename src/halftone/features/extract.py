@@ -26,6 +26,7 @@ from halftone.networks.layers import NetworkSpec
 from halftone.networks.start_weights import load_start_weights
 from halftone.runtime.device import device_name, peak_memory_mb, pick_device, prepare_process, upload
 from halftone.runtime.precision import PrecisionPolicy
+from halftone.runtime.sharing import rebalance
 
 # At 224 px. On a CPU, small batches stay in its cache.
 BATCH_SIZES = {"cpu": 8}
@@ -81,6 +82,7 @@ class Extractor:
         read = partial(stored_view, split, view=view, shape=shape)
         requests = [Request(rows[start : start + size], shape, read) for start in range(0, len(rows), size)]
         for request, pixels in zip(requests, prefetched(requests, self._device), strict=True):
+            rebalance()
             pixels, copy = upload(pixels, self._device), self._view.augmented
             images = self._augmented(pixels, keys[request.items], copy) if copy else self._normalize(pixels)
             with self._policy.forward():

@@ -52,9 +52,11 @@ def _computed(
     view: FeatureView, splits: list[PackedSplit], keys: np.ndarray, runtime: RuntimeSettings
 ) -> Iterator[FeatureTable]:
     from halftone.features.extract import Extractor
+    from halftone.runtime.sharing import own_share
 
-    extractor = Extractor(view, runtime)
-    for split in splits:
-        found, _, rows = np.intersect1d(keys, image_keys(split), return_indices=True)
-        keys = np.setdiff1d(keys, found)
-        yield from extractor.parts(split, rows)
+    with own_share(runtime.own_device):
+        extractor = Extractor(view, runtime)
+        for split in splits:
+            found, _, rows = np.intersect1d(keys, image_keys(split), return_indices=True)
+            keys = np.setdiff1d(keys, found)
+            yield from extractor.parts(split, rows)

@@ -51,3 +51,6 @@ class DataReport(Versioned):
     notes: list[str] = Field(default_factory=list)
     # `dataset`, `limit` and `data` as params.yaml had them, to tell when this report is stale.
     params: dict[str, Any] = Field(default_factory=dict)
+    # For the same purpose: of the prepared data, and of the file that data.corrections names.
+    digest: str | None = None
+    corrections_digest: str | None = None

@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
+from halftone.core.files import json_sha256
 from halftone.formats.images import decode_image, shrink
 from halftone.formats.pixel_cache import PixelCache
 from halftone.formats.versioned import Versioned
@@ -69,6 +70,10 @@ class DatasetInfo(Versioned):
     # Small enough for each machine to keep its pixels decoded.
     unpacks: bool = False
 
+    @property
+    def digest(self) -> str:
+        return json_sha256([self.classes, self.digests])[:16]
+
 
 def index_path(folder: Path, split: Split) -> Path:
     return folder / f"{split}.index.npy"
@@ -84,6 +89,8 @@ class Files(BaseModel):
     names: list[str]
     # The start of the SHA-256 of its pixels, which survives renaming.
     ids: list[str]
+    # With data.group_column, a number that the images of one group share.
+    groups: list[int] | None = None
 
 
 def files_path(folder: Path, split: Split) -> Path:

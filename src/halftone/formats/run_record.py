@@ -1,8 +1,6 @@
 """One run's results: `metrics/runs/<run>.json`. Git keeps it, so a review needs no DVC remote."""
 
-import base64
 import json
-import zlib
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field, model_validator
 
 from halftone.core.files import write_text
+from halftone.formats.arrays import narrowest, packed, unpacked
 from halftone.formats.training_record import TrainingRecord
 from halftone.formats.versioned import Versioned
 
@@ -24,24 +23,19 @@ class TestPredictions(BaseModel):
 
     @classmethod
     def pack(cls, labels: np.ndarray, predictions: np.ndarray, class_count: int) -> Self:
-        def packed(values: np.ndarray) -> str:
-            return _text(values.astype(_dtype(class_count)))
-
         misses = (predictions.astype(np.int64) - labels) % class_count
-        return cls(class_count=class_count, packed_labels=packed(labels), packed_misses=packed(misses))
+        own, missed = (packed(values.astype(narrowest(class_count))) for values in (labels, misses))
+        return cls(class_count=class_count, packed_labels=own, packed_misses=missed)
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
-        try:
-            labels, misses = self.labels, self._unpack(self.packed_misses)
-        except zlib.error:
-            raise ValueError("cannot be decompressed") from None
+        labels, misses = self.labels, self._unpack(self.packed_misses)
         if len(labels) != len(misses) or len(labels) == 0 or labels.max() >= self.class_count:
             raise ValueError("labels and predictions do not match")
         return self
 
     def _unpack(self, text: str) -> np.ndarray:
-        return np.frombuffer(_content(text), _dtype(self.class_count)).astype(np.int64)
+        return unpacked(text, narrowest(self.class_count)).astype(np.int64)
 
     @property
     def labels(self) -> np.ndarray:
@@ -67,21 +61,18 @@ class LabelSets(BaseModel):
 
     @classmethod
     def pack(cls, labels: np.ndarray, predictions: np.ndarray, class_count: int) -> Self:
-        targets, errors = (_text(np.packbits(flags)) for flags in (labels, labels ^ predictions))
+        targets, errors = (packed(np.packbits(flags)) for flags in (labels, labels ^ predictions))
         return cls(class_count=class_count, images=len(labels), packed_targets=targets, packed_errors=errors)
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
-        try:
-            sizes = {len(_content(text)) for text in (self.packed_targets, self.packed_errors)}
-        except zlib.error:
-            raise ValueError("cannot be decompressed") from None
+        sizes = {len(unpacked(text)) for text in (self.packed_targets, self.packed_errors)}
         if sizes != {(self.images * self.class_count + 7) // 8}:
             raise ValueError("labels and predictions do not match")
         return self
 
     def _unpack(self, text: str) -> np.ndarray:
-        bits = np.unpackbits(np.frombuffer(_content(text), np.uint8), count=self.images * self.class_count)
+        bits = np.unpackbits(unpacked(text), count=self.images * self.class_count)
         return bits.reshape(self.images, self.class_count).astype(bool)
 
     @property
@@ -155,6 +146,8 @@ class Scores(BaseModel, extra="allow"):
     coverage: Coverage | None = None
     mistakes: list[Mistake]  # the most confident first
     outcomes: TestPredictions | LabelSets
+    # Packed, what a review needs of each image for a metric that the outcomes do not give.
+    per_image: dict[str, str] = Field(default_factory=dict)
 
 
 class RunRecord(Versioned):
@@ -168,6 +161,9 @@ class RunRecord(Versioned):
     reduced: list[str]  # how the run falls short of its recipe, such as "3 of 70 epochs"
     classes: list[str]
     test_digest: str
+    # Of all splits, and of the weights with their preprocessing.
+    data_digest: str | None = None
+    model_digest: str | None = None
     training: TrainingRecord
     test: Scores
     # The kept weights' metrics on validation, measured as the test's are.
@@ -176,23 +172,15 @@ class RunRecord(Versioned):
     hints: list[str] = Field(default_factory=list)
 
     @property
+    def is_probe(self) -> bool:
+        return self.training.head_decays is not None
+
+    @property
     def task(self) -> str:
         return "multi_label" if isinstance(self.test.outcomes, LabelSets) else "single_label"
 
     def save(self, path: Path) -> None:
         write_text(path, _row_by_row(self.content()) + "\n")
-
-
-def _text(values: np.ndarray) -> str:
-    return base64.b64encode(zlib.compress(values.tobytes(), 9)).decode()
-
-
-def _content(text: str) -> bytes:
-    return zlib.decompress(base64.b64decode(text))
-
-
-def _dtype(class_count: int) -> np.dtype:
-    return np.min_scalar_type(class_count - 1).newbyteorder("<")
 
 
 def _row_by_row(value: Any, indent: str = "") -> str:

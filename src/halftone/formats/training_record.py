@@ -54,6 +54,8 @@ class TrainingRecord(Versioned):
     seconds: float
     images_per_s: float
     peak_memory_mb: float
+    # The share of the machine's cores that other programs kept busy meanwhile.
+    other_load: float | None = None
     kept_epoch: int  # 0 is the fitted head that the run started from
     # The validation metric that chose it.
     metric: str = "top1"

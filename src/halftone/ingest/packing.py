@@ -54,6 +54,15 @@ def _images_a_shard(images: int) -> int:
     return max(FEWEST_IMAGES_A_SHARD, 1 << (images // MOST_SHARDS).bit_length())
 
 
+def _group_numbers(groups: list[str | None]) -> list[int] | None:
+    """An image in no group is one by itself."""
+    numbers: dict[str | int, int] = {}
+    own = [
+        numbers.setdefault(row if group is None else group, len(numbers)) for row, group in enumerate(groups)
+    ]
+    return own if len(numbers) < len(groups) else None
+
+
 def pack(
     folder: Path, decoded: DecodedSamples, splits: Splits, classes: list[str], grows: bool
 ) -> DatasetInfo:
@@ -94,8 +103,9 @@ def pack(
             files = Files(
                 names=[decoded.samples[row].name for row in rows],
                 ids=[content_id(decoded.digests[row]) for row in rows],
+                groups=_group_numbers([decoded.samples[row].group for row in rows]),
             )
-            write_text(files_path(folder, split), files.model_dump_json())
+            write_text(files_path(folder, split), files.model_dump_json(exclude_none=True))
             digests[split] = digest.hexdigest()
     finally:
         shards.end_shard()

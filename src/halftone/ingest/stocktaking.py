@@ -1,11 +1,9 @@
 """A dataset's manifest: fetch what a descriptor pins, or take stock of local data."""
 
-import os
-import shutil
 from pathlib import Path
 
 from halftone.core.errors import HalftoneError
-from halftone.core.files import file_sha256, scratch_dir
+from halftone.core.files import file_sha256, link_or_copy, scratch_dir
 from halftone.formats.image_files import is_hidden, walk_files
 from halftone.ingest.descriptor import beside, is_descriptor, is_url, load_descriptor
 from halftone.ingest.manifest import UNREADABLE, Manifest, encode_path
@@ -39,7 +37,7 @@ def _from_descriptor(path: Path, downloads: Path) -> Manifest:
 
             mirrors = [mirror if is_url(mirror) else str(beside(path, mirror)) for mirror in file.mirrors]
             verified = fetch(file.model_copy(update={"mirrors": mirrors}), scratch_dir() / "downloads")
-            _link_or_copy(verified, root / file.name)
+            link_or_copy(verified, root / file.name)
         elif (found := file_sha256(root / file.name)) != file.sha256:
             raise HalftoneError(
                 f"wrong checksum: {root / file.name} has SHA-256 {found}, but {path} expects {file.sha256}. "
@@ -47,15 +45,6 @@ def _from_descriptor(path: Path, downloads: Path) -> Manifest:
             )
     files = {encode_path(Path(file.name)): file.sha256 for file in descriptor.files}
     return Manifest(root=encode_path(root), files=files).model_copy(update=reading)
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
 
 
 def _from_folder(folder: Path) -> Manifest:

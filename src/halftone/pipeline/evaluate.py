@@ -8,11 +8,11 @@ import torch
 
 from halftone.config.plan import Plan
 from halftone.config.runtime import RuntimeSettings
-from halftone.core.files import write_text
+from halftone.core.files import file_sha256, json_sha256, write_text
 from halftone.core.runs import HEAT_MAPS_DIR, NUMERICS_FILE, PREDICTIONS_FILE, RECORD_FILE, RunName
 from halftone.core.spreadsheets import csv_text
 from halftone.diagnostics.examine import examine
-from halftone.formats.model_card import ModelCard
+from halftone.formats.model_card import WEIGHTS_FILE, ModelCard
 from halftone.formats.packed import PREPARED_DIR, TAG_SEPARATOR, PackedSplit, names_of
 from halftone.formats.run_record import RunRecord
 from halftone.formats.training_record import TRAINING_FILE, TrainingRecord
@@ -22,7 +22,9 @@ from halftone.inference.model import load_model, load_reference, read_card
 from halftone.inference.split_outputs import ProbeOutputs, split_outputs
 from halftone.launching.finished import forget_finished
 from halftone.runtime.device import pick_device, prepare_process
+from halftone.runtime.sharing import own_share
 from halftone.scoring.hints import hints
+from halftone.scoring.per_image import pack_per_image
 from halftone.scoring.scores import score
 from halftone.tasks.classification import probabilities
 from halftone.tasks.metrics import metrics_of
@@ -35,6 +37,11 @@ def main(plan: Plan, run: RunName) -> None:
     runtime = RuntimeSettings.from_params(plan.settings("evaluate"))
     plan.run(run)  # the network's code must still be the plan's
     forget_finished(run)
+    with own_share(runtime.own_device):
+        _evaluate(run, runtime)
+
+
+def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
     (card, recipe), training = read_card(run.model_dir), TrainingRecord.load(run.model_dir / TRAINING_FILE)
     val, test = PackedSplit(PREPARED_DIR, "val"), PackedSplit(PREPARED_DIR, "test")
     device = pick_device(runtime.own_device)
@@ -52,6 +59,7 @@ def main(plan: Plan, run: RunName) -> None:
         Distance(reference.centre, reference.directions).of(features) if reference else None,
         reference.usual.threshold() if reference else None,
     )
+    scores.per_image = pack_per_image(training.metric, logits, test.targets)
     for mistake in scores.mistakes:
         mistake.file = test.files.names[mistake.row]
     rows = [*_answers("val", val, val_logits, card), *_answers("test", test, logits, card)]
@@ -66,6 +74,10 @@ def main(plan: Plan, run: RunName) -> None:
         reduced=card.plan["reduced"],
         classes=card.classes,
         test_digest=test.info.digests["test"],
+        data_digest=test.info.digest,
+        model_digest=json_sha256(
+            [file_sha256(run.model_dir / WEIGHTS_FILE), card.preprocessing.model_dump()]
+        )[:16],
         training=training,
         test=scores,
         val={name: round(value, 6) for name, value in on_val.items() if np.isfinite(value)},

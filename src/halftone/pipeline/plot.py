@@ -3,7 +3,7 @@
 from halftone.config.plan import Plan
 from halftone.config.selection import Runs
 from halftone.report.outputs import write_outputs
-from halftone.report.publish import publish_scores
+from halftone.report.publish import clear_live_curves, publish_scores
 from halftone.report.results import Results
 
 
@@ -11,4 +11,5 @@ def main(plan: Plan) -> None:
     selection = Runs.from_params(plan.settings("plot"))
     publish_scores(selection.runs())
     write_outputs(Results.load(selection))
+    clear_live_curves()
     print("Wrote metrics/summary.json, metrics/report.md and metrics/report.html")

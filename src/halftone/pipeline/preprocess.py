@@ -8,11 +8,19 @@ from itertools import chain
 from halftone.config.data import DataParams, DataSettings
 from halftone.config.plan import Plan
 from halftone.core.errors import HalftoneError
-from halftone.core.files import write_text
+from halftone.core.files import text_checksum, write_text
 from halftone.core.params import Params
 from halftone.core.spreadsheets import csv_text
 from halftone.formats.data_report import DATA_REPORT_FILE, FILES_LIST, MAX_EXAMPLES, DataReport, Examples
-from halftone.formats.packed import PREPARED_DIR, SPLITS, TAG_SEPARATOR, PackedSplit, Split
+from halftone.formats.packed import (
+    INFO_FILE,
+    PREPARED_DIR,
+    SPLITS,
+    TAG_SEPARATOR,
+    DatasetInfo,
+    PackedSplit,
+    Split,
+)
 from halftone.ingest.audit import audit_classes, audit_copies, audit_groups, count_classes
 from halftone.ingest.classes import list_classes
 from halftone.ingest.corrections import apply_corrections, read_corrections
@@ -38,6 +46,10 @@ def main(plan: Plan) -> None:
         classes, class_counts, images = _prepare(source, chosen.data, chosen.limit, cache)
     _list_files()
     report = _report(source, classes, class_counts, images, params)
+    report.digest = DatasetInfo.load(PREPARED_DIR / INFO_FILE).digest
+    report.corrections_digest = (
+        text_checksum(CORRECTIONS_FILE.read_bytes()) if chosen.data.corrections else None
+    )
     report.save(DATA_REPORT_FILE)
     _print_summary(report, source.findings.lines["skipped"])
 

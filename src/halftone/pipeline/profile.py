@@ -13,6 +13,7 @@ def main(plan: Plan) -> None:
         # Silences the profiler's own log, which reports a missing GPU as an error.
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")
         from halftone.diagnostics.profile import profile_steps
+        from halftone.runtime.sharing import own_share
         from halftone.training.job import Job
 
         PROFILE_DIR.mkdir(parents=True, exist_ok=True)
@@ -21,6 +22,8 @@ def main(plan: Plan) -> None:
                 print(f"{variant} takes no training steps, so it has no profile")
                 continue
             trace = PROFILE_DIR / f"{variant}.trace.json"
-            milliseconds[variant] = profile_steps(Job.from_plan(plan, RunName(variant)), trace)
+            job = Job.from_plan(plan, RunName(variant))
+            with own_share(job.runtime.own_device):
+                milliseconds[variant] = profile_steps(job, trace)
             print(f"{variant}: {sum(milliseconds[variant].values()):.1f} ms a step; open {trace} in Perfetto")
     ProfileRecord(milliseconds=milliseconds).save(PROFILE_FILE)

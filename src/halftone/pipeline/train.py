@@ -10,12 +10,13 @@ from safetensors.torch import save
 from halftone.config.plan import Plan
 from halftone.core.files import json_sha256
 from halftone.core.machine import require_extra
-from halftone.core.runs import RunName
+from halftone.core.runs import LIVE_DIR, RunName
 from halftone.inference.calibration import calibrate
 from halftone.launching.claim import claimed
 from halftone.launching.finished import keep_finished, restore_finished
 from halftone.launching.local import train_in_group, train_locally
 from halftone.runtime.device import pick_device
+from halftone.runtime.sharing import own_share
 from halftone.training.fitted_head import fit_head
 from halftone.training.job import Job
 from halftone.training.probe import train_probe
@@ -24,19 +25,29 @@ from halftone.training.worker import train
 
 def main(plan: Plan, run: RunName) -> None:
     job = Job.from_plan(plan, run)
-    if _train(job, run, json_sha256([job.work_dir.name, plan.settings("train")])):
-        calibrate(job.model_dir, job.data_dir, pick_device(job.runtime.own_device))
+    if "DVC_STAGE" in os.environ:
+        job = job.model_copy(update={"live_dir": LIVE_DIR.resolve()})
+    runtime, key = job.runtime, json_sha256([job.work_dir.name, plan.settings("train")])
+    # A probe is fitted on the CPU. torchrun and Ray hand out the cards themselves.
+    is_ours = runtime.launcher == "local" and not _under_torchrun()
+    share = own_share("cpu") if job.recipe.is_probe else own_share(runtime.device, runtime.workers)
+    with share if is_ours else nullcontext():
+        if _train(job, run, key):
+            calibrate(job.model_dir, job.data_dir, pick_device(runtime.own_device))
+
+
+def _under_torchrun() -> bool:
+    return {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
 
 
 def _train(job: Job, run: RunName, key: str) -> bool:
     """Whether this process is the one to finish the model."""
-    under_torchrun = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
-    is_main = not under_torchrun or os.environ["RANK"] == "0"
+    is_main = not _under_torchrun() or os.environ["RANK"] == "0"
     if job.recipe.is_probe:  # which takes seconds, in one process
         if is_main:
             with claimed(job):
                 train_probe(job)
-    elif under_torchrun:
+    elif _under_torchrun():
         rank, local_rank, workers = (int(os.environ[key]) for key in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
         with claimed(job) if is_main else nullcontext():
             train_in_group(_with_head(job), "env://", rank, local_rank, workers)

@@ -6,7 +6,7 @@
 import shutil
 
 from halftone.core.files import write_text
-from halftone.core.runs import NUMERICS_FILE, RECORD_FILE, RECORDS_DIR, SCORES_DIR, RunName
+from halftone.core.runs import LIVE_DIR, NUMERICS_FILE, RECORD_FILE, RECORDS_DIR, SCORES_DIR, RunName
 from halftone.formats.diagnostics import NUMERICS_DIR
 
 
@@ -21,3 +21,9 @@ def publish_scores(runs: list[RunName]) -> None:
     # This stage depends on the whole folder, and a clone would not pull these. DVC's cache still has them.
     for folder in set(SCORES_DIR.glob("*/")) - {run.scores_dir for run in runs}:
         shutil.rmtree(folder)
+
+
+def clear_live_curves() -> None:
+    """The lasting curves replace them, and they would show in every `dvc metrics diff`."""
+    for path in LIVE_DIR.glob("*/[!.]*"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -7,9 +7,13 @@ import numpy as np
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.run_record import RunRecord
+from halftone.review.contributions import answers_on, can_give, contributions
+from halftone.review.estimates import class_trading
+from halftone.review.pairing import Pairing, pair
 from halftone.review.side import Side
-from halftone.review.verdict import Change, judge
-from halftone.scoring.seeds import SeedRuns, same_machine
+from halftone.review.verdict import Change, Evidence, judge
+from halftone.scoring.seeds import SeedRuns
+from halftone.tasks.split_metrics import class_counts
 
 CLASSES_LISTED = 3
 
@@ -24,19 +28,34 @@ class ClassMove(NamedTuple):
 class VariantReview:
     before: SeedRuns
     after: SeedRuns
+    pairing: Pairing
+    metric: str
     change: Change
-    classes: list[ClassMove]
+
+    def scores(self, metric: str) -> list[float]:
+        """Each side's, on the paired images."""
+        return [float(side.mean()) for side in _contributions(self.before, self.after, self.pairing, metric)]
 
     @property
-    def same_hardware(self) -> bool:
-        return same_machine(self.before.records + self.after.records)
+    def top1_of_new(self) -> float | None:
+        new = self.pairing.new
+        return (
+            float(np.mean([own.test.outcomes.correct[new] for own in self.after.records]))
+            if len(new)
+            else None
+        )
 
     @property
-    def timings_comparable(self) -> bool:
-        """Emulation's cost differs by format, so it is fair only between runs of the same format."""
-        records = self.before.records + self.after.records
-        modes = {record.precision if record.training.hardware.emulated else None for record in records}
-        return self.same_hardware and len(modes) == 1
+    def classes(self) -> list[ClassMove]:
+        """Ranked by images, not by share: else a class of two images would always lead."""
+        pairing = self.pairing
+        images, found_before = _found(self.before, pairing.before, pairing.classes)
+        moved = (_found(self.after, pairing.after, pairing.classes)[1] - found_before).round(9)
+        return [
+            ClassMove(pairing.classes[index], float(moved[index] / images[index]), int(images[index]))
+            for index in np.argsort(-np.abs(moved), kind="stable")[:CLASSES_LISTED].tolist()
+            if moved[index]
+        ]
 
 
 @dataclass(frozen=True)
@@ -54,51 +73,61 @@ class Comparison:
                 f"no variant to compare: {before.name} has results for {', '.join(before.records)}, "
                 f"and {after.name} for {', '.join(after.records)}"
             )
-        outcomes = {}
+        pairings, parts = dict[tuple[str | None, ...], Pairing](), {}
         for name in shared:
-            _require_one_test_set(name, before, after)
-            outcomes[name] = _correct(before.records[name]), _correct(after.records[name])
-        variants = {
-            name: VariantReview(
-                SeedRuns(before.records[name]),
-                SeedRuns(after.records[name]),
-                change,
-                _moved_classes(after.records[name][0], *outcomes[name]),
-            )
-            for name, change in judge(outcomes, margin).items()
-        }
-        return cls(before, after, margin, variants)
+            old, new = SeedRuns(before.records[name]), SeedRuns(after.records[name])
+            records = old.records + new.records
+            key = tuple(digest for own in records for digest in (own.data_digest, own.test_digest))
+            if key not in pairings:
+                pairings[key] = pair(name, before, after)
+            wanted = (new.main.training.metric, "map", "top1")
+            metric = next(own for own in wanted if all(can_give(record, own) for record in records))
+            parts[name] = old, new, pairings[key], metric
+        changes = judge({name: _evidence(*own) for name, own in parts.items()}, margin)
+        return cls(
+            before, after, margin, {name: VariantReview(*parts[name], changes[name]) for name in shared}
+        )
 
     @property
     def failing(self) -> list[str]:
         """The variants that `--fail-on worse` stops a merge for."""
-        return [name for name, variant in self.variants.items() if variant.change.fails_gate(self.margin)]
+        return [name for name, variant in self.variants.items() if variant.change.verdict == "worse"]
 
 
-def _correct(records: list[RunRecord]) -> np.ndarray:
-    return np.stack([record.test.outcomes.correct for record in records])
-
-
-def _require_one_test_set(variant: str, before: Side, after: Side) -> None:
-    first = before.records[variant][0]
-    for side in (before, after):
-        for record in side.records[variant]:
-            if (record.test_digest, record.test.images) != (first.test_digest, first.test.images):
-                raise HalftoneError(
-                    f"{first.run} in {before.name} and {record.run} in {side.name} were scored on "
-                    f"different test sets ({first.test.images:,} and {record.test.images:,} images), so they "
-                    "cannot be paired: run both with the same dataset, limit and data.* parameters"
-                )
-
-
-def _moved_classes(record: RunRecord, before: np.ndarray, after: np.ndarray) -> list[ClassMove]:
-    """Ranked by images, not by share: else a class of two images would always lead."""
-    images = record.test.per_class.images
-    labels, changes = record.test.outcomes.labels, after.mean(0) - before.mean(0)
-    moved = (changes @ labels if labels.ndim == 2 else np.bincount(labels, changes, len(images))).round(9)
-    leaders = np.argsort(-np.abs(moved), kind="stable")[:CLASSES_LISTED].tolist()
+def _contributions(old: SeedRuns, new: SeedRuns, pairing: Pairing, metric: str) -> list[np.ndarray]:
     return [
-        ClassMove(record.classes[index], float(moved[index] / images[index]), images[index])
-        for index in leaders
-        if moved[index]
+        np.stack([contributions(record, metric, rows, pairing.classes) for record in runs.records])
+        for runs, rows in ((old, pairing.before), (new, pairing.after))
     ]
+
+
+def _evidence(old: SeedRuns, new: SeedRuns, pairing: Pairing, metric: str) -> Evidence:
+    before, after = _contributions(old, new, pairing, metric)
+    records = old.records + new.records
+    has_digests = all(record.model_digest for record in records)
+
+    def model(record: RunRecord) -> str:
+        # Earlier records have no digest, but two models hardly agree on the loss to six digits.
+        return str(record.model_digest if has_digests else (record.test.loss, record.test.outcomes))
+
+    identical = sorted(map(model, old.records)) == sorted(map(model, new.records))
+    identical = identical and bool(np.allclose(before.mean(0), after.mean(0)))
+    trading = None if all(record.is_probe for record in records) else _trading(old.main, new.main, pairing)
+    return Evidence(before, after, pairing.groups, trading, identical, metric == "loss")
+
+
+def _trading(old: RunRecord, new: RunRecord, pairing: Pairing) -> float:
+    if new.task == "multi_label":  # whose labels do not compete
+        return 0.0
+    before, after = old.test.outcomes, new.test.outcomes
+    return class_trading(
+        before.correct[pairing.before], after.correct[pairing.after], after.labels[pairing.after]
+    )
+
+
+def _found(runs: SeedRuns, rows: np.ndarray, classes: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `classes`, its images among these rows, and how many of them were found on average."""
+    counts = [class_counts(*answers_on(own, rows, classes), len(own.classes)) for own in runs.records]
+    numbers = {name: number for number, name in enumerate(runs.main.classes)}
+    order = slice(None) if runs.main.task == "multi_label" else [numbers[name] for name in classes]
+    return counts[0].images[order], np.mean([own.found[order] for own in counts], axis=0)

@@ -1,41 +1,30 @@
-"""Intervals and p-values for a change in top-1.
+"""Intervals and p-values for a change in a metric.
 
-Each side is a seeds × images array that says which test images each run got right. Chance enters twice:
-in which images the test set happens to hold, and in which seeds were trained.
+Each side is a seeds × images array of contributions; for top-1, whether each run got each image right. Chance
+enters twice: in which images the test set happens to hold, and in which seeds were trained.
 """
 
 import math
 from bisect import bisect_left
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Protocol, Self
+from typing import Self
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import ndtr, ndtri, stdtrit
+from scipy.special import ndtri, stdtrit
 
 SMALLEST_P = 1e-15
 MOST_SEEDS = 1000
-
-
-class Estimate(Protocol):
-    @property
-    def delta(self) -> float: ...
-
-    def interval(self, alpha: float) -> tuple[float, float]: ...
-
-    def p_value(self) -> float: ...
-
-
-def estimate_change(before: np.ndarray, after: np.ndarray) -> Estimate:
-    if len(before) == len(after) == 1:
-        return TwoModels.from_outcomes(before[0], after[0])
-    return TwoRecipes.from_outcomes(before, after)
+# Of the difference between two runs. docs/review.md has the runs that it was set and checked on.
+NOISE_PER_CHURN = 0.2
+# Of one run. Without a limit, a model that gives one class to everything would pass for an unlucky seed.
+MOST_ASSUMED_NOISE = 0.05
 
 
 @dataclass(frozen=True)
 class TwoModels:
-    """One seed a side: McNemar's test, and Tango's score interval, which inverts it."""
+    """Chance in the choice of images, for two models that get each right or wrong: Tango's score interval."""
 
     gained: int
     lost: int
@@ -43,7 +32,7 @@ class TwoModels:
 
     @classmethod
     def from_outcomes(cls, before: np.ndarray, after: np.ndarray) -> Self:
-        return cls(int((after & ~before).sum()), int((before & ~after).sum()), len(before))
+        return cls(int((after > before).sum()), int((after < before).sum()), len(before))
 
     @property
     def delta(self) -> float:
@@ -60,9 +49,6 @@ class TwoModels:
             )
 
         return bound(-1), bound(1)
-
-    def p_value(self) -> float:
-        return float(2 * ndtr(-abs(self._score(0))))
 
     def _score(self, delta: float) -> float:
         """How many standard errors the observed change lies above `delta`."""
@@ -89,41 +75,95 @@ class Noise:
 
 
 @dataclass(frozen=True)
-class TwoRecipes:
-    """Several seeds: a t interval over seeds and a paired one over images, added in quadrature.
+class Estimate:
+    """An interval over images and one over seeds, added in quadrature.
 
     One t interval on the summed variances would be narrower, but with two or three seeds it would call noise
     a change too often: seeds that agree by luck would borrow the images' many degrees of freedom.
     """
 
     delta: float
-    images: Noise
+    images: Noise | TwoModels
     # The wider one counts: Student's is exact when nothing changed, Welch's allows one side to vary more.
     seeds: tuple[Noise, ...]
 
-    @classmethod
-    def from_outcomes(cls, before: np.ndarray, after: np.ndarray) -> Self:
-        changes = after.mean(0) - before.mean(0)
-        freedom = max(len(changes) - 1, 1)
-        # On a handful of images all may move alike, which is no proof that others would.
-        error = max(float(changes.std()) / math.sqrt(freedom), 1 / len(changes))
-        return cls(float(changes.mean()), Noise(error, freedom), seed_noise(before.mean(1), after.mean(1)))
-
-    def reach(self, alpha: float) -> float:
-        return math.hypot(self.images.reach(alpha), max(noise.reach(alpha) for noise in self.seeds))
-
     def interval(self, alpha: float) -> tuple[float, float]:
-        return max(self.delta - self.reach(alpha), -1.0), min(self.delta + self.reach(alpha), 1.0)
+        over_seeds = max((noise.reach(alpha) for noise in self.seeds), default=0)
+        below, above = (math.hypot(reach, over_seeds) for reach in self.over_images(alpha))
+        return self.delta - below, self.delta + above
+
+    def over_images(self, alpha: float) -> tuple[float, float]:
+        """How far that part reaches below and above."""
+        if isinstance(self.images, Noise):
+            return self.images.reach(alpha), self.images.reach(alpha)
+        low, high = self.images.interval(alpha)
+        return self.delta - low, high - self.delta
 
     def p_value(self) -> float:
         """The level at which the interval just touches zero."""
-        if abs(self.delta) <= self.reach(1):
+
+        def clearance(log_alpha: float) -> float:
+            low, high = self.interval(math.exp(log_alpha))
+            return low if self.delta > 0 else -high
+
+        if clearance(0) <= 1e-12:
             return 1.0
-        if abs(self.delta) >= self.reach(SMALLEST_P):
+        if clearance(math.log(SMALLEST_P)) >= 0:
             return SMALLEST_P
-        return math.exp(
-            brentq(lambda log: self.reach(math.exp(log)) - abs(self.delta), math.log(SMALLEST_P), 0)
-        )
+        return math.exp(brentq(clearance, math.log(SMALLEST_P), 0))
+
+    def explaining_noise(self, alpha: float) -> float:
+        """The standard deviation between seeds at which one run a side would leave the change in doubt."""
+        towards_zero = self.over_images(alpha)[self.delta < 0]
+        return math.sqrt(max(self.delta**2 - towards_zero**2, 0) / 2) / -float(ndtri(alpha / 2))
+
+
+def estimate_change(
+    before: np.ndarray, after: np.ndarray, groups: np.ndarray | None = None, trading: float | None = 0.0
+) -> Estimate:
+    """Images of one of `groups` count as one draw. `trading` is None where seeds have no effect."""
+    changes = after.mean(0) - before.mean(0)
+    images: Noise | TwoModels = image_noise(changes, groups)
+    if len(before) > 1 or len(after) > 1:
+        return Estimate(float(changes.mean()), images, seed_noise(before.mean(1), after.mean(1)))
+    if groups is None and np.isin([before, after], (0, 1)).all():
+        images = TwoModels.from_outcomes(before[0], after[0])
+    return Estimate(
+        float(changes.mean()), images, () if trading is None else (assumed_seed_noise(changes, trading),)
+    )
+
+
+def image_noise(changes: np.ndarray, groups: np.ndarray | None = None) -> Noise:
+    """A paired t interval over groups, with Bell and McCaffrey's correction for few or uneven ones."""
+    numbers = np.arange(len(changes)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    shares = np.bincount(numbers) / len(changes)
+    if len(shares) == 1:
+        return Noise(1.0, 1)
+    sums = np.bincount(numbers, changes - changes.mean()) / len(changes)
+    freedom = min(float((shares**2).sum() ** 2 / (shares**4).sum()), len(shares)) - 1
+    # On a handful of images all may move alike, which is no proof that others would.
+    return Noise(max(math.sqrt((sums**2 / (1 - shares)).sum()), 1 / len(changes)), max(freedom, 1))
+
+
+def class_trading(before: np.ndarray, after: np.ndarray, labels: np.ndarray) -> float:
+    """How much more unevenly the classes gained and lost than luck explains, in units of luck's variance.
+
+    An unsettled model trades whole classes from seed to seed. With many classes, the trades mostly cancel.
+    """
+    changes = after.astype(float) - before
+    moved, net = np.bincount(labels, np.abs(changes)), np.bincount(labels, changes)
+    moved, net = moved[moved > 0], net[moved > 0]
+    if len(moved) < 2:
+        return 0.0
+    dispersion = ((net - moved * net.sum() / moved.sum()) ** 2 / moved).sum() / (len(moved) - 1)
+    return float(max(dispersion - 1, 0) * 2 / len(moved))
+
+
+def assumed_seed_noise(changes: np.ndarray, trading: float) -> Noise:
+    """One run a side cannot measure it. But the more answers two runs trade, the more their scores differ."""
+    churn = np.abs(changes).mean() - abs(changes.mean())
+    error = math.sqrt((NOISE_PER_CHURN * churn) ** 2 + trading * (changes**2).mean() / len(changes))
+    return Noise(min(error, MOST_ASSUMED_NOISE * 2**0.5), math.inf)
 
 
 def seed_noise(before: np.ndarray, after: np.ndarray) -> tuple[Noise, ...]:
@@ -140,27 +180,36 @@ def seed_noise(before: np.ndarray, after: np.ndarray) -> tuple[Noise, ...]:
     return student, Noise(math.sqrt(variances.sum()), max(float(welch_freedom), 2))
 
 
-def seeds_to_reach(before: np.ndarray, after: np.ndarray, reach: float, alpha: float) -> int | None:
+def seeds_to_reach(
+    before: np.ndarray,
+    after: np.ndarray,
+    groups: np.ndarray | None,
+    trading: float,
+    reach: float,
+    alpha: float,
+) -> int | None:
     """The seeds a side that bring the interval's half-width under `reach`, if the noise stays as seen."""
     images = before.shape[1]
-    image_variance = float((after.mean(0) - before.mean(0)).var())
+    changes = after.mean(0) - before.mean(0)
+    over_groups = image_noise(changes, groups)
+    image_variance = over_groups.error**2 * images
     if repeated := [side for side in (before, after) if len(side) > 1]:
         # How much one image's outcome, and one run's accuracy, vary between the seeds of one side.
-        churn = fmean(side.var(0, ddof=1).mean() for side in repeated)
-        spread = max(fmean(side.mean(1).var(ddof=1) for side in repeated), churn / images)
+        luck = fmean(side.var(0, ddof=1).mean() for side in repeated)
+        spread = max(fmean(side.mean(1).var(ddof=1) for side in repeated), luck / images)
     else:
         # One seed a side shows neither. At best, all disagreement is independent luck.
-        churn = image_variance / 2
-        spread = churn / images
+        luck = float(changes.var()) / 2
+        spread = max(assumed_seed_noise(changes, trading).error ** 2 / 2, luck / images)
     # Where the recipes really differ on some images, no number of seeds averages that away.
-    lasting = max(image_variance - churn / len(before) - churn / len(after), 0)
+    lasting = max(image_variance - luck / len(before) - luck / len(after), 0)
 
     def enough(seeds: int) -> bool:
         over_images = Noise(
-            max(math.sqrt((lasting + 2 * churn / seeds) / images), 1 / images), max(images - 1, 1)
+            max(math.sqrt((lasting + 2 * luck / seeds) / images), 1 / images), over_groups.freedom
         )
         over_seeds = Noise(math.sqrt(2 * spread / seeds), 2 * seeds - 2)
-        return TwoRecipes(0, over_images, (over_seeds,)).reach(alpha) < reach
+        return Estimate(0, over_images, (over_seeds,)).interval(alpha)[1] < reach
 
     counts = range(min(len(before), len(after)) + 1, MOST_SEEDS + 1)
     place = bisect_left(counts, True, key=enough)

@@ -1,35 +1,47 @@
 """A comparison as a document for people, and as JSON for scripts."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 from halftone.documents.blocks import BLANK, Block, Code, Heading, Paragraph, paragraph, table, warning
-from halftone.documents.wording import amount, percent
+from halftone.documents.wording import counted, percent
 from halftone.review.comparison import Comparison, VariantReview
+from halftone.review.costs import costs
+from halftone.review.pairing import DataChange, Pairing
 from halftone.review.parameters import changed_parameters
-from halftone.review.verdict import Change
-from halftone.tasks.metrics import metrics_of
+from halftone.review.side import Side
+from halftone.scoring.seeds import SeedRuns
+from halftone.tasks.metrics import HEADLINE_METRICS, metrics_of
 
 # A new recipe alone brings dozens of keys, and a pull request's comment has a size limit.
 PARAMETERS_LISTED = 40
+CLASSES_NAMED = 8
+# Beyond this, nobody would train them.
+MOST_SEEDS_ADVISED = 20
 
 
 def as_json(comparison: Comparison) -> dict[str, dict[str, Any]]:
     return {
         name: {
-            "delta": variant.change.delta,
-            "low": variant.change.low,
-            "high": variant.change.high,
-            "verdict": variant.change.verdict,
-            "p_value": variant.change.p_value,
+            **{key: getattr(variant.change, key) for key in ("delta", "low", "high", "verdict", "p_value")},
+            "metric": variant.metric,
+            "paired": len(variant.pairing.after),
             "confidence": variant.change.confidence,
-            "top1": [variant.before.top1, variant.after.top1],
+            "scores": variant.scores(variant.metric),
+            "top1": variant.scores("top1"),
             "seeds": list(variant.change.seeds),
             "covers_seed_noise": variant.change.covers_seed_noise,
+            "assumed_noise": variant.change.assumed_noise,
+            "explaining_noise": variant.change.explaining_noise,
             "seeds_needed": variant.change.seeds_needed,
             "fails_gate": name in comparison.failing,
             "stale": name in comparison.before.stale or name in comparison.after.stale,
             "classes": [move._asdict() for move in variant.classes],
+            "left_out": {"relabelled": variant.pairing.relabelled, "trained_on": variant.pairing.trained_on},
+            "new": {"images": len(variant.pairing.new), "top1": variant.top1_of_new},
+            "data": variant.pairing.change and asdict(variant.pairing.change),
         }
         for name, variant in comparison.variants.items()
     }
@@ -39,11 +51,22 @@ def as_document(comparison: Comparison) -> list[Block]:
     return [
         Heading(f"Review: {comparison.before.name} → {comparison.after.name}"),
         *warnings(comparison),
-        *_verdicts(comparison),
+        *verdicts(comparison),
+        *_advice(comparison),
+        *_data(comparison),
         *_parameters(comparison),
         *_classes(comparison),
-        *_costs(comparison),
+        *costs(comparison),
     ]
+
+
+def first_results(baseline: str, side: Side) -> list[Block]:
+    rows: list[dict[str, str | None]] = []
+    for name, records in side.records.items():
+        label = metrics_of(records[0].task)[HEADLINE_METRICS[records[0].task]]
+        rows.append({"Variant": name, f"Test {label}": percent(SeedRuns(records).headline)})
+    text = f"{baseline} has no results, so there is nothing to compare. Those of {side.name} are the first."
+    return [Heading(f"Review: {baseline} → {side.name}"), paragraph(text), table(rows)]
 
 
 def warnings(comparison: Comparison) -> list[Paragraph]:
@@ -64,63 +87,148 @@ def _points(fraction: float) -> str:
     return f"{100 * fraction:+.2f}" if round(fraction, 9) else "0.00"
 
 
-def _remark(change: Change, margin: float) -> str | None:
+def _label(variant: VariantReview, metric: str) -> str:
+    return metrics_of(variant.after.main.task).get(metric, metric)
+
+
+def _remark(variant: VariantReview) -> str | None:
+    change = variant.change
     if change.identical:
-        return "identical outcomes"
+        return "the same model"
+    if change.verdict == "equivalent" or change.explaining_noise is None:
+        return None
+    if not change.explaining_noise:
+        return "the choice of test images could explain it"
+    noise = f"{100 * change.explaining_noise:.1f}" if change.explaining_noise >= 0.001 else "0.1"
     if change.verdict == "inconclusive":
-        if change.seeds_needed is None:
-            return "needs more test images, not seeds"
-        bound = "about" if change.covers_seed_noise else "at least"
-        return f"needs {bound} {change.seeds_needed} seeds a side"
-    if change.verdict == "worse":
-        return "fails the gate" if change.fails_gate(margin) else "not clear of the margin: passes the gate"
-    return None
+        return f"seed noise of {noise} would explain it"
+    return f"it would take seed noise of {noise} to explain it"
 
 
-def _verdicts(comparison: Comparison) -> list[Block]:
-    changes = [variant.change for variant in comparison.variants.values()]
-    several_seeds = any(change.covers_seed_noise for change in changes)
+def verdicts(comparison: Comparison) -> list[Block]:
+    variants = comparison.variants
+    several_seeds = any(variant.change.covers_seed_noise for variant in variants.values())
+    labels = list(dict.fromkeys(_label(variant, variant.metric) for variant in variants.values()))
+    rows = []
+    for name, variant in variants.items():
+        before, after = (
+            f"{score:.4f}" if variant.metric == "loss" else percent(score)
+            for score in variant.scores(variant.metric)
+        )
+        rows.append(
+            {
+                "Variant": name,
+                "Metric": _label(variant, variant.metric) if len(labels) > 1 else None,
+                "Before": before,
+                "After": after,
+                "Change": _points(variant.change.delta),
+                "95 % interval": f"{_points(variant.change.low)} to {_points(variant.change.high)}",
+                "Seeds": "{} → {}".format(*variant.change.seeds) if several_seeds else None,
+                "Verdict": variant.change.verdict,
+                "Remark": _remark(variant),
+            }
+        )
+    return [table(rows, ("Metric", "Verdict", "Remark")), paragraph(" ".join(_scope(comparison, labels)))]
+
+
+def _scope(comparison: Comparison, labels: list[str]) -> Iterator[str]:
+    variants, pairing = list(comparison.variants.values()), _pairing(comparison)
+    changed = [variant.change for variant in variants if not variant.change.identical]
+    images = counted(len(pairing.after), "shared image")
+    if pairing.groups is not None:
+        images += f" in {counted(len(set(pairing.groups.tolist())), 'group')}"
+    units = "points, which for the loss are hundredths" if "loss" in labels else "points"
+    yield f"Test {', '.join(labels)} on {images}."
+    yield f"Changes are in {units}, and the margin is {100 * comparison.margin:g}."
+    if unmet := [own for own in variants if own.metric != own.after.main.training.metric]:
+        wanted = _label(unmet[0], unmet[0].after.main.training.metric)
+        yield f"The verdict would follow {wanted}, but {comparison.before.name} did not record it by image."
+    if len(changed) > 1:
+        yield f"The intervals are widened to hold for the {len(changed)} changed variants together."
+    if any(change.assumed_noise is not None for change in changed):
+        yield "With one seed a side, seed noise is not measured: the interval allows for as much as is usual"
+        yield "when two models trade this many answers. Noise is a standard deviation in points."
+    if measured := [change for change in changed if change.covers_seed_noise]:
+        yield "With several seeds, figures are means and the interval covers seed noise."
+        if any(min(change.seeds) < 3 for change in measured):
+            yield "With fewer than three on a side it is wide, and assumes that both sides vary about alike."
+
+
+def _advice(comparison: Comparison) -> list[Block]:
+    """One piece: the cheaper remedy if it settles any variant, else the other."""
+    undecided = {
+        name: own.change for name, own in comparison.variants.items() if own.change.verdict == "inconclusive"
+    }
+    needs = {name: own.seeds_needed for name, own in undecided.items() if own.seeds_needed}
+    if within_reach := {name: seeds for name, seeds in needs.items() if seeds <= MOST_SEEDS_ADVISED}:
+        count, own = max(3, *within_reach.values()), comparison.after.params.get("seed")
+        seeds = [str(seed) for seed in range(1, count + 1) if seed != own][: count - 1]
+        command = Code(f"dvc exp run -S 'extra_seeds=[{','.join(seeds)}]'")
+        text = f"To settle {', '.join(within_reach)}, train about {count} seeds a side: run "
+        return [paragraph(text, command, " on both.")]
+    return [paragraph(f"To settle {', '.join(undecided)}, add test images.")] if undecided else []
+
+
+def _pairing(comparison: Comparison) -> Pairing:
+    return next(iter(comparison.variants.values())).pairing
+
+
+def _in_words(change: DataChange) -> str:
+    def classes(verb: str, names: list[str]) -> str:
+        more = f" and {len(names) - CLASSES_NAMED:,} more" * (len(names) > CLASSES_NAMED)
+        return f"{verb} class{'es' * (len(names) > 1)} {', '.join(names[:CLASSES_NAMED])}{more}"
+
+    parts = (
+        (change.added, f"+{counted(change.added, 'photo')}"),
+        (change.removed, f"−{change.removed:,}" if change.added else f"−{counted(change.removed, 'photo')}"),
+        (change.relabelled, f"{change.relabelled:,} relabelled"),
+        (change.moved, f"{change.moved:,} moved to another split"),
+        (change.new_classes, classes("new", change.new_classes)),
+        (change.removed_classes, classes("dropped", change.removed_classes)),
+    )
+    return (
+        ", ".join(text for happened, text in parts if happened)
+        or "the same photos and labels in another order"
+    )
+
+
+def _data(comparison: Comparison) -> list[Block]:
+    pairing, sentences = _pairing(comparison), []
+    if pairing.change is None:
+        return []
+    if pairing.relabelled:
+        sentences.append(f"The verdict leaves out {counted(pairing.relabelled, 'relabelled test image')}.")
+    if pairing.trained_on:
+        sentences.append(
+            f"The verdict leaves out {counted(pairing.trained_on, 'test image')} that one side trained on."
+        )
+    if (
+        pairing.change.new_classes
+        and next(iter(comparison.variants.values())).after.main.task == "single_label"
+    ):
+        sentences.append("An old image that is taken for a new class counts as wrong.")
+    blocks: list[Block] = [
+        Heading("Changed data", 3),
+        paragraph(" ".join([f"{_in_words(pairing.change)}.", *sentences])),
+    ]
     rows = [
         {
             "Variant": name,
-            "Before": percent(variant.before.top1),
-            "After": percent(variant.after.top1),
-            "Change": _points(variant.change.delta),
-            "95 % interval": f"{_points(variant.change.low)} to {_points(variant.change.high)}",
-            "Seeds": "{} → {}".format(*variant.change.seeds) if several_seeds else None,
-            "Verdict": variant.change.verdict,
-            "Remark": _remark(variant.change, comparison.margin),
+            "New test images": f"{len(variant.pairing.new):,}",
+            f"{_label(variant, 'top1').capitalize()} on them, outside the verdict": percent(
+                variant.top1_of_new
+            ),
         }
         for name, variant in comparison.variants.items()
+        if len(variant.pairing.new)
     ]
-    changed = [change for change in changes if not change.identical]
-    metric = metrics_of(next(iter(comparison.variants.values())).after.main.task)["top1"]
-    scope = f"Test {metric}; changes are in points, and the margin is {100 * comparison.margin:g}."
-    if len(changed) > 1:
-        scope += f" The intervals are widened to hold for the {len(changed)} changed variants together."
-    blocks: list[Block] = [table(rows, ("Verdict", "Remark")), paragraph(scope)]
-    more_seeds = Code("dvc exp run -S 'extra_seeds=[1,2]'")
-    if any(not change.covers_seed_noise for change in changed):
-        text = (
-            "With one seed a side, a verdict compares two trained models, not two recipes: another seed may "
-        )
-        blocks.append(
-            paragraph(text + "reverse it. To cover seed noise, run ", more_seeds, " on both sides.")
-        )
-    if any(change.covers_seed_noise for change in changed):
-        text = "With several seeds, figures are means and the interval covers seed noise."
-        if any(change.covers_seed_noise and min(change.seeds) < 3 for change in changed):
-            text += (
-                " With fewer than three on a side it is wide, and assumes that both sides vary about alike."
-            )
-        blocks.append(paragraph(text))
-    return blocks
+    return [*blocks, table(rows)] if rows else blocks
 
 
 def _parameters(comparison: Comparison) -> list[Block]:
     changes = changed_parameters(comparison.before.params, comparison.after.params)
     if not changes:
-        return [paragraph("No parameter changed.")]
+        return [] if _pairing(comparison).change else [paragraph("No parameter changed.")]
     # Altered values say more than added or removed keys do.
     changes.sort(key=lambda change: None in change)
     rows: list[dict[str, str | None]] = [
@@ -144,29 +252,3 @@ def _classes(comparison: Comparison) -> list[Block]:
         if variant.classes
     ]
     return [Heading("Classes that moved most", 3), table(rows, (column,))] if rows else []
-
-
-def _costs(comparison: Comparison) -> list[Block]:
-    rerun = {name: each for name, each in comparison.variants.items() if each.before != each.after}
-    blocks: list[Block] = []
-    if rows := [_cost_row(name, variant) for name, variant in rerun.items() if variant.same_hardware]:
-        blocks.append(table(rows, ("Remark",)))
-    if moved := [name for name, variant in rerun.items() if not variant.same_hardware]:
-        blocks.append(paragraph(f"Not compared, because the hardware differs: {', '.join(moved)}."))
-    return [Heading("Speed and memory", 3), *blocks] if blocks else []
-
-
-def _cost_row(name: str, variant: VariantReview) -> dict[str, str | None]:
-    def shift(before: float, after: float) -> str:
-        ratio = f" ({100 * (after / before - 1):+.0f} %)" if variant.timings_comparable and before else ""
-        return f"{amount(before)} → {amount(after)}{ratio}"
-
-    remark = None
-    if variant.before.emulated or variant.after.emulated:
-        remark = "emulated" if variant.timings_comparable else "emulated: says nothing of real half precision"
-    return {
-        "Variant": name,
-        "img/s": shift(variant.before.images_per_s, variant.after.images_per_s),
-        "Peak MB": shift(variant.before.peak_memory_mb, variant.after.peak_memory_mb),
-        "Remark": remark,
-    }

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from halftone.core.errors import HalftoneError
 from halftone.core.git import try_git
+from halftone.formats.versioned import Versioned
 
 WORKSPACE = "workspace"
+
+Format = TypeVar("Format", bound=Versioned)
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,17 @@ class Revision:
             return path.read_bytes() if path.is_file() else None
         shown = try_git("cat-file", "blob", f"{self.commit}:./{path.as_posix()}")
         return None if shown.returncode else shown.stdout
+
+    def parsed(self, kind: type[Format], path: Path) -> Format | None:
+        content = self.read(path)
+        return None if content is None else kind.parse(content, self.source(path))
+
+    def holds(self, path: Path) -> bool:
+        if self.commit is None:
+            return path.exists()
+        return not (
+            path.is_absolute() or try_git("cat-file", "-e", f"{self.commit}:./{path.as_posix()}").returncode
+        )
 
     def source(self, path: Path) -> str:
         return f"{path.as_posix()} in {self.name}"

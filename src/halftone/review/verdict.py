@@ -1,8 +1,8 @@
-"""From two sides' outcomes to a verdict for each variant."""
+"""From two sides' contributions to a verdict for each variant."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,21 @@ ALPHA = 0.05
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
 
 
+class Evidence(NamedTuple):
+    before: np.ndarray
+    after: np.ndarray
+    groups: np.ndarray | None = None
+    # See `class_trading`. None where the seed has no effect.
+    trading: float | None = 0.0
+    # Both sides are the very same models.
+    identical: bool = False
+    # Less is better, and it has no upper bound.
+    is_loss: bool = False
+
+
 @dataclass(frozen=True)
 class Change:
-    """A change in top-1, as fractions."""
+    """A change in a metric, as fractions."""
 
     delta: float
     low: float
@@ -27,44 +39,43 @@ class Change:
     identical: bool = False
     # Seeds a side that should settle an inconclusive verdict; None also where no number would.
     seeds_needed: int | None = None
+    # With one seed a side, standard deviations between seeds: the one allowed for, and one that explains it.
+    assumed_noise: float | None = None
+    explaining_noise: float | None = None
 
     @property
     def covers_seed_noise(self) -> bool:
+        """By measuring it."""
         return self.seeds != (1, 1)
 
-    def fails_gate(self, margin: float) -> bool:
-        """One seed a side leaves seed noise unmeasured, so the margin must stand in for it."""
-        return self.verdict == "worse" and (self.covers_seed_noise or self.high < -margin)
 
-
-def judge(sides: Mapping[str, tuple[np.ndarray, np.ndarray]], margin: float) -> dict[str, Change]:
-    """Judge each variant's (before, after) outcomes, with intervals that hold together at 95 %."""
-    unchanged = {name for name, pair in sides.items() if _identical(*pair)}
+def judge(sides: Mapping[str, Evidence], margin: float) -> dict[str, Change]:
+    """With intervals that hold together at 95 %."""
     # Bonferroni. A variant that was not retrained can raise no false alarm, so it takes no share.
-    alpha = ALPHA / max(len(sides) - len(unchanged), 1)
-    return {
-        name: Change(0.0, 0.0, 0.0, "equivalent", 1.0, 1 - alpha, (len(before), len(after)), identical=True)
-        if name in unchanged
-        else _judge_one(before, after, margin, alpha)
-        for name, (before, after) in sides.items()
-    }
+    alpha = ALPHA / max(sum(not own.identical for own in sides.values()), 1)
+    return {name: _judge_one(own, margin, alpha) for name, own in sides.items()}
 
 
-def _identical(before: np.ndarray, after: np.ndarray) -> bool:
-    return sorted(run.tobytes() for run in before) == sorted(run.tobytes() for run in after)
-
-
-def _judge_one(before: np.ndarray, after: np.ndarray, margin: float, alpha: float) -> Change:
-    estimate = estimate_change(before, after)
+def _judge_one(evidence: Evidence, margin: float, alpha: float) -> Change:
+    before, after, groups, trading, identical, is_loss = evidence
+    seeds = len(before), len(after)
+    if identical:
+        return Change(0.0, 0.0, 0.0, "equivalent", 1.0, 1 - alpha, seeds, identical=True)
+    estimate = estimate_change(before, after, groups, trading)
     low, high = estimate.interval(alpha)
-    verdict = verdict_of(low, high, margin)
-    seeds, seeds_needed = (len(before), len(after)), None
-    if verdict == "inconclusive":
+    low, high = (low, high) if is_loss else (max(low, -1.0), min(high, 1.0))
+    verdict = verdict_of(-high, -low, margin) if is_loss else verdict_of(low, high, margin)
+    seeds_needed = None
+    if verdict == "inconclusive" and trading is not None:
         # The interval must shrink until it clears zero, or fits inside the margin.
         room = max(abs(estimate.delta), margin - abs(estimate.delta))
-        seeds_needed = seeds_to_reach(before, after, room, alpha)
+        seeds_needed = seeds_to_reach(before, after, groups, trading, room, alpha)
+    assumes = trading is not None and seeds == (1, 1)
     return Change(
-        estimate.delta, low, high, verdict, estimate.p_value(), 1 - alpha, seeds, seeds_needed=seeds_needed
+        *(estimate.delta, low, high, verdict, estimate.p_value(), 1 - alpha, seeds),
+        seeds_needed=seeds_needed,
+        assumed_noise=estimate.seeds[0].error / 2**0.5 if assumes else None,
+        explaining_noise=estimate.explaining_noise(alpha) if assumes else None,
     )
 
 

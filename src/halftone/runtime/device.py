@@ -14,6 +14,9 @@ from torch import Tensor
 
 from halftone.core.errors import HalftoneError
 
+# The cards that `auto` stands for in a stage that has claimed some.
+CLAIMED_CARDS = "HALFTONE_CLAIMED_CARDS"
+
 
 def pick_device(requested: str, local_rank: int = 0) -> torch.device:
     """`auto` is CUDA, then another accelerator, then the CPU. A missing device is an error."""
@@ -25,6 +28,8 @@ def pick_device(requested: str, local_rank: int = 0) -> torch.device:
         valid = ", ".join(["auto", "cpu", *([accelerator.type] if accelerator else [])])
         raise HalftoneError(f"runtime.device: PyTorch finds no {kind} device here; valid choices: {valid}")
     index, count = int(first or 0) + local_rank, torch.accelerator.device_count()
+    if requested == "auto" and CLAIMED_CARDS in os.environ:
+        index = int(os.environ[CLAIMED_CARDS].split(",")[local_rank])
     if index >= count:
         raise HalftoneError(
             f"runtime.device and runtime.workers ask for {accelerator.type}:{index}, "

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import write_bytes
-from halftone.core.git import git
+from halftone.core.git import git, has_git_identity
 from halftone.core.params import editable_yaml, yaml_text
 from halftone.formats.image_files import is_hidden, walk_files
 from halftone.ingest.descriptor import is_descriptor
@@ -33,10 +33,6 @@ def create_project(folder: Path, data: Path | None = None, in_place: bool = Fals
         for entry in list(folder.iterdir()) if existed else [folder] * folder.exists():
             shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
         raise
-
-
-def has_git_identity(folder: Path) -> bool:
-    return all(git("config", key, folder=folder, check=False) for key in ("user.name", "user.email"))
 
 
 def _fill(folder: Path, data: Path | None, in_place: bool) -> None:

@@ -1,10 +1,10 @@
 """`.halftone.json`: what Halftone put into a project, so that an upgrade can tell what its owner changed."""
 
-import hashlib
 from importlib import metadata
 from pathlib import Path
 from typing import Self
 
+from halftone.core.files import text_checksum
 from halftone.core.params import parse_yaml
 from halftone.formats.versioned import Versioned
 from halftone.scaffold.stages import stage_digests
@@ -13,11 +13,6 @@ from halftone.scaffold.template import Files
 ORIGIN_FILE = Path(".halftone.json")
 # The first release left no such file in its projects.
 FIRST_RELEASE = Path(__file__).with_name("origin-0.1.0.json")
-
-
-def checksum(content: bytes) -> str:
-    """Git may have changed the line ends."""
-    return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 class Origin(Versioned):
@@ -34,5 +29,5 @@ class Origin(Versioned):
             own_code=own_code,
             recipes=list(parse_yaml(files["params.yaml"], "params.yaml")["recipes"]),
             stages=stage_digests(files["dvc.yaml"].decode()),
-            files={name: checksum(content) for name, content in sorted(files.items())},
+            files={name: text_checksum(content) for name, content in sorted(files.items())},
         )

@@ -3,9 +3,10 @@
 import re
 import textwrap
 from itertools import pairwise
+from typing import Any
 
 from halftone.core.files import json_sha256
-from halftone.core.params import editable_yaml, parse_yaml
+from halftone.core.params import editable_yaml, parse_yaml, yaml_text
 
 
 def stage_digests(text: str) -> dict[str, str]:
@@ -26,6 +27,18 @@ def with_stages_replaced(text: str, old_names: set[str], new_text: str) -> str:
     if "vars" not in parse_yaml(text, "dvc.yaml"):
         before = _split(new_text)[0].removesuffix("stages:\n") + before
     return before + body + (after and f"\n{after}")
+
+
+def with_entries_added(text: str, key: str, entries: list[Any]) -> str:
+    """To a top-level list. As text where that is safe, which keeps the file's layout."""
+    old = parse_yaml(text, "dvc.yaml").get(key)
+    if old is None:
+        return f"{text.rstrip()}\n\n{yaml_text({key: entries})}"
+    if block := re.search(rf"(?m)^{key}:\n(?=- )(?:[- ].*\n)+", text):
+        return text[: block.end()] + yaml_text(entries) + text[block.end() :]
+    document = editable_yaml(text)
+    document[key].extend(entries)
+    return yaml_text(document)
 
 
 def _split(text: str) -> tuple[str, dict[str, str], str]:

@@ -15,6 +15,7 @@ PACKAGED_TEMPLATE = PACKAGE_DIR.parent / "halftone_template"
 IN_EVERY_PROJECT = (
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitattributes", ".gitignore"),
     *("dvc.yaml", "stages", "custom/README.md"),
+    *("metrics/live/scores/.gitignore", "metrics/live/curves/.gitignore"),
 )
 WITH_OWN_CODE = (
     *(".github/workflows", "LICENSE", "Makefile", "README.md", "constraints.txt", "pyproject.toml"),

@@ -8,11 +8,11 @@ from typing import Any
 from packaging.version import Version
 
 from halftone.core.errors import HalftoneError
-from halftone.core.files import write_bytes
+from halftone.core.files import text_checksum, write_bytes
 from halftone.core.git import git
 from halftone.core.params import PARAMS_FILE, editable_yaml, load_params, parse_yaml, yaml_text
-from halftone.scaffold.origin import FIRST_RELEASE, ORIGIN_FILE, Origin, checksum
-from halftone.scaffold.stages import stage_digests, with_stages_replaced
+from halftone.scaffold.origin import FIRST_RELEASE, ORIGIN_FILE, Origin
+from halftone.scaffold.stages import stage_digests, with_entries_added, with_stages_replaced
 from halftone.scaffold.template import Files, template, template_root
 
 # Users and DVC both add lines to these.
@@ -66,7 +66,7 @@ def _replacements(old: Origin, new: Origin, files: Files, keep: set[str]) -> tup
     edited = []
     for name in sorted({*old.files, *new.files} - {*MERGED, *keep}):
         before, after, content = old.files.get(name), new.files.get(name), _current(name)
-        now = None if content is None else checksum(content)
+        now = None if content is None else text_checksum(content)
         if after in (before, now):
             continue
         if now == before:
@@ -84,12 +84,18 @@ def _pipeline(old: Origin, new: Origin, new_text: str) -> tuple[bytes, list[str]
     ]
     merged = with_stages_replaced(text, ours, new_text)
     # A stage of the user's may lean on a YAML anchor that is gone.
-    own = parse_yaml(merged, "dvc.yaml with your stages and the new ones")["vars"]
-    if missing := [name for name in parse_yaml(new_text, "dvc.yaml")["vars"] if name not in own]:
-        document = editable_yaml(merged)
-        document["vars"].extend(missing)
-        merged = yaml_text(document)
+    own = parse_yaml(merged, "dvc.yaml with your stages and the new ones")
+    for key in ("vars", "metrics", "plots"):
+        named = [_entry_name(entry) for entry in own.get(key) or []]
+        if missing := [
+            entry for entry in parse_yaml(new_text, "dvc.yaml")[key] if _entry_name(entry) not in named
+        ]:
+            merged = with_entries_added(merged, key, missing)
     return merged.encode(), [f"dvc.yaml, stage {name}" for name in edited]
+
+
+def _entry_name(entry: Any) -> Any:
+    return next(iter(entry), None) if isinstance(entry, Mapping) else entry
 
 
 def _with_lines(current: bytes, wanted: bytes) -> bytes:

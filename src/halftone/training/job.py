@@ -31,6 +31,8 @@ class Job(BaseModel, frozen=True):
     start_weights: Path | None
     # As safetensors, the head that was fitted for the run to start from.
     head: bytes | None = None
+    # Where DVC looks for the curves of running stages.
+    live_dir: Path | None = None
     # The process whose death should stop the run.
     supervisor: int | None = None
 

@@ -54,6 +54,7 @@ class Progress(BaseModel):
     steady: Speed = Field(default_factory=Speed)
     warming: Speed = Field(default_factory=Speed)
     peak_memory_mb: float = 0
+    other_load: float | None = None
 
     def count(self, step: Step, stats: StepStats, dynamic_scale: bool) -> None:
         if not self.loss_scales or self.loss_scales[-1][1] != stats.loss_scale:

@@ -103,6 +103,7 @@ def write_results(run: Run, progress: Progress, weights: dict[str, Tensor]) -> N
         seconds=progress.seconds,
         images_per_s=progress.images_per_s,
         peak_memory_mb=progress.peak_memory_mb,
+        other_load=progress.other_load,
         kept_epoch=best.epoch,
         metric=run.metric,
         start=progress.start,

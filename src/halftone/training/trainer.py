@@ -11,6 +11,7 @@ from halftone.formats.training_record import EpochRow
 from halftone.loading.timeline import Step
 from halftone.runtime.device import peak_memory_mb
 from halftone.runtime.ranges import profile_range
+from halftone.runtime.sharing import OtherLoad, rebalance
 from halftone.tasks.metrics import MetricSums
 from halftone.training import results
 from halftone.training.build import Run
@@ -18,6 +19,7 @@ from halftone.training.checkpoints import Checkpoints
 from halftone.training.display import StepDisplay, Window, epoch_line, metrics_text
 from halftone.training.divergence import check_kept_epoch, diverged
 from halftone.training.interrupts import Interrupts
+from halftone.training.live import LiveCurves
 from halftone.training.optimizer import learning_rate
 from halftone.training.progress import MOST_CONSECUTIVE_SKIPS, Progress
 from halftone.training.resume import Checkpointer
@@ -38,13 +40,17 @@ class Trainer:
             self.job.name, self._task, run.timeline.total_steps, run.distributed.is_main
         )
         self._interrupts = interrupts
+        self._live = LiveCurves(
+            self.job.live_dir if run.distributed.is_main else None, self.job.name, run.metric
+        )
         self._checkpointer = Checkpointer(run, self.best_weights, checkpoints, interrupts)
         self._warm_phase: int | None = None
         self._clock, self._data_seconds = time.perf_counter(), 0.0
 
     def fit(self) -> Progress:
         self.progress = progress = self._checkpointer.restore()
-        self._clock, timeline = time.perf_counter(), self.run.timeline
+        self._live.show(progress.history, at_once=True)
+        self._clock, timeline, others = time.perf_counter(), self.run.timeline, OtherLoad()
         try:
             with self._interrupts, profile_range("run"):
                 if self.job.head and progress.best is None and len(self.run.val):
@@ -57,6 +63,9 @@ class Trainer:
                     with profile_range("epoch"):
                         self.train_steps([step for step in steps if step.index >= progress.step])
                     self._finish_epoch(steps[-1])
+                    self._lap()
+                    self._live.show(progress.history)
+                    self._clock = time.perf_counter()
         finally:
             self.display.close()
         if not progress.updates:
@@ -65,6 +74,7 @@ class Trainer:
         # Where the start was kept, this is the last epoch: an explosion must not pass for no gain.
         check_kept_epoch(self.run, progress.history[progress.best.epoch - 1])
         self._note_memory()
+        progress.other_load = others.since_start(self.run.distributed.size)
         return progress
 
     def train_steps(self, steps: Sequence[Step]) -> None:
@@ -79,6 +89,7 @@ class Trainer:
                     shape = next(shapes)
                 self._data_seconds += time.perf_counter() - waiting_since
                 run.runner(shape)
+            rebalance()
             if taken == len(steps) and step.epoch + 1 < run.most_epochs:
                 run.loader.draws(step.epoch + 1)  # while the device is still busy
             logs = (step.index + 1) % self.job.runtime.log_every == 0 or taken == len(steps)

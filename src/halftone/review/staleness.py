@@ -1,0 +1,82 @@
+"""Why a revision's results may not be those of its parameters and data."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from halftone.config.resolve import resolve_run
+from halftone.core.errors import HalftoneError
+from halftone.core.files import text_checksum
+from halftone.core.params import Params, parse_yaml
+from halftone.core.runs import RunName
+from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
+from halftone.formats.run_record import RunRecord
+from halftone.review.parameters import disagreements
+from halftone.review.revisions import Revision
+
+DATA_KEYS = ("dataset", "limit", "data")
+LOCK_FILE = Path("dvc.lock")
+NOT_RETRAINED = "the data has changed since it was trained"
+
+
+def run_problems(params: Params, run: RunName, record: RunRecord, data: DataReport | None) -> list[str]:
+    digests = {record.data_digest, data and data.digest}
+    problems = [NOT_RETRAINED] if None not in digests and len(digests) > 1 else []
+    try:
+        plan = resolve_run(params, run).model_dump(mode="json")
+    except HalftoneError as error:
+        return [*problems, f"its parameters cannot be checked ({' '.join(str(error).split())})"]
+    # `reduced` only puts the other keys into words.
+    keys = [key.removeprefix("recipe.") for key in disagreements(record.plan, plan) if key != "reduced"]
+    return problems + [f"trained with another {', '.join(keys)}"] * bool(keys)
+
+
+def data_problems(revision: Revision, params: Params, data: DataReport | None) -> list[str]:
+    if data is None:
+        return [f"{DATA_REPORT_FILE.as_posix()} is missing"]
+    if keys := list(disagreements(data.params, {key: params.get(key) for key in DATA_KEYS})):
+        return [f"the data was prepared with another {', '.join(keys)}"]
+    corrections = (data.params.get("data") or {}).get("corrections")
+    content = revision.read(Path(corrections)) if corrections and data.corrections_digest else None
+    if content is not None and text_checksum(content) != data.corrections_digest:
+        return [f"{corrections} has changed since the data was prepared"]
+    if (lock := revision.read(LOCK_FILE)) is None:
+        return []
+    stages, dataset = (
+        parse_yaml(lock, revision.source(LOCK_FILE)).get("stages") or {},
+        Path(str(params["dataset"])),
+    )
+    download, fetched = stages.get("download"), Path("data/fetched")
+    used = _hash(download, "deps", dataset)
+    if _hash(download, "outs", fetched) != _hash(stages.get("preprocess"), "deps", fetched) or (
+        used and dataset_hash(revision, dataset) not in (None, used)
+    ):
+        return [NOT_RETRAINED]
+    return []
+
+
+def _hash(stage: Any, kind: str, path: Path) -> str | None:
+    return next((own.get("md5") for own in (stage or {}).get(kind, []) if Path(own["path"]) == path), None)
+
+
+def pointer_hash(revision: Revision, dataset: Path) -> str | None:
+    """What `dvc add` recorded."""
+    content = revision.read(pointer := Path(f"{dataset}.dvc"))
+    return (
+        _hash(parse_yaml(content, revision.source(pointer)), "outs", Path(dataset.name)) if content else None
+    )
+
+
+def dataset_hash(revision: Revision, dataset: Path) -> str | None:
+    """DVC's hash of the data as it is now. None where neither Git nor the workspace holds it."""
+    if not revision.holds(dataset):
+        return pointer_hash(revision, dataset)
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    with suppress(DvcException), Repo(rev=revision.commit) as repo:
+        for stage in repo.index.stages:
+            for dependency in stage.deps if stage.addressing == "download" else ():
+                if Path(dependency.def_path) == dataset:
+                    return str(dependency.get_hash().value)
+    return None

@@ -1,0 +1,84 @@
+"""A stage's share of the machine: GPUs of its own, or its part of the cores."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from halftone.core.claims import a_seat, seats_taken, some_of
+from halftone.runtime.device import CLAIMED_CARDS, pick_device
+
+SECONDS_BETWEEN_COUNTS = 1.0
+
+
+@dataclass
+class _Cores:
+    # What torch takes when it is alone; 0 while this process shares nothing.
+    whole: int = 0
+    counted: float = 0.0
+
+
+_cores = _Cores()
+
+
+@contextmanager
+def own_share(requested: str, workers: int = 1) -> Iterator[None]:
+    """Only `auto` claims cards. Whoever names one, or sets OMP_NUM_THREADS, has decided already."""
+    device = pick_device(requested, workers - 1)
+    if device.type == "cpu":
+        with a_seat("cpu"):
+            _cores.whole = torch.get_num_threads() * ("OMP_NUM_THREADS" not in os.environ)
+            rebalance()
+            try:
+                yield
+            finally:
+                torch.set_num_threads(_cores.whole or torch.get_num_threads())
+                _cores.whole, _cores.counted = 0, 0.0
+    elif requested == "auto":
+        with some_of(_card_names(device.type), workers, "Waiting for a free GPU.") as cards:
+            # Through the environment, so that workers inherit it.
+            os.environ[CLAIMED_CARDS] = ",".join(map(str, cards))
+            try:
+                yield
+            finally:
+                del os.environ[CLAIMED_CARDS]
+    else:
+        yield
+
+
+def _card_names(kind: str) -> list[str]:
+    """Two runs that see different cards both call their first one 0."""
+    count, visible = torch.accelerator.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    names = visible.split(",") if kind == "cuda" and visible else []
+    names = names[:count] if len(names) >= count else list(map(str, range(count)))
+    return [re.sub(r"\W", "-", f"{kind}-{name.strip()}") for name in names]
+
+
+def rebalance() -> None:
+    """Call often: runs come and go, and OpenMP's threads spin when they outnumber the cores."""
+    if _cores.whole and time.monotonic() - _cores.counted >= SECONDS_BETWEEN_COUNTS:
+        _cores.counted, share = time.monotonic(), max(1, _cores.whole // max(1, seats_taken("cpu")))
+        if share != torch.get_num_threads():
+            torch.set_num_threads(share)
+
+
+class OtherLoad:
+    """The share of the machine's cores that other programs have kept busy since this was made."""
+
+    def __init__(self) -> None:
+        self._start = self._times()
+
+    def since_start(self, workers: int) -> float:
+        whole, busy, own = (now - then for now, then in zip(self._times(), self._start, strict=True))
+        return round(max(0.0, busy - own * workers) / whole, 2) if whole > 0 else 0.0
+
+    @staticmethod
+    def _times() -> tuple[float, float, float]:
+        machine, own = psutil.cpu_times(), psutil.Process().cpu_times()
+        busy = machine.user + machine.system + getattr(machine, "nice", 0) + getattr(machine, "steal", 0)
+        return busy + machine.idle, busy, own.user + own.system

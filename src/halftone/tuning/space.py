@@ -1,0 +1,100 @@
+"""What a search may vary."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
+
+from halftone.config.plan import RunPlan
+from halftone.config.resolve import resolve_run
+from halftone.config.shipped import shipped_params
+from halftone.core.errors import HalftoneError
+from halftone.core.params import Params, parse_yaml, split_assignment, with_values
+from halftone.core.runs import RunName
+
+# For an optimiser that the shipped recipe of that name does not use.
+USUAL_RATES = {"sgd": 0.1, "adam": 0.001, "adamw": 0.001, "muon": 0.24}
+_SET_BY_THE_SEARCH = ("epochs", "seed", "extra_seeds", "variants", "compare_precisions")
+_RANGE = re.compile(r"(choice|uniform|log)\s*\((.*)\)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Range:
+    distribution: BaseDistribution
+    # Drawn by their place, so that an even spread covers them all.
+    choices: tuple[Any, ...] = ()
+
+    def value(self, drawn: float) -> Any:
+        if self.choices:
+            return self.choices[int(drawn)]
+        return drawn if isinstance(drawn, int) else float(f"{drawn:.3g}")
+
+
+def search_space(params: Params, variant: str, assignments: Sequence[str]) -> dict[str, Range]:
+    space: dict[str, Range] = {}
+    for key, text in map(split_assignment, assignments or _usual_ranges(params, variant)):
+        if key in space:
+            raise HalftoneError(f"-S {key} is given twice")
+        space[key] = _range(params, variant, key, text)
+    return space
+
+
+def _usual_ranges(params: Params, variant: str) -> list[str]:
+    recipe = resolve_run(params, RunName(variant)).recipe
+    if recipe.is_probe:  # which chooses its own regularisation
+        flips = "none,horizontal,both" if recipe.augment.flip == "none" else "horizontal,both"
+        return [
+            f"training.flip=choice({flips})",
+            "training.balance=choice(none,loss)",
+            "training.smoothing=choice(0,0.1)",
+        ]
+    own, usual = recipe.optimizer, USUAL_RATES[recipe.optimizer.name]
+    if variant in shipped_params()["recipes"]:
+        shipped = resolve_run({**shipped_params(), "preset": params.get("preset", "quick")}, RunName(variant))
+        if shipped.recipe.optimizer.name == own.name:
+            usual = shipped.recipe.optimizer.lr * shipped.recipe.optimizer.lr_scale
+    rate = own.lr * own.lr_scale
+    ranges = [f"training.lr=log({min(rate, usual / 10):g},{max(rate, usual * 4):g})"]
+    if decay := getattr(own, "weight_decay", 0):
+        ranges.append(f"training.weight_decay=log({decay / 4:g},{decay * 4:g})")
+    return ranges
+
+
+def _range(params: Params, variant: str, key: str, text: str) -> Range:
+    if key in _SET_BY_THE_SEARCH:
+        raise HalftoneError(f"-S {key}: the search sets this itself. Set it in params.yaml, where it counts")
+    if not (match := _RANGE.fullmatch(text)):
+        raise HalftoneError(f"-S {key}={text}: a range is choice(a,b), uniform(a,b) or log(a,b)")
+    kind, values = match[1].lower(), parse_yaml(f"values: [{match[2]}]", f"-S {key}")["values"]
+    if kind != "choice":
+        numbers = all(type(value) in (int, float) and math.isfinite(value) for value in values)
+        if len(values) != 2 or not numbers or values[0] >= values[1] or (kind == "log" and values[0] <= 0):
+            above = " above 0" * (kind == "log")
+            raise HalftoneError(f"-S {key}={text}: {kind} takes two numbers{above}, the lower first")
+    elif not values:
+        raise HalftoneError(f"-S {key}={text}: there is nothing to choose from")
+    plans = [_plan(params, variant, key, value) for value in values]
+    if len(values) > 1 and all(plan == plans[0] for plan in plans):
+        raise HalftoneError(
+            f"-S {key}: these values all give {variant} the same training. Keys that choose the data "
+            "cannot be searched, and `halftone check` shows which a preset or `training` overrides"
+        )
+    if kind == "choice":
+        return Range(IntDistribution(0, len(values) - 1), tuple(values))
+    try:
+        _plan(params, variant, key, values[0] + min(0.5, (values[1] - values[0]) / 2))
+    except HalftoneError:
+        return Range(IntDistribution(*map(int, values), log=kind == "log"))  # type: ignore[misc]
+    return Range(FloatDistribution(*values, log=kind == "log"))  # type: ignore[misc]
+
+
+def _plan(params: Params, variant: str, key: str, value: Any) -> RunPlan:
+    try:
+        return resolve_run(with_values(params, {key: value}), RunName(variant)).model_copy(
+            update={"reduced": []}
+        )
+    except HalftoneError as error:
+        raise HalftoneError(f"-S {key}={value}: {str(error).removeprefix('params.yaml: ')}") from None
