@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -136,3 +137,16 @@ def tiny_dinov2(tmp_path_factory):
             parameter.add_(0.05 * torch.randn_like(parameter))
     model.save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def photo_model(tmp_path_factory, photo_data):
+    """A calibrated model of `photos`, in its project. Tests share it, and must not change it."""
+    from tests.support import run_stages, small
+
+    folder = tmp_path_factory.mktemp("trained")
+    shutil.copytree(photo_data, folder / "data/prepared")
+    changes = {"epochs": 12, "recipes.tiny.image_size": 48, "recipes.tiny.evaluation": {"resize_ratio": 1.14}}
+    with chdir(folder):
+        run_stages(small(changes), "train@tiny", "evaluate@tiny")
+    return folder / "models/tiny"

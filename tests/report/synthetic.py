@@ -32,7 +32,7 @@ def hardware(**changes):
 
 
 def training_record(
-    epochs=3, validated=True, images_per_s=1234.5, scale=1.0, reaches=0.8, **hardware_changes
+    epochs=3, validated=True, images_per_s=1234.5, scale=1.0, reaches=0.8, other_load=None, **hardware_changes
 ):
     history = [
         EpochRow(
@@ -59,6 +59,7 @@ def training_record(
         seconds=2.0 * epochs,
         images_per_s=images_per_s,
         peak_memory_mb=812.3,
+        other_load=other_load,
         kept_epoch=epochs,
         seconds_to_target=None,
         history=history,

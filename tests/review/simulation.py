@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from halftone.review.verdict import judge
+from halftone.review.verdict import Evidence, judge
 
 MARGIN = 0.005
 # The threshold's effect on accuracy near 84 %: the normal density at 1.
@@ -20,14 +20,16 @@ def simulate(rng, seeds, spreads, images=500, shift=0.0):
     for count, spread, gain in zip(seeds, spreads, (0, shift), strict=True):
         luck = 0.8**0.5 * difficulty + 0.05**0.5 * rng.normal(size=images)
         luck = luck + 0.15**0.5 * rng.normal(size=(count, images))
-        sides.append(luck < 1 + (gain + spread * rng.normal(size=(count, 1))) / POINTS_PER_UNIT)
+        sides.append(1.0 * (luck < 1 + (gain + spread * rng.normal(size=(count, 1))) / POINTS_PER_UNIT))
     return tuple(sides)
 
 
 def reviews(trials, variants, seeds, spreads, **options):
     rng = np.random.default_rng(0)
     for _ in range(trials):
-        sides = {str(variant): simulate(rng, seeds, spreads, **options) for variant in range(variants)}
+        sides = {
+            str(variant): Evidence(*simulate(rng, seeds, spreads, **options)) for variant in range(variants)
+        }
         yield list(judge(sides, MARGIN).values())
 
 
@@ -37,7 +39,36 @@ def false_alarms(trials, variants, seeds, spreads, **options):
     return np.mean([any(each.verdict in ("better", "worse") for each in changes) for changes in judged])
 
 
+def group_coverage(trials, sizes, grouped=True, seeds=1):
+    """How often the interval holds the true change of zero, where a group's images mostly move together."""
+    rng, groups, covered = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes), 0
+    for _ in range(trials):
+        difficulty = 0.7 * rng.normal(size=len(sizes))[groups] + 0.3 * rng.normal(size=len(groups))
+        before, after = (
+            1.0
+            * (
+                difficulty
+                + 0.6 * rng.normal(size=len(sizes))[groups]
+                + 0.2 * rng.normal(size=(seeds, len(groups)))
+                < 1
+            )
+            for _ in range(2)
+        )
+        # With no allowance for seeds, which would hide a fault here.
+        change = judge({"a": Evidence(before, after, groups if grouped else None, None)}, MARGIN)["a"]
+        covered += change.low <= 0 <= change.high
+    return covered / trials
+
+
+GROUP_SIZES = {
+    "50 groups of 20": [20] * 50,
+    "10 groups of 50": [50] * 10,
+    "40 groups of 1 to 200": np.geomspace(1, 200, 40).astype(int),
+}
+
 if __name__ == "__main__":
+    for name, sizes in GROUP_SIZES.items():
+        print(f"| {name} | {group_coverage(2000, sizes):.1%} | {group_coverage(2000, sizes, False):.1%} |")
     for seeds in [(1, 1), (1, 3), (2, 2), (3, 3), (5, 5)]:
         cells = [
             " / ".join(

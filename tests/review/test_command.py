@@ -40,7 +40,7 @@ def test_a_revision_against_itself_is_equivalent():
     assert (result.exit_code, result.stderr) == (0, "")
     for row in json.loads(result.stdout).values():
         assert (row["delta"], row["low"], row["high"], row["verdict"]) == (0, 0, 0, "equivalent")
-    assert "two trained models" not in run().stdout
+    assert "the same model" in run().stdout and "seed noise" not in run().stdout
 
 
 @pytest.mark.parametrize("project", ["", "a folder/vision"], indirect=True)
@@ -52,7 +52,7 @@ def test_a_crippled_rate_is_worse_and_fails_the_gate(project):
     result = run("--fail-on", "worse")
     assert (result.exit_code, result.stderr) == (1, "--fail-on worse: failed for small\n")
     assert "recipes.small.optimizer.lr" in result.stdout
-    assert "two trained models, not two recipes" in result.stdout
+    assert "seed noise is not measured" in result.stdout
     row = json.loads(run("--json").stdout)["small"]
     assert -1 < row["low"] < row["delta"] < row["high"] < -0.3
     assert row["delta"] == pytest.approx(row["top1"][1] - row["top1"][0])
@@ -74,7 +74,7 @@ def test_extra_seeds_make_the_verdict_cover_seed_noise():
     train()
     row = json.loads(run("--json").stdout)["small"]
     assert (row["verdict"], row["seeds"], row["covers_seed_noise"]) == ("better", [3, 3], True)
-    assert "two trained models" not in run().stdout
+    assert "is not measured" not in run().stdout
     set_params(extra_seeds=[1])
     assert json.loads(run("--json").stdout)["small"]["seeds"] == [3, 2]
 
@@ -84,7 +84,7 @@ def test_another_seed_is_inconclusive_until_the_margin_is_wide():
     train()
     row = json.loads(run("--json").stdout)["small"]
     assert row["verdict"] == "inconclusive"
-    assert f"needs at least {row['seeds_needed']} seeds a side" in run().stdout
+    assert run().stdout.count("To settle") == 1
     set_params(review={"margin": 10})
     assert verdicts()["small"] == "equivalent"
 
@@ -98,7 +98,7 @@ def test_a_narrow_terminal_keeps_figures_and_remarks_whole(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     shown = run().stdout
     assert f"{100 * row['low']:.2f} to {100 * row['high']:.2f}" in shown
-    assert "small: fails the gate" in shown
+    assert "small: it would take seed noise of" in shown
 
 
 def test_class_names_stay_text_on_the_terminal_and_in_markdown():
@@ -116,6 +116,8 @@ def test_class_names_stay_text_on_the_terminal_and_in_markdown():
     [
         ("fp16", {}, "1,234 → 2,469 (+100 %)", "emulated"),
         ("fp16", {"emulated": True}, "emulated: says nothing", "+100 %"),
+        ("fp32", {}, "probably noise", "+100 %"),
+        ("fp16", {"other_load": 0.5}, "busy with other work", "+100 %"),
         ("fp32", {"name": "Another CPU"}, "the hardware differs", "2,469"),
     ],
 )

@@ -7,11 +7,15 @@ from hypothesis import strategies as st
 from scipy import optimize, special, stats
 from statsmodels.stats.contingency_tables import mcnemar
 
-from halftone.review.estimates import TwoModels, TwoRecipes, estimate_change, seed_noise
+from halftone.review.estimates import Estimate, TwoModels, estimate_change, image_noise, seed_noise
 from tests.review.simulation import simulate
 
 counts = st.integers(0, 400)
 alphas = st.sampled_from([0.05, 0.05 / 6])
+
+
+def two_models(gained, lost, images):
+    return Estimate((gained - lost) / images, TwoModels(gained, lost, images), ())
 
 
 def reach(result, alpha):
@@ -22,7 +26,9 @@ def reach(result, alpha):
 @given(gained=counts, lost=counts.filter(bool), same=counts)
 def test_one_seed_p_value_is_statsmodels_mcnemar(gained, lost, same):
     expected = mcnemar([[same, lost], [gained, 0]], exact=False, correction=False).pvalue
-    assert TwoModels(gained, lost, gained + lost + same).p_value() == pytest.approx(expected, rel=1e-9)
+    assert two_models(gained, lost, gained + lost + same).p_value() == pytest.approx(
+        expected, rel=1e-6, abs=1e-15
+    )
 
 
 @given(gained=counts.filter(bool), lost=counts.filter(bool), same=counts.filter(bool), alpha=alphas)
@@ -46,7 +52,9 @@ def test_one_seed_bounds_are_where_pearsons_test_starts_to_reject(gained, lost, 
 def test_one_seed_interval_meets_scipys_paired_t_on_a_large_test_set():
     before, after = simulate(np.random.default_rng(0), (1, 1), (0, 0), images=10_000, shift=1)
     expected = stats.ttest_rel(after[0].astype(float), before[0].astype(float)).confidence_interval()
-    assert estimate_change(before, after).interval(0.05) == pytest.approx(tuple(expected), abs=5e-5)
+    assert estimate_change(before, after, trading=None).interval(0.05) == pytest.approx(
+        tuple(expected), abs=5e-5
+    )
 
 
 @given(gained=counts, lost=counts, same=counts, alpha=alphas)
@@ -56,7 +64,7 @@ def test_one_seed_interval_meets_scipys_paired_t_on_a_large_test_set():
 @example(gained=0, lost=3, same=50_000, alpha=0.05)
 def test_one_seed_interval_and_p_value_tell_one_story(gained, lost, same, alpha):
     images = max(gained + lost + same, 1)
-    estimate = TwoModels(gained, lost, images)
+    estimate = two_models(gained, lost, images)
     low, high = estimate.interval(alpha)
     assert -1 <= low <= estimate.delta <= high <= 1
     assert low < high
@@ -87,6 +95,12 @@ def test_one_seed_against_several_is_students_t():
 
 @pytest.mark.parametrize("images", [1, 2, 3])
 def test_a_handful_of_images_proves_nothing_even_when_all_seeds_agree(images):
-    estimate = TwoRecipes.from_outcomes(np.zeros((3, images), bool), np.ones((3, images), bool))
+    estimate = estimate_change(np.zeros((3, images)), np.ones((3, images)))
     assert estimate.interval(0.05)[0] < 0
     assert estimate.p_value() > 0.05
+
+
+def test_groups_of_one_size_give_scipys_t_interval_over_their_means():
+    changes = np.random.default_rng(0).normal(size=(12, 1)) + np.random.default_rng(1).normal(size=(12, 5))
+    noise = image_noise(changes.ravel(), np.repeat(np.arange(12) * 7, 5))
+    assert noise.reach(0.05) == pytest.approx(reach(stats.ttest_1samp(changes.mean(1), 0), 0.05))

@@ -1,10 +1,13 @@
+from itertools import combinations, product
+from pathlib import Path
+
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from scipy.stats import norm
 
-from halftone.review.verdict import judge, verdict_of
-from tests.review.simulation import MARGIN, false_alarms, reviews, simulate
+from halftone.review.estimates import class_trading
+from halftone.review.verdict import Evidence, judge, verdict_of
+from tests.review.simulation import GROUP_SIZES, MARGIN, false_alarms, group_coverage, reviews, simulate
 
 
 def five_percent_within_monte_carlo_error(trials):
@@ -14,7 +17,7 @@ def five_percent_within_monte_carlo_error(trials):
 def two_models(gained, lost, images=10_000):
     before = np.arange(images) >= gained
     after = np.arange(images) < images - lost
-    return before[None], after[None]
+    return Evidence(1.0 * before[None], 1.0 * after[None], trading=None)
 
 
 @pytest.mark.parametrize("seeds", [(2, 2), (3, 3), (1, 3), (2, 5)])
@@ -29,16 +32,52 @@ def test_even_when_seed_noise_dwarfs_all_other_noise(seeds):
     assert false_alarms(1500, 6, seeds, (6, 6)) <= five_percent_within_monte_carlo_error(1500)
 
 
-def test_one_seed_a_side_holds_its_level_only_without_seed_noise():
-    """The limit that the output and the docs warn of; it also shows that the simulation's noise bites."""
-    assert false_alarms(500, 6, (1, 1), (0, 0)) <= five_percent_within_monte_carlo_error(500)
-    assert false_alarms(100, 6, (1, 1), (3, 3)) > 0.5
+def one_seed_verdict(before, after, labels):
+    evidence = Evidence(1.0 * before[None], 1.0 * after[None], trading=class_trading(before, after, labels))
+    return judge({"a": evidence}, MARGIN)["a"].verdict
+
+
+@pytest.mark.parametrize("recipe", ["speedrun", "fast_resnet", "resnet50"])
+def test_real_seeds_seldom_raise_an_alarm_and_a_real_loss_is_found(recipe):
+    """Which of the sample's test images ten seeds of a quick recipe got right, and runs 5 points worse."""
+    with np.load(Path(__file__).with_name("quick_runs.npz")) as stored:
+        labels, seeds, worse = stored["labels"], stored[recipe], stored[f"{recipe}_worse"]
+    assert 0.04 < seeds.mean() - worse.mean() < 0.06
+    same = [one_seed_verdict(*pair, labels) for pair in combinations(seeds, 2)]
+    assert len(same) == 45 and same.count("better") + same.count("worse") <= 0.05 * 45
+    assert np.mean([one_seed_verdict(*pair, labels) == "worse" for pair in product(seeds, worse)]) >= 0.8
+
+
+def test_two_classes_may_trade_but_not_collapse():
+    labels, place = np.arange(1000) % 2, np.arange(1000) // 2
+    balanced = place < 420
+    assert one_seed_verdict(balanced, place < np.where(labels, 440, 365), labels) == "inconclusive"
+    assert one_seed_verdict(balanced, place < 402, labels) == "worse"
+    assert one_seed_verdict(balanced, labels == 1, labels) == "worse"
+
+
+def test_the_noise_that_would_explain_a_change_is_the_formulas():
+    change = judge({"a": two_models(300, 200)._replace(trading=0.0)}, MARGIN)["a"]
+    expected = (((0.01 / norm.ppf(0.975)) ** 2 - 500 / 10_000**2) / 2) ** 0.5
+    assert (change.verdict, change.explaining_noise) == ("inconclusive", pytest.approx(expected, rel=0.01))
+
+
+@pytest.mark.parametrize("sizes", GROUP_SIZES)
+def test_intervals_hold_when_images_come_in_groups(sizes):
+    assert group_coverage(500, GROUP_SIZES[sizes]) >= 0.92
+    assert group_coverage(60, GROUP_SIZES[sizes], grouped=False) < 0.8
+
+
+def test_less_loss_is_better():
+    before = np.random.default_rng(0).exponential(2, (1, 500))
+    change = judge({"a": Evidence(before + 1.5, before, is_loss=True)}, MARGIN)["a"]
+    assert (change.verdict, change.delta) == ("better", pytest.approx(-1.5)) and change.low < change.delta
 
 
 @pytest.mark.parametrize(("seeds", "shift"), [((1, 1), -30), ((2, 2), -60), ((3, 3), -30), ((5, 5), -10)])
 def test_a_real_drop_fails_the_gate(seeds, shift):
     changes = [each for review in reviews(20, 6, seeds, (1, 1), shift=shift) for each in review]
-    assert np.mean([change.fails_gate(MARGIN) for change in changes]) > 0.9
+    assert np.mean([change.verdict == "worse" for change in changes]) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -56,22 +95,13 @@ def test_verdicts(low, high, verdict):
     assert verdict_of(low, high, MARGIN) == verdict
 
 
-@given(seeds=st.integers(1, 4), images=st.integers(1, 50))
-def test_identical_outcomes_are_equivalent_even_with_no_margin(seeds, images):
-    outcomes = np.random.default_rng(images).random((seeds, images)) < 0.5
-    change = judge({"a": (outcomes, outcomes[::-1])}, margin=0)["a"]
-    assert (change.verdict, change.delta, change.low, change.high) == ("equivalent", 0, 0, 0)
-
-
-def test_one_seed_fails_the_gate_only_beyond_the_margin():
-    slight, grave = (judge({"a": two_models(100, lost)}, MARGIN)["a"] for lost in (160, 200))
-    assert (slight.verdict, grave.verdict) == ("worse", "worse")
-    assert grave.high < -MARGIN < slight.high
-    assert (slight.fails_gate(MARGIN), grave.fails_gate(MARGIN)) == (False, True)
+def test_other_models_with_the_same_outcomes_on_few_images_are_not_equivalent():
+    change = judge({"a": two_models(0, 0, images=20)}, MARGIN)["a"]
+    assert change.verdict == "inconclusive" and change.low < -0.1 < 0.1 < change.high
 
 
 def test_only_changed_variants_widen_the_intervals():
-    pair, unchanged = two_models(100, 132), two_models(0, 0)
+    pair, unchanged = two_models(100, 132), two_models(0, 0)._replace(identical=True)
     alone = judge({"a": pair}, MARGIN)["a"]
     assert judge({"a": pair, "b": unchanged}, MARGIN)["a"] == alone
     among_six = judge(dict.fromkeys("abcdef", pair), MARGIN)["a"]
@@ -81,15 +111,17 @@ def test_only_changed_variants_widen_the_intervals():
 
 def test_the_seeds_asked_for_settle_it_about_half_the_time_or_more():
     rng, setting = np.random.default_rng(0), {"spreads": (2, 2), "images": 4000, "shift": 2.5}
-    first = [judge({"a": simulate(rng, (3, 3), **setting)}, MARGIN)["a"] for _ in range(60)]
+    first = [judge({"a": Evidence(*simulate(rng, (3, 3), **setting))}, MARGIN)["a"] for _ in range(60)]
     needed = int(np.median([change.seeds_needed for change in first if change.seeds_needed]))
-    again = [judge({"a": simulate(rng, (needed, needed), **setting)}, MARGIN)["a"] for _ in range(60)]
+    again = [
+        judge({"a": Evidence(*simulate(rng, (needed, needed), **setting))}, MARGIN)["a"] for _ in range(60)
+    ]
     assert 3 < needed < 30
     assert np.mean([change.verdict == "better" for change in first]) < 0.25
     assert np.mean([change.verdict == "better" for change in again]) > 0.4
 
 
 def test_seeds_are_not_asked_for_when_the_test_set_is_the_limit():
-    before, after = (np.repeat(side, 3, axis=0) for side in two_models(20, 21, images=500))
-    change = judge({"a": (before, after)}, MARGIN)["a"]
+    before, after = (np.repeat(side, 3, axis=0) for side in two_models(20, 21, images=500)[:2])
+    change = judge({"a": Evidence(before, after)}, MARGIN)["a"]
     assert (change.verdict, change.seeds_needed) == ("inconclusive", None)

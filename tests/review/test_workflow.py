@@ -36,7 +36,7 @@ def test_actionlint_finds_nothing():
     ("change", "status", "expected"),
     [
         (train, 0, "| equivalent |"),
-        (cripple_small, 1, "| worse | fails the gate |"),
+        (cripple_small, 1, "| worse |"),
         (lambda: (set_params(limit=300), train()), 1, "different test sets"),
     ],
 )
@@ -73,3 +73,18 @@ def test_the_comment_is_written_and_the_gate_decides(project, tmp_path, change, 
     assert "-0.25" in comment
     assert (tmp_path / "summary.md").read_text() == comment
     assert (tmp_path / "output").read_text() == "written=true\n"
+
+
+@pytest.mark.parametrize(
+    ("own", "call"), [("", "issues/7/comments"), ("11\n12", "PATCH repos/a/b/issues/comments/12")]
+)
+def test_only_the_workflows_own_comment_is_replaced(tmp_path, own, call):
+    (script,) = (step["run"] for step in steps() if "GH_TOKEN" in step.get("env", {}))
+    (tmp_path / "review.md").write_text("Verdicts\n")
+    stand_in = 'gh() { if [ "$2" = --paginate ]; then printf %s "$OWN"; else echo "$*"; fi; }\n'
+    environment = os.environ | {"OWN": own, "NUMBER": "7", "GH_REPO": "a/b"}
+    called = subprocess.check_output(
+        ["bash", "-ec", stand_in + script], cwd=tmp_path, env=environment, text=True
+    )
+    assert called.endswith(f"{call} --field body=@comment.md\n") and ("PATCH" in called) == bool(own)
+    assert (tmp_path / "comment.md").read_text() == "<!-- halftone-review -->\nVerdicts\n"

@@ -1,4 +1,4 @@
-"""An ONNX graph with 8-bit weights, by onnxruntime's quantisers."""
+"""An ONNX graph with 8-bit weights."""
 
 import logging
 import tempfile
@@ -9,9 +9,11 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
+from halftone.exporting.integer_products import with_integer_products
+
 _PRODUCTS = ("MatMul", "Gemm")
-# Between convolutions, these keep the values in 8 bits.
-_BETWEEN = ("Add", "Relu", "Clip", "MaxPool")
+# Convolutions, and what lies between them, so that the values stay in 8 bits.
+_SPATIAL = ("Conv", "Add", "Relu", "Clip", "MaxPool")
 
 
 class _Batches(quantization.CalibrationDataReader):
@@ -35,33 +37,22 @@ def quantised(graph: onnx.ModelProto, views: list[np.ndarray], classes: int) -> 
         and node.input[1] in weights
         and (ranks.get(node.output[0], 2) > 2 or classes not in weights[node.input[1]])
     ]
-    # With all 8 bits, sums overflow on x86 processors without VNNI, where the file may well end up.
-    common = {"per_channel": True, "reduce_range": True}
+    if any(node.op_type == "LayerNormalization" for node in nodes):
+        return with_integer_products(graph, products, views)
+    spatial = [node.name for node in nodes if node.op_type in _SPATIAL and ranks.get(node.output[0]) == 4]
     logging.disable(logging.WARNING)
     try:
         with tempfile.TemporaryDirectory() as folder:
-            source, target = Path(folder, "full.onnx"), Path(folder, "int8.onnx")
-            if any(node.op_type == "LayerNormalization" for node in nodes):
-                del graph.graph.value_info[
-                    :
-                ]  # the quantiser transposes some weights, and keeps their old shapes
-                onnx.save(graph, source)
-                quantization.quantize_dynamic(
-                    source, target, op_types_to_quantize=["MatMul"], nodes_to_quantize=products, **common
-                )
-            else:
-                onnx.save(graph, source)
-                spatial = [
-                    n.name for n in nodes if n.op_type in ("Conv", *_BETWEEN) and ranks.get(n.output[0]) == 4
-                ]
-                quantization.quantize_static(
-                    source,
-                    target,
-                    _Batches(views),
-                    nodes_to_quantize=spatial + products,
-                    activation_type=quantization.QuantType.QUInt8,
-                    **common,
-                )
+            onnx.save(graph, source := Path(folder, "full.onnx"))
+            quantization.quantize_static(
+                source,
+                target := Path(folder, "int8.onnx"),
+                _Batches(views),
+                nodes_to_quantize=spatial + products,
+                activation_type=quantization.QuantType.QUInt8,
+                per_channel=True,
+                reduce_range=True,  # as LARGEST_WEIGHT, and for the same reason
+            )
             return onnx.load(target)
     finally:
         logging.disable(logging.NOTSET)

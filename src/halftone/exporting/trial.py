@@ -15,7 +15,7 @@ from halftone.inference.inputs import image_files
 from halftone.inference.onnx_model import OnnxModel
 from halftone.tasks.split_metrics import answers
 
-FOR_SCALES, FOR_AGREEMENT, FEWEST_IMAGES = 64, 300, 20
+FOR_SCALES, FOR_AGREEMENT, FEWEST_IMAGES = 48, 300, 20
 
 
 def trial_images(

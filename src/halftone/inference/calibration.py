@@ -17,6 +17,8 @@ from halftone.tasks.balance import from_each_class
 from halftone.tasks.classification import image_losses
 
 MOST_TEMPERATURE = 100
+# Of its logarithm.
+PRIOR_SPREAD = 0.5
 REFERENCE_IMAGES, REFERENCE_IMAGES_A_CLASS = 2000, 10
 
 
@@ -42,11 +44,15 @@ def calibrate(folder: Path, data: Path, device: torch.device) -> None:
 
 
 def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """By likelihood. Platt's soft targets keep a validation split without errors from giving certainty."""
-    scores, truth, doubt = torch.from_numpy(logits), torch.from_numpy(labels), 1 / (labels.size + 2)
+    """By likelihood, with two cautions that only a small validation split feels.
+
+    Half an error is assumed, or a split without any would give certainty. And a prior holds it near 1.
+    """
+    scores, truth, doubt = torch.from_numpy(logits), torch.from_numpy(labels), 0.5 / (labels.size + 1)
 
     def loss(log_temperature: float) -> float:
-        return image_losses(scores / np.exp(log_temperature), truth, doubt, "others").double().mean().item()
+        losses = image_losses(scores / np.exp(log_temperature), truth, doubt, "others")
+        return labels.size * losses.double().mean().item() + (log_temperature / PRIOR_SPREAD) ** 2 / 2
 
     reach = np.log(MOST_TEMPERATURE)
     best = minimize_scalar(loss, bounds=(-reach, reach), method="bounded", options={"xatol": 1e-3})

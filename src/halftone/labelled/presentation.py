@@ -36,7 +36,7 @@ def as_document(scored: Scored, classes: list[str], task: str) -> list[Block]:
             "Loss": f"{scores.loss:.4f}",
             "Calibration error": percent(scores.calibration.error, 1),
         }
-        for split, scores in {"all": scored.overall, **scored.splits}.items()
+        for split, scores in [("all", scored.overall), *scored.splits.items()]
     ]
     return [
         table(rows),

@@ -17,7 +17,7 @@ from halftone.networks.layers import NetworkSpec
 
 def build(config: PretrainedConfig, spec: NetworkSpec, root: Path) -> nn.Module:
     architecture = config.architecture or config.model.removeprefix("timm/")
-    published = timm.models.get_pretrained_cfg(architecture)
+    published: Any = timm.models.get_pretrained_cfg(architecture)
     arguments = {**config.arguments, "num_classes": 0 if config.head == "fitted" else spec.classes}
     if published.fixed_input_size and published.input_size[-1] != spec.image_size:
         arguments["img_size"] = spec.image_size
@@ -42,7 +42,7 @@ def build(config: PretrainedConfig, spec: NetworkSpec, root: Path) -> nn.Module:
 
 def _created(config: PretrainedConfig, architecture: str, arguments: dict[str, Any], root: Path) -> Any:
     # Weights come second, so that a size that the network refuses is not taken for a failed download.
-    network = timm.create_model(architecture, **arguments)
+    network: Any = timm.create_model(architecture, **arguments)
     if not config.download:
         return network
     folder, repository = hub.local_folder(config.model, root), hub.repository(config.model)

@@ -84,11 +84,12 @@ def _range(params: Params, variant: str, key: str, text: str) -> Range:
         )
     if kind == "choice":
         return Range(IntDistribution(0, len(values) - 1), tuple(values))
+    low, high = values
     try:
-        _plan(params, variant, key, values[0] + min(0.5, (values[1] - values[0]) / 2))
-    except HalftoneError:
-        return Range(IntDistribution(*map(int, values), log=kind == "log"))  # type: ignore[misc]
-    return Range(FloatDistribution(*values, log=kind == "log"))  # type: ignore[misc]
+        _plan(params, variant, key, low + min(0.5, (high - low) / 2))
+    except HalftoneError:  # so the key takes whole numbers
+        return Range(IntDistribution(int(low), int(high), log=kind == "log"))
+    return Range(FloatDistribution(low, high, log=kind == "log"))
 
 
 def _plan(params: Params, variant: str, key: str, value: Any) -> RunPlan:
