@@ -162,7 +162,7 @@ def class_trading(before: np.ndarray, after: np.ndarray, labels: np.ndarray) -> 
 def assumed_seed_noise(changes: np.ndarray, trading: float) -> Noise:
     """One run a side cannot measure it. But the more answers two runs trade, the more their scores differ."""
     churn = np.abs(changes).mean() - abs(changes.mean())
-    error = math.sqrt((NOISE_PER_CHURN * churn) ** 2 + trading * (changes**2).mean() / len(changes))
+    error = max(NOISE_PER_CHURN * churn, math.sqrt(trading * (changes**2).mean() / len(changes)))
     return Noise(min(error, MOST_ASSUMED_NOISE * 2**0.5), math.inf)
 
 
