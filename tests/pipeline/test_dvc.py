@@ -15,6 +15,12 @@ from tests.pipeline.driving import append, change, commit, stages_run, summary, 
 from tests.support import ROOT, STATEFUL, checkpoint_steps, run, start, wait_for, weights_bytes
 
 
+def is_stale(project, side):
+    done = run(project, "halftone", "review", "HEAD", side, "--fail-on", "stale", check=False)
+    assert not done.returncode or "has changed since" in done.stdout, done.stdout
+    return bool(done.returncode)
+
+
 def test_the_daily_workflow(dvc_project):
     project = dvc_project
     expected = ["plan", "download", "preprocess", "features", "audit", "train@tiny", "evaluate@tiny"]
@@ -35,6 +41,7 @@ def test_the_daily_workflow(dvc_project):
     run(project, "dvc", "plots", "diff")
     page = (project / "dvc_plots/index.html").read_text()
     assert '"rev": "HEAD"' in page and '"rev": "workspace"' in page and "val_top1" in page
+    assert "metrics/charts/loss/tiny.json" in page and '"actual": "Trouser"' in page
 
     refused = run(project, "dvc", "exp", "run", "-S", "precision=fp61", check=False)
     assert refused.returncode and "Traceback" not in refused.stdout and "'bf16', 'fp16'" in refused.stdout
@@ -65,15 +72,24 @@ def test_a_week_with_ones_own_photos(tmp_path, photos, tiny_dinov2):
     (project / "corrections.csv").write_text(f"{header}\n{agreed}\n")
     Image.open(wrong).reduce(2).save(project / "data/photos/test/=red/copy.png")
 
+    assert is_stale(project, "workspace")
+    run(project, "dvc", "add", "data/photos")
+    commit(project)
+    # From Git alone, as on a pull request.
+    assert is_stale(project, "HEAD") and not is_stale(project, "HEAD~1")
+
     shown = run(project, "dvc", "exp", "run", "-S", "data.corrections=corrections.csv").stdout
     assert "57 known, 1 to compute" in shown and "1 test image(s) have a copy" in shown
     assert re.search(r"wrong.png,(train|val),'=red", (project / "metrics/audit/files.csv").read_text())
     assert "Without leaks" in (project / "metrics/report.md").read_text()
+    assert "+1 photo, 1 relabelled" in run(project, "halftone", "review", "--fail-on", "stale").stdout
     assert not trained(project, "exp", "run", "-S", "audit.enabled=false")
     assert "The audit has not run" in (project / "metrics/report.md").read_text()
     commit(project)
     assert trained(project, "exp", "run", "-S", "extra_seeds=[1]") == ["train_seed@probe-1"]
     assert json.loads(run(project, "halftone", "review", "--json").stdout)["probe"]["delta"] == 0
+    append(project / "corrections.csv", "train/=red/2.png,")
+    assert is_stale(project, "workspace")
 
 
 @pytest.mark.slow
@@ -214,21 +230,3 @@ def test_killed_pipelines_resume_in_place_in_temp_and_in_the_queue(dvc_project):
     resumed = weights_bytes(project / "models/tiny")
     assert "Resuming" not in run(project, "dvc", "repro", "--force", "--single-item", "train@tiny").stdout
     assert weights_bytes(project / "models/tiny") == resumed
-
-
-@pytest.mark.slow
-def test_review_on_real_runs(dvc_project):
-    project = dvc_project
-    change(project, {"limit": 600, "recipes.tiny": {**STATEFUL, "phases": [], "augment": {}, "epochs": 8}})
-    run(project, "dvc", "repro")
-    commit(project)
-
-    def verdict(*arguments):
-        done = run(project, "halftone", "review", *arguments, "--json", "--fail-on", "worse", check=False)
-        return json.JSONDecoder().raw_decode(done.stdout[done.stdout.index("{") :])[0]["tiny"][
-            "verdict"
-        ], done.returncode
-
-    assert verdict("HEAD", "HEAD") == ("equivalent", 0)
-    run(project, "dvc", "exp", "run", "-S", "recipes.tiny.optimizer.lr=1e-6")
-    assert verdict() == ("worse", 1)

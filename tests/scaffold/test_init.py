@@ -75,23 +75,28 @@ def test_the_wheel_carries_what_init_copies():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, photos, source):
-    if source == "wheel":
-        run(tmp_path, sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
-        (requirement,) = tmp_path.glob("*.whl")
-    else:
-        requirement = f"git+{ROOT.as_uri()}"
-    env = install(requirement, tmp_path / "env")
+def test_an_install_from_git_makes_whole_projects(tmp_path, photos):
+    env = install(f"git+{ROOT.as_uri()}", tmp_path / "env")
+    for name, data in (("demo", []), ("team", ["--data", photos])):
+        run(tmp_path, "halftone", "init", name, *data, env=env)
+        assert set(IN_EVERY_PROJECT) - {"stages"} <= set(
+            run(tmp_path / name, "git", "ls-files").stdout.split()
+        )
+    run(tmp_path / "demo", "dvc", "repro", "preprocess", env=env)
+
+
+@pytest.mark.slow
+def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, photos):
+    run(tmp_path, sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
+    env = install(*tmp_path.glob("*.whl"), tmp_path / "env")
 
     run(tmp_path, "halftone", "init", "demo", env=env)
     demo = tmp_path / "demo"
     assert run(demo, "git", "status", "--porcelain").stdout == ""
-    assert not (demo / "dvc.lock").exists() and not (demo / "metrics").exists()
-    if source == "wheel":  # the same files, however they were installed
-        change(demo, {"variants": ["speedrun"], "limit": 600})
-        run(demo, "dvc", "repro", env=env)
-        assert summary(demo)["speedrun"]["top1"] > 0.3
+    assert not (demo / "dvc.lock").exists() and [path.name for path in demo.glob("metrics/*")] == ["live"]
+    change(demo, {"variants": ["speedrun"], "limit": 600})
+    run(demo, "dvc", "repro", env=env)
+    assert summary(demo)["speedrun"]["top1"] > 0.3
 
     run(tmp_path, "halftone", "init", "team", "--data", photos, env=env)
     team, clone = tmp_path / "team", tmp_path / "clone"
@@ -115,8 +120,6 @@ def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, p
     assert len(trained(clone, "exp", "run", "--pull", "-S", "seed=1", env=env)) == 2
     assert card(clone, "probe")["seed"] == 1
 
-    if source == "git":
-        return
     # A later release, in which one network has changed.
     (network,) = (tmp_path / "env").glob("lib/*/site-packages/halftone/networks/speedrun.py")
     assert stages_run(team, "repro", env=env) == []

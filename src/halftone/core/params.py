@@ -4,6 +4,7 @@ import copy
 import difflib
 import io
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -60,10 +61,15 @@ class Settings(BaseModel):
 SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
 
+@lru_cache(maxsize=4)
+def _parsed(text: str | bytes) -> Any:
+    return YAML(typ="safe").load(text)
+
+
 def parse_yaml(text: str | bytes, source: str) -> Params:
     """With DVC's own parser, so that both read the same values."""
     try:
-        content = YAML(typ="safe").load(text)
+        content = copy.deepcopy(_parsed(text))
     except DuplicateKeyError as error:
         key = str(error.problem).split('"')[1]
         raise HalftoneError(f"{source}: {key} is given twice (line {error.problem_mark.line + 1})") from None

@@ -1,12 +1,11 @@
 """The last step of training: a temperature (Guo et al., 2017), and the reference for telling strangers."""
 
+from bisect import bisect_left
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
-from scipy.special import expit, logit
 
 from halftone.formats.model_card import CARD_FILE, REFERENCE_FILE
 from halftone.formats.packed import PackedSplit
@@ -16,7 +15,7 @@ from halftone.inference.split_outputs import ProbeOutputs, split_outputs
 from halftone.tasks.balance import from_each_class
 from halftone.tasks.classification import image_losses
 
-MOST_TEMPERATURE = 100
+TEMPERATURES = np.geomspace(0.01, 100, 4001)
 # Of its logarithm.
 PRIOR_SPREAD = 0.5
 REFERENCE_IMAGES, REFERENCE_IMAGES_A_CLASS = 2000, 10
@@ -39,7 +38,8 @@ def calibrate(folder: Path, data: Path, device: torch.device) -> None:
     temperature = fit_temperature(held_out.logits, val.targets)
     card.temperature *= temperature
     if card.thresholds:  # so that every answer stays the same
-        card.thresholds = expit((logit(card.thresholds) / temperature).clip(-30, 30)).tolist()
+        cuts = torch.tensor(card.thresholds, dtype=torch.float64)
+        card.thresholds = (cuts.logit() / temperature).clamp(-30, 30).sigmoid().tolist()
     card.save(folder / CARD_FILE)
 
 
@@ -48,12 +48,15 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
     Half an error is assumed, or a split without any would give certainty. And a prior holds it near 1.
     """
-    scores, truth, doubt = torch.from_numpy(logits), torch.from_numpy(labels), 0.5 / (labels.size + 1)
+    scores, truth, doubt = (
+        torch.from_numpy(logits).double(),
+        torch.from_numpy(labels),
+        0.5 / (labels.size + 1),
+    )
 
-    def loss(log_temperature: float) -> float:
-        losses = image_losses(scores / np.exp(log_temperature), truth, doubt, "others")
-        return labels.size * losses.double().mean().item() + (log_temperature / PRIOR_SPREAD) ** 2 / 2
+    def loss(place: int) -> float:
+        losses = image_losses(scores / TEMPERATURES[place], truth, doubt, "others")
+        return labels.size * losses.mean().item() + (np.log(TEMPERATURES[place]) / PRIOR_SPREAD) ** 2 / 2
 
-    reach = np.log(MOST_TEMPERATURE)
-    best = minimize_scalar(loss, bounds=(-reach, reach), method="bounded", options={"xatol": 1e-3})
-    return float(f"{np.exp(best.x):.4g}")
+    lowest = bisect_left(range(len(TEMPERATURES) - 1), True, key=lambda place: loss(place + 1) >= loss(place))
+    return float(f"{TEMPERATURES[lowest]:.4g}")
