@@ -44,9 +44,8 @@ def test_dvc_shows_a_growing_curve_that_a_resume_leaves_unbroken(dvc_project):
     pipeline = (project / "dvc.yaml").read_bytes()
 
     def curve():
-        plots = json.loads(
-            run(project, "dvc", "plots", "diff", "--json", "--targets", "metrics/live/curves").stdout
-        )
+        said = run(project, "dvc", "plots", "diff", "--json").stdout
+        plots = json.JSONDecoder().raw_decode(said[said.index("{") :])[0]
         (chart,) = (own for name, (own,) in plots["data"].items() if name.endswith("tiny/val_top1.tsv"))
         return [int(point["step"]) for point in chart["content"]["data"]["values"]]
 
@@ -54,7 +53,8 @@ def test_dvc_shows_a_growing_curve_that_a_resume_leaves_unbroken(dvc_project):
     for command in (["halftone", "run", "-j", "2"], ["dvc", "exp", "run"]):
         process = start(project, *command)
         try:
-            wait_for(lambda: max(checkpoint_steps(project), default=0) > 7 * (len(epochs) + 30), process, 0.1)
+            steps = 7 * (len(epochs) + 30)
+            wait_for(lambda past=steps: max(checkpoint_steps(project), default=0) > past, process, 0.1)
             wait_for((project / "metrics/live/scores/tiny.json").is_file, process, 0.1)
             first, second = curve(), curve()
             assert len(epochs) < len(first) < len(second) and second == list(range(1, len(second) + 1))

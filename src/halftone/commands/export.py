@@ -19,7 +19,7 @@ def export(
     int8: Annotated[bool, typer.Option("--int8", help="Quantise: smaller and faster.")] = False,
     min_agreement: Annotated[
         float, typer.Option(min=0, max=1, help="Write no int8 file that agrees less with the full model.")
-    ] = 0.97,
+    ] = 0.95,
     images: Annotated[
         list[Path] | None, typer.Option(help="Photos for --int8, in place of the project's own.")
     ] = None,

@@ -61,15 +61,16 @@ def heat_map(model: Model, pixels: np.ndarray, label: int) -> np.ndarray:
 def _from_tokens(evidence: Tensor, layers: list[Tensor], aspect: float) -> Tensor:
     """Summed over the later layers, since each hands some of the evidence to the class token."""
     late = [layer for layer in layers[len(layers) * 2 // 3 :] if layer.shape == layers[-1].shape]
-    gradients = torch.autograd.grad(evidence, late, materialize_grads=True)
-    heat = torch.stack(
-        [(layer * slope)[0].sum(-1) for layer, slope in zip(late, gradients, strict=True)]
-    ).sum(0)
-    if heat.dim() == 2:
-        return heat
-    height = max(1, math.isqrt(int(len(heat) / aspect)))
-    width = min(int(height * aspect), len(heat) // height)
-    return heat[-height * width :].view(height, width)
+    heat = torch.zeros_like(late[0][0, ..., 0])
+    for layer, slope in zip(late, torch.autograd.grad(evidence, late, materialize_grads=True), strict=True):
+        # What all patches have in common says nothing of where, and would drown the rest.
+        heat = heat + ((layer - layer.flatten(0, -2).mean(0)) * slope)[0].sum(-1)
+    if heat.dim() == 1:
+        height = max(1, math.isqrt(int(len(heat) / aspect)))
+        width = max(1, min(int(height * aspect), len(heat) // height))
+        heat = heat[-height * width :].view(height, width)
+    # Single patches are noisy.
+    return 0.3 * heat + 0.7 * functional.avg_pool2d(heat[None], 3, 1, 1, count_include_pad=False)[0]
 
 
 def explained(model: Model, image: Image.Image, label: int) -> Image.Image:
