@@ -53,7 +53,7 @@ def heat_map(model: Model, pixels: np.ndarray, label: int) -> np.ndarray:
         if seen.tokens and len(fine) <= 2:
             heat = _from_tokens(evidence, seen.tokens, images.shape[3] / images.shape[2])
         else:
-            heat = (fine[-1] * torch.autograd.grad(evidence, fine[-1])[0])[0].sum(0)
+            heat = (fine[-1] * torch.autograd.grad(evidence, fine[-1], materialize_grads=True)[0])[0].sum(0)
     heat = functional.interpolate(heat.detach().relu()[None, None], pixels.shape[:2], mode="bilinear")[0, 0]
     return (heat / heat.max().clamp(min=1e-30)).cpu().numpy()
 

@@ -1,5 +1,6 @@
 """Why a revision's results may not be those of its parameters and data."""
 
+import hashlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,8 @@ def dataset_hash(revision: Revision, dataset: Path) -> str | None:
     """DVC's hash of the data as it is now. None where neither Git nor the workspace holds it."""
     if not revision.holds(dataset):
         return pointer_hash(revision, dataset)
+    if dataset.suffix in (".yaml", ".yml") and (descriptor := revision.read(dataset)):
+        return hashlib.md5(descriptor).hexdigest()  # as DVC would, without the wait for it to start
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 

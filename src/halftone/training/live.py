@@ -8,6 +8,8 @@ from typing import Any
 
 from halftone.formats.training_record import EpochRow
 
+log = logging.getLogger("halftone")
+
 # DVCLive takes a second to start, which a shorter run would not repay.
 LEAST_SECONDS = 1.0
 
@@ -23,13 +25,15 @@ class LiveCurves:
         self._written, self._started = 0, time.monotonic()
 
     def show(self, history: Sequence[EpochRow], at_once: bool = False) -> None:
-        if (
-            self._folder is None
-            or not history
-            or not (at_once or time.monotonic() - self._started >= LEAST_SECONDS)
-        ):
-            return
-        self._live = self._live or _open(self._folder, self._run)
+        if self._folder and history and (at_once or time.monotonic() - self._started >= LEAST_SECONDS):
+            try:
+                self._write(self._folder, history)
+            except Exception as error:  # whatever it is, it must not cost the run
+                log.info("warning: %s has no live curves from here on: %s", self._run, error)
+                self._folder = None
+
+    def _write(self, folder: Path, history: Sequence[EpochRow]) -> None:
+        self._live = self._live or _open(folder, self._run)
         for row in history[self._written :]:
             self._live.step = row.epoch
             for name in self._names:

@@ -48,12 +48,8 @@ def short_rounds(trials: int, epochs: int) -> list[int]:
 
 class Search:
     def __init__(self, params: Params, variant: str, space: dict[str, Range], jobs: int) -> None:
-        self._selection, self._variant, self._space, self._jobs = (
-            Selection.from_params(params),
-            variant,
-            space,
-            jobs,
-        )
+        self._selection = Selection.from_params(params)
+        self._variant, self._space, self._jobs = variant, space, jobs
         self._recipe, self._snapshot = resolve_run(params, RunName(variant)).recipe, Snapshot.take(params)
         identity = [self._snapshot.digest, stage_digest("train"), variant, repr(space)]
         self._name, self._metric = f"tune-{json_sha256(identity)[:5]}", ""

@@ -51,7 +51,14 @@ class Snapshot:
         unknown = [
             Path(name) for name in git("ls-files", "--others", "--exclude-standard", "-z").split("\0") if name
         ]
-        needed = ("custom", "src", "stages", "data", str((params.get("data") or {}).get("corrections")))
+        needed = (
+            "custom",
+            "src",
+            "stages",
+            "data",
+            *_RESULTS,
+            str((params.get("data") or {}).get("corrections")),
+        )
         unknown = [path for path in unknown if path.suffix == ".dvc" or any(map(path.is_relative_to, needed))]
         ignored = not (
             added or dataset.is_absolute() or git("ls-files", "--", str(dataset)) or dataset in unknown
@@ -91,6 +98,7 @@ class Snapshot:
         with Repo() as own, Repo(str(project)) as trial, trial.config.edit("local") as config:
             # Links, or every trial would copy the data.
             config["cache"] = {"type": "reflink,hardlink,copy", "dir": own.cache.local_cache_dir}
+            config["cache"] |= {key: value for key, value in own.config["cache"].items() if key == "shared"}
         return project
 
     def variables(self) -> dict[str, str]:
