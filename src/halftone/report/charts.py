@@ -37,6 +37,8 @@ def confusion_chart(record: RunRecord) -> list[dict[str, object]]:
     for (actual, predicted), images in cells.items():
         mistakes.update(dict.fromkeys((actual, predicted), images * (actual != predicted)))
     names = {name: name for name, _ in mistakes.most_common(MOST_CLASSES)}
+    # With the whole diagonal, a class that is never predicted keeps its column.
+    shown.update({(name, name): 0 for name in names})
     for (actual, predicted), images in cells.items():
         shown[names.get(actual, OTHERS), names.get(predicted, OTHERS)] += images
     return [{"actual": cell[0], "predicted": cell[1], "images": shown[cell]} for cell in sorted(shown)]
