@@ -47,7 +47,7 @@ def conclusion(outcome: Outcome, margin: float) -> list[Block]:
         return [cost, warning("Every trial failed at full length.")]
     # The name is Halftone's own text.
     apply = Code(f"dvc exp apply {winner.name}")
-    keep = paragraph(apply, " takes these values, and leaves this variant alone in ", Code("variants"), ".")
+    keep = paragraph(apply, " takes these values, and cuts ", Code("variants"), " down to this one.")
     if baseline.side is None:
         return [cost, warning(f"The baseline failed: {baseline.error}"), keep]
     comparison = Comparison.of(baseline.side, winner.side, margin)
