@@ -127,7 +127,8 @@ def test_fine_tuning_starts_from_the_probes_head_and_never_ends_below_it(own_pho
         params, *PREPARE, "train@probe", "train@finetune", "evaluate@probe", "evaluate@finetune", "plot"
     )
     probe, tuned = (RunRecord.load(RunName(name).record_file) for name in params["variants"])
-    assert tuned.training.start["loss"] == pytest.approx(probe.val["loss"], abs=1e-4)
+    kept = probe.training.history[probe.training.kept_epoch - 1]
+    assert tuned.training.start["loss"] == pytest.approx(kept.val_loss, abs=1e-4)
     assert tuned.training.history[-1].val_top1 < probe.val["top1"] == tuned.val["top1"]
     assert tuned.training.kept_epoch == 0 and not tuned.training.hardware.fallbacks
     assert training_record(Path("models/finetune")).hardware.captured == (device == "cuda")

@@ -73,6 +73,8 @@ def test_training_mends_modesty_and_stores_what_predict_needs(project):
         test["coverage"]["known"], abs=1e-3
     )
     assert test["coverage"]["known"] > 0.85
-    assert np.mean([answer["probability"] for answer in answers]) == pytest.approx(test["top1"], abs=0.08)
+    bins = zip(test["calibration"]["images"], test["calibration"]["confidence"], strict=True)
+    reported = sum(count * confidence for count, confidence in bins if count)
+    assert sum(answer["probability"] for answer in answers) == pytest.approx(reported, abs=0.01)
     assert 0.3 < np.mean([answer["known"] for answer in api.predict(model, images, pass_rate=0.5)]) < 0.7
     assert len(list(Path("data/scores/tiny/heat-maps").iterdir())) == len(test["mistakes"]) == 16

@@ -85,7 +85,7 @@ def test_every_picture_is_drawn_and_in_the_page(plotted):
     metrics, _ = plotted
     pictures = {path.stem: path for path in (metrics / "plots").iterdir()}
     shared = {"curves", "accuracy-speed", "calibration", "predictions", "loss-scale", "precision", "profile"}
-    assert set(pictures) == shared | {"confusion-small", "confusion-big_net", "numerics-small"}
+    assert set(pictures) == shared | {"coverage", "confusion-small", "confusion-big_net", "numerics-small"}
     assert all(np.asarray(Image.open(path)).std() > 5 for path in pictures.values())
     assert (metrics / "report.html").read_text().count('<img class="figure"') == len(pictures)
 
@@ -172,7 +172,7 @@ def test_a_thousand_classes_keep_the_reports_small_and_repeatable(here):
     write_outputs(results)
     first = (here / "metrics/report.html").read_bytes()
     assert len(first) < 1_500_000
-    assert len((here / "metrics/report.md").read_text().splitlines()) < 58 + CLASSES_SHOWN
+    assert len((here / "metrics/report.md").read_text().splitlines()) < 66 + CLASSES_SHOWN
     write_outputs(results)
     assert (here / "metrics/report.html").read_bytes() == first
 

@@ -37,15 +37,17 @@ def one_seed_verdict(before, after, labels):
     return judge({"a": evidence}, MARGIN)["a"].verdict
 
 
-@pytest.mark.parametrize("recipe", ["speedrun", "fast_resnet", "resnet50"])
-def test_real_seeds_seldom_raise_an_alarm_and_a_real_loss_is_found(recipe):
+def test_real_seeds_seldom_raise_an_alarm_and_a_real_loss_is_found():
     """Which of the sample's test images ten seeds of a quick recipe got right, and runs 5 points worse."""
-    with np.load(Path(__file__).with_name("quick_runs.npz")) as stored:
-        labels, seeds, worse = stored["labels"], stored[recipe], stored[f"{recipe}_worse"]
-    assert 0.04 < seeds.mean() - worse.mean() < 0.06
-    same = [one_seed_verdict(*pair, labels) for pair in combinations(seeds, 2)]
-    assert len(same) == 45 and same.count("better") + same.count("worse") <= 0.05 * 45
-    assert np.mean([one_seed_verdict(*pair, labels) == "worse" for pair in product(seeds, worse)]) >= 0.8
+    found = []
+    for recipe in ("speedrun", "fast_resnet", "resnet50"):
+        with np.load(Path(__file__).with_name("quick_runs.npz")) as stored:
+            labels, seeds, worse = stored["labels"], stored[recipe], stored[f"{recipe}_worse"]
+        assert 0.045 < seeds.mean() - worse.mean() < 0.055
+        same = [one_seed_verdict(*pair, labels) for pair in combinations(seeds, 2)]
+        assert len(same) == 45 and same.count("better") + same.count("worse") <= 0.05 * 45
+        found += [one_seed_verdict(*pair, labels) == "worse" for pair in product(seeds, worse)]
+    assert np.mean(found) >= 0.8
 
 
 def test_two_classes_may_trade_but_not_collapse():

@@ -12,7 +12,8 @@ from sklearn.calibration import calibration_curve
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.run_record import TestPredictions
-from halftone.scoring.scores import CALIBRATION_BINS, score
+from halftone.scoring.calibration import CALIBRATION_BINS
+from halftone.scoring.scores import score
 
 
 def noisy_logits(images, classes, seed=0, skill=2.0):

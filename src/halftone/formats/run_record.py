@@ -12,6 +12,9 @@ from halftone.formats.arrays import narrowest, packed, unpacked
 from halftone.formats.training_record import TrainingRecord
 from halftone.formats.versioned import Versioned
 
+# Characters of JSON that stay on one line.
+SHORT_BLOCK = 250
+
 
 class TestPredictions(BaseModel):
     """Every test image's label and prediction, as base64 of zlib of the narrowest unsigned integers."""
@@ -186,7 +189,7 @@ class RunRecord(Versioned):
 def _row_by_row(value: Any, indent: str = "") -> str:
     """JSON with one line an epoch or list of numbers: a tenth of the lines in a pull request's diff."""
     inner = indent + "  "
-    if isinstance(value, dict) and value:
+    if isinstance(value, dict) and len(_one_line(value)) > SHORT_BLOCK:
         lines = [f"{inner}{_one_line(key)}: {_row_by_row(item, inner)}" for key, item in value.items()]
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     if isinstance(value, list) and value and isinstance(value[0], dict):
