@@ -2,6 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP := .venv/bin/python -m pip install --quiet --constraint constraints.txt
 PYTEST := .venv/bin/python -m pytest --numprocesses 2 --dist loadfile
+SLOW ?= slow
 # Where there is no real card, this brings in the simulated one.
 ON_A_CARD := PYTHONPATH=$(CURDIR)/tests/card
 
@@ -46,7 +47,7 @@ test: setup
 	$(ON_A_CARD) $(PYTEST) --dist worksteal -m 'not slow and gpu'
 
 test-slow: .venv/installed-extras
-	$(PYTEST) -m slow
+	$(PYTEST) -m '$(SLOW)'
 
 test-all: test test-slow
 

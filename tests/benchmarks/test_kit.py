@@ -45,6 +45,7 @@ def test_contact_sheets_keep_each_image_with_its_label(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_kit_runs_in_parts_and_goes_on_after_a_failure(tmp_path):
     write_cifar(tmp_path)
     (tmp_path / "broken.py").write_text("raise SystemExit(3)")

@@ -137,6 +137,7 @@ def test_a_two_node_cluster_survives_a_killed_worker(dvc_project, cluster, tmp_p
 
 
 @pytest.mark.parametrize("cluster", [2], indirect=True)
+@pytest.mark.long
 def test_a_run_shares_a_cluster_with_another_job(project, cluster):
     holder = f"""
 import ray, time
@@ -159,6 +160,7 @@ time.sleep(600)
     assert refused.returncode == 1 and "room for 0 worker(s) of 3 CPU(s)" in refused.stdout
 
 
+@pytest.mark.long
 def test_embedded_ray_stops_on_a_signal_and_any_launcher_continues(project):
     write_params(project, small(RUN))
     run(project, *stage("train", "tiny"))
@@ -182,6 +184,7 @@ def test_embedded_ray_stops_on_a_signal_and_any_launcher_continues(project):
     assert training_record(project / "models/tiny").hardware.workers == 2
 
 
+@pytest.mark.long
 def test_a_diverged_run_is_not_retried(project):
     write_params(project, small({"runtime.launcher": "ray", "recipes.tiny.optimizer.lr": 1e30}))
     done = run(project, *stage("train", "tiny"), check=False)

@@ -65,6 +65,7 @@ def test_two_workers_match_one_and_resume_its_checkpoint(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_same_weights_get_the_same_counts_with_three_workers(project):
     train(small(UNEVEN)).rename(project / "custom/start")
     # A rate too small to change any weight.
@@ -101,6 +102,7 @@ def test_the_stage_runs_under_torchrun(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_two_machines_resume_with_their_ranks_swapped(project, tmp_path):
     changes = {**UNEVEN, "epochs": 8, "recipes.tiny.optimizer.lr": 0.01, "runtime.checkpoint_seconds": 0}
     alone = outcome(train(small(changes)))
@@ -149,6 +151,7 @@ def test_one_workers_failure_ends_all_with_its_cause(project):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["tiny", "speedrun"])
+@pytest.mark.long
 def test_workers_resume_exactly_and_leave_no_orphans(project, recipe):
     changes = {"runtime.workers": 2, "runtime.checkpoint_seconds": 0, "precision": "fp16", "epochs": 16}
     write_params(project, small({**changes, "batch_size": 16, "width": 0.1}))
@@ -173,6 +176,7 @@ def test_workers_resume_exactly_and_leave_no_orphans(project, recipe):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_one_worker_resumes_the_checkpoint_of_two(project):
     # At the usual rate, eight epochs amplify rounding to 1e-3 even on one worker.
     changes = {**UNEVEN, "epochs": 8, "recipes.tiny.optimizer.lr": 0.01, "runtime.checkpoint_seconds": 0}

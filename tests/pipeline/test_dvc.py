@@ -101,6 +101,7 @@ def test_an_override_changes_one_line_of_the_shipped_parameters(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_new_metric_takes_two_files(dvc_project):
     project = dvc_project
     for name, old, new in (
@@ -120,6 +121,7 @@ def test_a_new_metric_takes_two_files(dvc_project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_only_what_changed_reruns(dvc_project):
     project = dvc_project
     change(project, {"variants": ["tiny", "vgg16", "mine"], "epochs": 1, "recipes.mine": {**STATEFUL}})
@@ -155,6 +157,7 @@ def test_only_what_changed_reruns(dvc_project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_seeds_precisions_and_profiles_are_stages_of_their_own(dvc_project):
     project = dvc_project
     change(project, {"extra_seeds": [1]})
@@ -173,6 +176,7 @@ def test_seeds_precisions_and_profiles_are_stages_of_their_own(dvc_project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_remote_carries_results_to_a_clone_and_back_in_time(dvc_project, tmp_path):
     project, clone = dvc_project, tmp_path / "clone"
     run(project, "dvc", "remote", "add", "--default", "folder", tmp_path / "remote")
@@ -192,6 +196,7 @@ def test_a_remote_carries_results_to_a_clone_and_back_in_time(dvc_project, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_queued_run_uses_the_code_it_was_queued_with(dvc_project):
     project, code = dvc_project, dvc_project / "src/halftone/training/trainer.py"
     append(code, "print('code as queued')")
@@ -203,6 +208,7 @@ def test_a_queued_run_uses_the_code_it_was_queued_with(dvc_project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_killed_pipelines_resume_in_place_in_temp_and_in_the_queue(dvc_project):
     project = dvc_project
     change(project, {"recipes.tiny": STATEFUL, "epochs": 60, "runtime.checkpoint_seconds": 0})

@@ -80,6 +80,7 @@ def test_an_edit_in_mid_run_never_reaches_the_cache(dvc_project):
 @pytest.mark.parametrize(
     "source", ["src/halftone/training/optimizer.py", "src/halftone/networks/speedrun.py"]
 )
+@pytest.mark.long
 def test_code_that_changed_after_the_plan_is_refused(dvc_project, source):
     run(dvc_project, "dvc", "repro", "features")
     append(dvc_project / source)
@@ -97,6 +98,7 @@ def test_linked_photos_never_reach_git(dvc_project, photos, tmp_path):
     assert "data/photos" not in in_any_commit(project)
 
 
+@pytest.mark.long
 def test_inputs_that_dvc_cannot_see_are_watched(dvc_project, photos, tmp_path):
     project, outside = dvc_project, shutil.copytree(photos, tmp_path / "outside")
 
@@ -153,6 +155,7 @@ def test_a_finished_training_outlives_dvc(dvc_project):
     assert not list((project / ".work/finished").iterdir())
 
 
+@pytest.mark.long
 def test_stages_run_by_hand_never_write_through_links_into_the_cache(dvc_project):
     project = dvc_project
     run(project, "dvc", "config", "cache.type", "symlink")
@@ -168,12 +171,14 @@ def test_stages_run_by_hand_never_write_through_links_into_the_cache(dvc_project
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.long
 def test_an_exploded_run_fails_and_names_the_rate(dvc_project, precision):
     change(dvc_project, {"variants": ["vgg16"], "precision": precision, "limit": 400})
     shown = refusal(dvc_project, "dvc", "exp", "run", "-S", "recipes.vgg16.optimizer.lr=100")
     assert "vgg16 diverged" in shown and "recipes.vgg16.optimizer.lr" in shown and "are safe" not in shown
 
 
+@pytest.mark.long
 def test_what_check_prints_is_what_trains(dvc_project):
     project = dvc_project
     network = {"name": "pretrained", "model": "test_vit", "download": False}

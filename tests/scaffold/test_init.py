@@ -75,6 +75,7 @@ def test_the_wheel_carries_what_init_copies():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_install_from_git_makes_whole_projects(tmp_path, photos):
     env = install(f"git+{ROOT.as_uri()}", tmp_path / "env")
     for name, data in (("demo", []), ("team", ["--data", photos])):
@@ -133,6 +134,7 @@ def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, p
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_lowest_versions_that_the_package_allows_work(dvc_project, photos, tmp_path):
     floors = [need.replace(">=", "==") for need in PROJECT["project"]["dependencies"]]
     floors = [
