@@ -6,12 +6,14 @@ from typing import Any
 from halftone.config.network import PretrainedConfig
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
+from halftone.core.files import keep_compiled_code
 from halftone.core.params import overlay
 from halftone.networks import dinov2
 from halftone.networks.hub import read_config
 
 
 def timm_config(name: str) -> dict[str, Any]:
+    keep_compiled_code()
     import timm
 
     try:
