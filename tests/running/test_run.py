@@ -46,7 +46,7 @@ def test_dvc_shows_a_growing_curve_that_a_resume_leaves_unbroken(dvc_project):
     def curve():
         said = run(project, "dvc", "plots", "diff", "--json").stdout
         plots = json.JSONDecoder().raw_decode(said[said.index("{") :])[0]
-        (chart,) = (own for name, (own,) in plots["data"].items() if name.endswith("tiny/val_top1.tsv"))
+        (chart,) = plots["data"]["metrics/live/curves/tiny/metrics/tiny/val_top1.tsv"]
         return [int(point["step"]) for point in chart["content"]["data"]["values"]]
 
     epochs = []
