@@ -87,7 +87,8 @@ def test_a_week_with_ones_own_photos(tmp_path, photos, tiny_dinov2):
     assert "The audit has not run" in (project / "metrics/report.md").read_text()
     commit(project)
     assert trained(project, "exp", "run", "-S", "extra_seeds=[1]") == ["train_seed@probe-1"]
-    assert json.loads(run(project, "halftone", "review", "--json").stdout)["probe"]["delta"] == 0
+    row = json.loads(run(project, "halftone", "review", "--json").stdout)["probe"]
+    assert (row["delta"], row["metric"]) == (0, "top1")
     append(project / "corrections.csv", "train/=red/2.png,")
     assert is_stale(project, "workspace")
 

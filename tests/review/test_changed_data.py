@@ -95,6 +95,9 @@ def test_the_first_releases_records_are_paired_by_row():
     record.save(path)
     row = json.loads(review("--json").stdout)["tiny"]
     assert (row["paired"], row["metric"], row["verdict"]) == (record.test.images, "top1", "inconclusive")
+    # A probe's head is kept by the loss, and its verdict is not.
+    assert "would follow" not in review().stdout
+    set_params(training={"metric": "loss"})
     assert "would follow loss, but HEAD did not record it" in review().stdout
 
 

@@ -20,7 +20,7 @@ from halftone.config.network import NetworkConfig, PretrainedConfig
 from halftone.config.optimization import OptimizerConfig, ScheduleConfig
 from halftone.core.errors import HalftoneError
 from halftone.core.params import AnyCase, Settings, unknown_choice
-from halftone.tasks.metrics import HEADLINE_METRICS, METRICS, check_metric
+from halftone.tasks.metrics import METRICS, check_metric, usual_metric
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Strength = Annotated[float, Field(ge=0, le=1)]
@@ -163,8 +163,7 @@ class Recipe(Settings):
         return isinstance(self.network, PretrainedConfig) and self.fits_head and self.network.frozen == 1
 
     def keeping_metric(self, task: str) -> str:
-        balanced = self.balance != "none" and task == "single_label"
-        return self.metric or ("balanced_top1" if balanced else HEADLINE_METRICS[task])
+        return self.metric or usual_metric(task, self.balance)
 
     def check_possible(self, variant: str, validates: bool, task: str | None = None) -> None:
         key = f"recipes.{variant}"

@@ -80,7 +80,7 @@ class Comparison:
             key = tuple(digest for own in records for digest in (own.data_digest, own.test_digest))
             if key not in pairings:
                 pairings[key] = pair(name, before, after)
-            wanted = (new.main.training.metric, "map", "top1")
+            wanted = (after.metric_of(new.main), "map", "top1")
             metric = next(own for own in wanted if all(can_give(record, own) for record in records))
             parts[name] = old, new, pairings[key], metric
         changes = judge({name: _evidence(*own) for name, own in parts.items()}, margin)

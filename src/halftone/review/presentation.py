@@ -140,8 +140,8 @@ def _scope(comparison: Comparison, labels: list[str]) -> Iterator[str]:
     units = "points, which for the loss are hundredths" if "loss" in labels else "points"
     yield f"Test {', '.join(labels)} on {images}."
     yield f"Changes are in {units}, and the margin is {100 * comparison.margin:g}."
-    if unmet := [own for own in variants if own.metric != own.after.main.training.metric]:
-        wanted = _label(unmet[0], unmet[0].after.main.training.metric)
+    if unmet := [own for own in variants if own.metric != comparison.after.metric_of(own.after.main)]:
+        wanted = _label(unmet[0], comparison.after.metric_of(unmet[0].after.main))
         yield f"The verdict would follow {wanted}, but {comparison.before.name} did not record it by image."
     if len(changed) > 1:
         yield f"The intervals are widened to hold for the {len(changed)} changed variants together."

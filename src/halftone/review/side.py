@@ -11,6 +11,7 @@ from halftone.formats.image_list import IMAGE_LIST_FILE, ImageList
 from halftone.formats.run_record import RunRecord
 from halftone.review.revisions import Revision
 from halftone.review.staleness import data_problems, run_problems
+from halftone.tasks.metrics import judging_metric
 
 
 class NoResults(HalftoneError):
@@ -53,6 +54,10 @@ class Side:
                 "run `dvc repro`, and commit metrics/ to make it a baseline"
             )
         return cls(revision.name, params, records, stale, revision.parsed(ImageList, IMAGE_LIST_FILE))
+
+    def metric_of(self, record: RunRecord) -> str:
+        balance = record.plan.get("recipe", {}).get("balance", "none")
+        return judging_metric(record.training.metric, record.task, balance, self.params)
 
     def images_of(self, record: RunRecord) -> ImageList | None:
         listed = self.images

@@ -1,7 +1,8 @@
 """Metrics by name. One that is added here and to `split_metrics` reaches logs, curves and reports."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -34,6 +35,16 @@ def metrics_of(task: str) -> dict[str, str]:
     """Labels by name, the headline metric first."""
     labels = {name: metric.label for name, metric in METRICS.items() if task in metric.tasks}
     return labels | ({"top1": "exact match"} if task == "multi_label" else {})
+
+
+def usual_metric(task: str, balance: str) -> str:
+    return "balanced_top1" if balance != "none" and task == "single_label" else HEADLINE_METRICS[task]
+
+
+def judging_metric(keeping: str, task: str, balance: str, params: Mapping[str, Any]) -> str:
+    """For verdicts and trials. A probe keeps its head by the loss, which is no goal unless asked for."""
+    asked = (params.get("training") or {}).get("metric")
+    return keeping if keeping != "loss" or asked else usual_metric(task, balance)
 
 
 def check_metric(key: str, name: str, task: str) -> None:

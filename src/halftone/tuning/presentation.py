@@ -42,7 +42,7 @@ def trial_table(outcome: Outcome) -> list[Block]:
 
 def conclusion(outcome: Outcome, margin: float) -> list[Block]:
     winner, baseline = outcome.trials[0], outcome.baseline
-    cost = paragraph("The search took {:,} epochs, and the last comparison {:,}.".format(*outcome.epochs))
+    cost = paragraph("Epochs: {:,} for the search, and {:,} for the last comparison.".format(*outcome.epochs))
     if winner.side is None:
         return [cost, warning("Every trial failed at full length.")]
     # The name is Halftone's own text.

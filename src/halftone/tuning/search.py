@@ -21,6 +21,7 @@ from halftone.core.params import Params
 from halftone.core.runs import RunName
 from halftone.planning.plans import stage_digest
 from halftone.running.processes import Processes, processes
+from halftone.tasks.metrics import judging_metric
 from halftone.tuning.experiments import Experiment, run_all
 from halftone.tuning.proposals import Proposals
 from halftone.tuning.snapshot import Snapshot
@@ -125,7 +126,8 @@ class Search:
         for experiment in run_all(experiments, self._snapshot, pool, self._jobs):
             if experiment.side and not self._metric:
                 task = experiment.side.records[self._variant][0].task
-                self._metric = self._recipe.keeping_metric(task)
+                keeping = self._recipe.keeping_metric(task)
+                self._metric = judging_metric(keeping, task, self._recipe.balance, experiment.side.params)
             values = "".join(f"{key}={value} " for key, value in experiment.params.items())
             score = experiment.validation(self._metric)
             result = (
