@@ -13,7 +13,9 @@ from halftone.formats.audit import AuditFindings
 from halftone.formats.data_report import DataReport
 from halftone.formats.diagnostics import NumericsRecord, ProfileRecord
 from halftone.formats.features import FeatureTable
+from halftone.formats.image_list import ImageList
 from halftone.formats.packed import PackedSplit
+from halftone.formats.reference import Reference
 from halftone.formats.run_record import RunRecord
 from halftone.inference.split_outputs import split_outputs
 from halftone.scoring.scores import score
@@ -45,3 +47,14 @@ def test_stored_features_and_findings_still_open(release):
     test = PackedSplit(release / "prepared", "test")
     assert FeatureTable.load(release / "features.safetensors").of(test).shape[0] == len(test)
     assert AuditFindings.load(release / "findings.json").suspects
+
+
+@pytest.mark.parametrize("release", RELEASES[1:])
+def test_stored_references_and_image_lists_still_open(release):
+    reference = Reference.load(release / "reference.safetensors")
+    assert reference.directions.shape[1] == len(reference.centre) and 0 < reference.usual.threshold() < 2
+    assert {labels for _, labels in ImageList.load(release / "images.json").images("test")} == {
+        ("=red",),
+        ("blue $x$",),
+        ("green [b]",),
+    }

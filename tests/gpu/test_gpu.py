@@ -46,13 +46,15 @@ def test_the_profiler_runs(project):
     assert profile_steps(job, project / "trace.json")["forward"] > 0
 
 
-def test_prediction_is_in_fp32_and_leaves_the_callers_tf32_alone(project):
-    model, seen = load_model(train(on_gpu({"epochs": 1}))), []
+def test_prediction_convolves_in_fp32_and_never_touches_the_callers_tf32(project, monkeypatch):
+    model, seen, allowed, convolve = load_model(train(on_gpu({"epochs": 1}))), [], [], torch._convolution
     backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv
     model.network.register_forward_hook(lambda *_: seen.extend(b.fp32_precision for b in backends))
+    monkeypatch.setattr(torch, "_convolution", lambda *args: allowed.append(args[-1]) or convolve(*args))
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
     model.logits(torch.zeros(2, 3, 28, 28, device="cuda"))
-    assert set(seen) == {"ieee"} and torch.backends.cudnn.allow_tf32 and torch.backends.cuda.matmul.allow_tf32
+    assert allowed == [False] * sum(isinstance(layer, torch.nn.Conv2d) for layer in model.network.modules())
+    assert set(seen) == {"tf32"} and torch.backends.cudnn.allow_tf32 and torch.backends.cuda.matmul.allow_tf32
 
 
 def test_cudnn_does_not_tune_for_rectangular_batches(photo_project):

@@ -96,6 +96,7 @@ def cluster(request, tmp_path):
         yield address
 
 
+@pytest.mark.long
 def test_a_two_node_cluster_survives_a_killed_worker(dvc_project, cluster, tmp_path):
     write_params(dvc_project, small({**RUN, "dataset": "data/sources/sample.yaml"}))
     run(dvc_project, "dvc", "exp", "run", "train@tiny")
@@ -184,7 +185,6 @@ def test_embedded_ray_stops_on_a_signal_and_any_launcher_continues(project):
     assert training_record(project / "models/tiny").hardware.workers == 2
 
 
-@pytest.mark.long
 def test_a_diverged_run_is_not_retried(project):
     write_params(project, small({"runtime.launcher": "ray", "recipes.tiny.optimizer.lr": 1e30}))
     done = run(project, *stage("train", "tiny"), check=False)

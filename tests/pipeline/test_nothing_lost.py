@@ -57,6 +57,7 @@ def test_no_command_writes_into_an_output_and_a_file_put_there_stops_the_run(dvc
     assert (project / "models/tiny/notes.txt").is_file()
 
 
+@pytest.mark.long
 def test_an_edit_in_mid_run_never_reaches_the_cache(dvc_project):
     project = dvc_project
     change(project, {"variants": ["slow", "tiny"], "recipes.slow": {**STATEFUL, "epochs": 40}})

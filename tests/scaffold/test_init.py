@@ -75,7 +75,6 @@ def test_the_wheel_carries_what_init_copies():
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_an_install_from_git_makes_whole_projects(tmp_path, photos):
     env = install(f"git+{ROOT.as_uri()}", tmp_path / "env")
     for name, data in (("demo", []), ("team", ["--data", photos])):
@@ -87,6 +86,7 @@ def test_an_install_from_git_makes_whole_projects(tmp_path, photos):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, photos):
     run(tmp_path, sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
     env = install(*tmp_path.glob("*.whl"), tmp_path / "env")
