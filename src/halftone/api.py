@@ -1,7 +1,7 @@
 """Halftone's stable Python interface. Every other module is internal."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from numbers import Integral
 from pathlib import Path
 from typing import Literal
@@ -47,5 +47,8 @@ def predict(
     if on_bad_image not in ("fail", "report"):
         raise HalftoneError(f"on_bad_image should be 'fail' or 'report' (got {on_bad_image!r})")
     threshold = known_below(model, pass_rate) if unknown or pass_rate is not None else None
-    answers = predict_images(model, each_image(given), top or 1, threshold, on_bad_image == "report")
+    answers = list(predict_images(model, each_image(given), top or 1, threshold, on_bad_image == "report"))
+    # `paths` and generators may be empty, as in the first release.
+    if not answers and isinstance(images, Sized):
+        raise HalftoneError("no images were given: the list is empty. Pass it as `paths=` if it may be")
     return [answer.as_dict(top is not None) for answer in answers]

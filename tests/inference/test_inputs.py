@@ -61,6 +61,10 @@ def test_bad_input_names_its_cause(model, images, options, cause):
         api.predict(model, images, **options)
 
 
+def test_paths_and_generators_may_be_empty_as_in_the_first_release(model, tmp_path):
+    assert api.predict(model, paths=[]) == api.predict(model, tmp_path.glob("*.jpg")) == []
+
+
 def test_good_answers_keep_their_places_among_bad_files(model, photos):
     good = photos / "test/=red/1.png"
     answers = api.predict(model, [b"", good, "gone.png", good.read_bytes()], on_bad_image="report")

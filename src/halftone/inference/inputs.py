@@ -37,12 +37,9 @@ def each_image(images: AnyImage | Iterable[AnyImage]) -> Iterator[Any]:
     is_one = isinstance(given, str | bytes | bytearray | memoryview) or hasattr(given, "read")
     if is_one or not isinstance(given, Iterable) or (getattr(given, "ndim", 4) != 4 and _is_pixels(given)):
         given = [given]
-    empty = True
     for image in given:
-        empty, path = False, Path(image) if isinstance(image, str | os.PathLike) else None
+        path = Path(image) if isinstance(image, str | os.PathLike) else None
         yield from image_files([path]) if path and path.is_dir() else [path or image]
-    if empty:
-        raise HalftoneError("no images were given: the list is empty")
 
 
 def _is_pixels(values: Any) -> bool:
