@@ -5,9 +5,10 @@ import signal
 
 import psutil
 import pytest
+import torch
 
 from tests.pipeline.driving import change, commit, summary
-from tests.support import STATEFUL, TINY, checkpoint_steps, run, start, wait_for
+from tests.support import ROOT, STATEFUL, TINY, checkpoint_steps, run, start, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -35,6 +36,25 @@ def test_a_failure_lets_the_others_finish_and_the_result_is_repros(dvc_project):
         list(summary(project)) == ["tiny", "long"] and run(project, "dvc", "status", "--quiet").stdout == ""
     )
     assert "up to date" in run(project, "halftone", "run", "-j", "2").stdout
+
+
+@pytest.mark.skipif(not torch.version.cuda or torch.cuda.is_available(), reason="needs the simulated card")
+def test_three_variants_on_two_cards_never_share_one(dvc_project, tmp_path):
+    (cards := tmp_path / "cards").mkdir()
+    for name in "01":
+        (cards / name).touch()
+    variants = ["one", "two", "three"]
+    change(dvc_project, {f"recipes.{name}": {**TINY, "epochs": 2} for name in variants})
+    change(dvc_project, {"variants": variants, "runtime.device": "auto", "precision": "fp16"})
+    simulated = {"PYTHONPATH": str(ROOT / "tests/card"), "SIMULATED_CARDS": str(cards)}
+    run(dvc_project, "halftone", "run", "-j", "3", env=simulated)
+    users = [(cards / name).read_text().splitlines() for name in "01"]
+    assert all(any("train.py" in user for user in own) for own in users)
+    assert sorted(users[0] + users[1]) == sorted(
+        f"stages/{stage}.py {name}" for stage in ("train", "evaluate") for name in variants
+    )
+    logs = [(dvc_project / f".work/logs/train@{name}.log").read_text() for name in variants]
+    assert all("CUDA graph" in log and "warning" not in log for log in logs)
 
 
 def test_dvc_shows_a_growing_curve_that_a_resume_leaves_unbroken(dvc_project):

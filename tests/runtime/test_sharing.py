@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import sys
 import time
 from contextlib import ExitStack
 from itertools import combinations
@@ -10,6 +11,7 @@ import torch
 from halftone.core.claims import a_seat
 from halftone.runtime import sharing
 from halftone.runtime.device import pick_device
+from tests.support import run
 
 
 @pytest.fixture
@@ -40,11 +42,11 @@ def test_no_card_is_ever_shared(two_cards, workers):
     context = multiprocessing.get_context("fork")
     spans = context.Queue()
     runs = [context.Process(target=hold_cards, args=(count, spans)) for count in workers]
-    for run in runs:
-        run.start()
+    for process in runs:
+        process.start()
     held = [spans.get(timeout=60) for _ in runs]
-    for run in runs:
-        run.join()
+    for process in runs:
+        process.join()
     together = [
         (one[0], other[0]) for one, other in combinations(held, 2) if one[1] < other[2] and other[1] < one[2]
     ]
@@ -55,16 +57,31 @@ def test_no_card_is_ever_shared(two_cards, workers):
 def test_a_killed_run_frees_its_card_and_a_card_is_known_by_its_real_number(two_cards, monkeypatch):
     context = multiprocessing.get_context("fork")
     (holder := context.Process(target=hold_cards, args=(1, spans := context.Queue(), 600))).start()
+
+    def cards_given(workers):
+        context.Process(target=hold_cards, args=(workers, given := context.Queue()), daemon=True).start()
+        return given.get(timeout=60)[0]
+
     try:
         assert spans.get(timeout=60) == {0}
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
-        with sharing.own_share("auto"):
-            assert pick_device("auto").index == 0
+        assert cards_given(1) == {0}
     finally:
         holder.kill()
         holder.join()
-    with sharing.own_share("auto", 2):
-        assert pick_device("auto", 1).index == 1
+    assert cards_given(2) == {0, 1}
+
+
+AT_THE_VERY_END = """
+import atexit, fcntl
+atexit.register(lambda: fcntl.flock(open(".work/claims/card.lock"), fcntl.LOCK_EX | fcntl.LOCK_NB))
+from halftone.core.claims import claim_until_exit
+claim_until_exit(["card"], 1, "")
+"""
+
+
+def test_a_claim_outlasts_pythons_own_cleanup(tmp_path):
+    assert "BlockingIOError" in run(tmp_path, sys.executable, "-c", AT_THE_VERY_END).stdout
 
 
 def test_cores_are_shared_as_runs_come_and_go(tmp_path, monkeypatch):

@@ -13,6 +13,11 @@ from halftone.core.files import scratch_dir
 SECONDS_BETWEEN_TRIES = 0.5
 
 
+class _Lock(FileLock):
+    def __del__(self) -> None:
+        """Python's teardown would free it while the process still holds its card."""
+
+
 def _path(name: str) -> Path:
     return scratch_dir() / "claims" / f"{name}.lock"
 
@@ -20,24 +25,25 @@ def _path(name: str) -> Path:
 def _take(name: str, held: ExitStack) -> bool:
     _path(name).parent.mkdir(parents=True, exist_ok=True)
     try:
-        held.enter_context(FileLock(_path(name), timeout=0))
+        held.enter_context(_Lock(_path(name), timeout=0))
     except Timeout:
         return False
     return True
 
 
-@contextmanager
-def some_of(names: Sequence[str], wanted: int, notice: str) -> Iterator[list[int]]:
-    """Waits until `wanted` of them are free, and holds none meanwhile. Yields their places in `names`."""
-    for attempt in count():
+def claim_until_exit(names: Sequence[str], wanted: int, notice: str) -> list[int]:
+    """Waits until `wanted` of them are free, and holds none meanwhile. Returns their places in `names`."""
+    told = False
+    while True:
         with ExitStack() as held:
             own: list[int] = []
             for place, name in enumerate(names):
                 own += [place] * (len(own) < wanted and _take(name, held))
             if len(own) == wanted:
-                yield own
-                return
-        if not attempt:
+                held.pop_all()
+                return own
+        if not told:
+            told = True
             print(notice, flush=True)
         time.sleep(SECONDS_BETWEEN_TRIES)
 

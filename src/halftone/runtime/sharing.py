@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-from halftone.core.claims import a_seat, seats_taken, some_of
+from halftone.core.claims import a_seat, claim_until_exit, seats_taken
 from halftone.runtime.device import CLAIMED_CARDS, pick_device
 
 SECONDS_BETWEEN_COUNTS = 1.0
@@ -28,7 +28,10 @@ _cores = _Cores()
 
 @contextmanager
 def own_share(requested: str, workers: int = 1) -> Iterator[None]:
-    """Only `auto` claims cards. Whoever names one, or sets OMP_NUM_THREADS, has decided already."""
+    """Only `auto` claims cards. Whoever names one, or sets OMP_NUM_THREADS, has decided already.
+
+    Cards stay claimed until the process ends, since only then does it give back their memory.
+    """
     device = pick_device(requested, workers - 1)
     if device.type == "cpu":
         with a_seat("cpu"):
@@ -39,15 +42,11 @@ def own_share(requested: str, workers: int = 1) -> Iterator[None]:
             finally:
                 torch.set_num_threads(_cores.whole or torch.get_num_threads())
                 _cores.whole, _cores.counted = 0, 0.0
-    elif requested == "auto":
-        with some_of(_card_names(device.type), workers, "Waiting for a free GPU.") as cards:
+    else:
+        if requested == "auto" and CLAIMED_CARDS not in os.environ:
+            cards = claim_until_exit(_card_names(device.type), workers, "Waiting for a free GPU.")
             # Through the environment, so that workers inherit it.
             os.environ[CLAIMED_CARDS] = ",".join(map(str, cards))
-            try:
-                yield
-            finally:
-                del os.environ[CLAIMED_CARDS]
-    else:
         yield
 
 

@@ -17,6 +17,7 @@ class Activity:
 @dataclass
 class State:
     generator: torch.Generator = field(default_factory=torch.Generator)
+    index: int = 0
     activity: Activity | None = None
     sync_debug_mode: str | int = 0
     # The graph being captured.

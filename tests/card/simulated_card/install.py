@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import torch
 from torch.utils._pytree import tree_map_only
 
+from simulated_card import devices
 from simulated_card.activity import state, wait
 from simulated_card.graphs import Event, Graph, Stream, capture
 from simulated_card.kernels import kernel
@@ -87,14 +88,15 @@ def _replace_runtime():
         """Dynamo wants the two modules' functions to be distinct objects."""
         return {
             "is_available": _answer(True),
-            "device_count": _answer(1),
+            "device_count": _answer(devices.COUNT),
             "synchronize": lambda *_: wait("synchronize"),
             "max_memory_allocated": _answer(0),
             "empty_cache": _answer(None),
         }
 
+    generator = SimpleNamespace(clone_state=_answer(None), graphsafe_set_state=_answer(None))
     vars(torch.accelerator).update(
-        shared(), current_accelerator=_answer(torch.device("cuda")), set_device_index=_answer(None)
+        shared(), current_accelerator=_answer(torch.device("cuda")), set_device_index=devices.choose
     )
     vars(torch.cuda).update(
         shared(),
@@ -102,14 +104,14 @@ def _replace_runtime():
         _exchange_device=_answer(0),
         _maybe_exchange_device=_answer(0),
         _sleep=_answer(None),
-        current_device=_answer(0),
-        set_device=_answer(None),
+        current_device=lambda: state.index,
+        set_device=devices.choose,
         get_device_properties=_answer(PROPERTIES),
         manual_seed=state.generator.manual_seed,
         manual_seed_all=state.generator.manual_seed,
         get_rng_state=lambda *_: state.generator.get_state(),
         set_rng_state=lambda value, *_: state.generator.set_state(value),
-        default_generators=(SimpleNamespace(clone_state=_answer(None), graphsafe_set_state=_answer(None)),),
+        default_generators=(generator,) * devices.COUNT,
         get_sync_debug_mode=lambda: state.sync_debug_mode,
         set_sync_debug_mode=lambda mode: setattr(state, "sync_debug_mode", mode),
         is_current_stream_capturing=lambda: state.capture is not None,

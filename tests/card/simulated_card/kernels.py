@@ -2,6 +2,7 @@
 
 import torch
 
+from simulated_card import devices
 from simulated_card.activity import launch, state, wait
 from simulated_card.memory import HOST, as_card, as_host, is_pinned, mapped, tensors_in
 
@@ -24,7 +25,10 @@ def kernel(operator, name):
                 own = as_host(value) if value.is_cuda else value
                 given[id(own)] = value
                 return own
-            return HOST if isinstance(value, torch.device) else value
+            if isinstance(value, torch.device):
+                devices.check(value)
+                return HOST
+            return value
 
         def up(value):
             if not isinstance(value, torch.Tensor):

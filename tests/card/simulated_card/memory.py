@@ -2,7 +2,9 @@
 
 import torch
 
-CARD, HOST = torch.device("cuda", 0), torch.device("cpu")
+from simulated_card import devices
+
+HOST = torch.device("cpu")
 
 
 def as_host(tensor):
@@ -13,8 +15,8 @@ def as_host(tensor):
 
 
 def as_card(tensor):
-    memory = tensor.untyped_storage()
-    storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), CARD, memory.nbytes())
+    memory, card = tensor.untyped_storage(), devices.current()
+    storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), card, memory.nbytes())
     storage.host_memory = memory
     metadata = {
         "nbytes": memory.nbytes(),
@@ -22,7 +24,7 @@ def as_card(tensor):
         "size": tensor.shape,
         "stride": tensor.stride(),
         "dtype": tensor.dtype,
-        "device": CARD,
+        "device": card,
         "storage_offset": tensor.storage_offset(),
     }
     return torch._C._construct_CUDA_Tensor_From_Storage_And_Metadata(metadata, storage)
