@@ -59,7 +59,8 @@ def _claim_a_context():
     table = (ctypes.c_void_p * 128).from_buffer_copy(ctypes.string_at(hooks[0] - 8 * header, 1024))
     table[header + 4] = table[header + 2]
     hooks[0] = ctypes.addressof(table) + 8 * header
-    _kept_alive.append(table)
+    # C++ calls the hooks' destructor through this table, after Python has freed all that it owns.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))
 
 
 def _replace_kernels():
