@@ -24,9 +24,10 @@ SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_PLAIN_LINES = 0.1, 15
 SECONDS_TO_STOP = 60
 _DVC_CHATTER = re.compile(
     r"Running stage |> |(Updating|Generating) lock file|To (track|enable) |\t(git add|dvc config)"
-    r"|Use `dvc push`|'.*\.dvc' didn't change|Verifying data"
+    r"|WARNING: No file hash info|Use `dvc push`|'.*\.dvc' didn't change|Verifying data"
     r"|Data and pipelines are up|Stage '.*' (didn't change|is cached)|Restored stage|Waiting to acquire|$"
 )
+_EXCEPTION = re.compile(r"[\w.]*(Error|Exception)\b")
 
 
 @dataclass
@@ -55,6 +56,14 @@ class Process:
         lines = self.lines()
         own = [row for row, line in enumerate(lines) if line.startswith("error: ")]
         return "\n".join(lines[own[-1] :] if own else lines[-12:]) or f"exit code {self.child.returncode}"
+
+    @property
+    def short_cause(self) -> str:
+        """One line: the stage's own error, else the exception that ended it, else what DVC saw."""
+        lines = self.cause.splitlines()
+        if lines[0].startswith("error: "):
+            return lines[0].removeprefix("error: ")
+        return next(filter(_EXCEPTION.match, reversed(lines)), lines[-1]).removeprefix("ERROR: ")
 
 
 class Processes:

@@ -52,8 +52,7 @@ def run_all(
         if process.child.returncode in (-signal.SIGINT, -signal.SIGTERM):
             raise KeyboardInterrupt
         if process.child.returncode:
-            experiment.error = process.cause.partition("\n")[0].removeprefix("error: ")
-            experiment.error += f" (log: {process.log})"
+            experiment.error = f"{process.short_cause} (log: {process.log})"
         else:
             snapshot.collect(experiment.name)
             _load(experiment, snapshot)
