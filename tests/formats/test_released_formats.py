@@ -17,6 +17,7 @@ from halftone.formats.image_list import ImageList
 from halftone.formats.packed import PackedSplit
 from halftone.formats.reference import Reference
 from halftone.formats.run_record import RunRecord
+from halftone.inference.predict import open_classifier, predict_images
 from halftone.inference.split_outputs import split_outputs
 from halftone.scoring.scores import score
 from tests.support import training_record
@@ -31,6 +32,17 @@ def test_a_stored_model_still_gives_its_recorded_scores(release):
     np.testing.assert_array_equal(logits.argmax(1), record.test.outcomes.predictions)
     assert score(logits, test.labels).loss == pytest.approx(record.test.loss, abs=1e-4)
     assert training_record(release / "model") == record.training
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_stored_export_still_gives_its_models_recorded_answers(release):
+    """Version 1 named its source files in every node. Those notes alone were taken out of the example."""
+    record, test = RunRecord.load(release / "run.json"), PackedSplit(release / "prepared", "test")
+    answers = predict_images(
+        open_classifier(release / "model.onnx", "cpu"), map(test.pixels, range(len(test)))
+    )
+    expected = [record.classes[number] for number in record.test.outcomes.predictions]
+    assert [answer.ranking[0][0] for answer in answers] == expected
 
 
 @pytest.mark.parametrize("release", RELEASES)
