@@ -53,3 +53,10 @@ def test_one_class_is_enough_and_a_bad_file_is_named_after_the_scores(photo_mode
         shutil.copytree(photos / "test/=red", tmp_path / "pets" / name)
     with pytest.raises(api.HalftoneError, match=r"none of the data's classes \(cat, dog\)"):
         score(photo_model, tmp_path / "pets")
+
+
+def test_a_table_whose_labels_are_all_empty_says_so(photo_model, photos, tmp_path):
+    data = shutil.copytree(photos / "test/=red", tmp_path / "data")
+    (data / "labels.csv").write_text("\n".join(["file,label", *(f"{file.name}," for file in data.iterdir())]))
+    with pytest.raises(api.HalftoneError, match=r"no labelled images. Left out 5 row.s. without a label"):
+        score(photo_model, data)

@@ -42,6 +42,8 @@ class Scored:
 def score_data(model: Classifier, data: Path, settings: DataSettings, split: Split | None) -> Scored:
     with ExitStack() as cleanup:
         source = _read(data, settings, model.classes, cleanup)
+        if not source.samples:
+            raise HalftoneError(" ".join([f"{data} has no labelled images.", *source.findings.notes]))
         samples = [sample for sample in source.samples if split in (None, sample.split)]
         if not samples:
             raise HalftoneError(f"--split {split}: {data} has no such split of its own")
