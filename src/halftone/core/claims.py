@@ -14,7 +14,7 @@ SECONDS_BETWEEN_TRIES = 0.5
 
 
 class _Lock(FileLock):
-    def __del__(self) -> None:
+    def __del__(self, *_: object) -> None:
         """Python's teardown would free it while the process still holds its card."""
 
 
