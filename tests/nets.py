@@ -55,6 +55,19 @@ class Times(nn.Module):
         return x.float() * self.factor
 
 
+class LeansOnRounding(nn.Linear):
+    """Two weights that are equal in a half type, and whose difference spoils every answer in fp32."""
+
+    def __init__(self, num_classes):
+        super().__init__(3, num_classes)
+        self.register_buffer("pair", torch.tensor([[1.0], [1 + 2**-12]]))
+
+    def forward(self, x):
+        both = nn.functional.linear(torch.ones_like(x[:, :1, 0, 0]), self.pair).float()
+        first_class = torch.eye(self.out_features)[0]
+        return super().forward(x.mean((2, 3))) + 1e6 * (both[:, 1:] - both[:, :1]) * first_class
+
+
 class Troubled(nn.Linear):
     def __init__(self, num_classes, trouble):
         super().__init__(3, num_classes)

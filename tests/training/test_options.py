@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,17 @@ from PIL import Image
 
 from halftone import api
 from halftone.core.errors import HalftoneError
-from halftone.core.runs import RunName
+from halftone.core.runs import NUMERICS_FILE, RunName
 from halftone.exporting.export import Options, export_onnx
+from halftone.formats.diagnostics import NumericsRecord
+from halftone.formats.model_card import ModelCard
+from halftone.formats.packed import PREPARED_DIR, PackedSplit
 from halftone.formats.run_record import RunRecord
+from halftone.scoring.hints import hints
 from halftone.training.interrupts import Interrupted
+from tests import nets
 from tests.gpu.cards import SIMULATED
-from tests.support import STATELESS, run_stages, small, train, training_record, weights_bytes
+from tests.support import STATELESS, TINY, published, run_stages, small, train, training_record, weights_bytes
 
 COLOURS = ["blue", "green", "red"]
 
@@ -114,6 +120,31 @@ def test_classes_that_mirroring_swaps_get_their_hint(tmp_path):
     changes = {"dataset": pictures(tmp_path / "data", 300, paint)}
     assert "training.flip=none" in " ".join(result(changes)[0].hints)
     assert result(changes | {"training.flip": "vertical"})[0].test.top1 > 0.95
+
+
+def test_a_network_that_only_works_in_its_training_precision_is_named(tmp_path):
+    def paint(pixels, number):
+        pixels[..., number % 3] += 100
+        return COLOURS[number % 3]
+
+    Path("custom").mkdir(exist_ok=True)
+    shutil.copy(nets.__file__, "custom")
+    changes = {"dataset": pictures(tmp_path / "data", 300, paint), "precision": "bf16"}
+    changes["recipes.tiny"] = {
+        **TINY,
+        "network": {"name": "custom", "factory": "custom.nets:LeansOnRounding"},
+    }
+    record, _ = result(changes)
+    [hint] = record.hints
+    assert "rounding of bf16" in hint and f"100% in training, and is {record.val['top1']:.0%} in fp32" in hint
+    assert NumericsRecord.load(RunName("tiny").scores_dir / NUMERICS_FILE).advice == hint
+
+    # A ResNeXt that falls as far is told of its stem, unless that is the stable one.
+    card, data = ModelCard.load(Path("models/tiny/model.json")), PackedSplit(PREPARED_DIR, "test").info
+    for kernel in (1, 3):
+        recipe = published("resnext29", {"recipes.resnext29.network.stem_kernel": kernel})
+        found = hints(record.test, record.training.history[-1], recipe, card, data, None)
+        assert ("stem_kernel" in found[0]) == (kernel == 1)
 
 
 @pytest.mark.parametrize("metric", ["macro_f1", "loss"])

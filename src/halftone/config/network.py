@@ -13,6 +13,7 @@ class ResNeXtConfig(Settings):
     name: Literal["resnext"]
     cardinality: PositiveInt = 4
     base_width: PositiveInt = 64
+    stem_kernel: PositiveInt = 1
 
 
 class ResNetConfig(Settings):

@@ -1,4 +1,4 @@
-"""ResNeXt-29 (Xie et al., 2017), laid out as in kuangliu/pytorch-cifar with its 1×1 stem."""
+"""ResNeXt-29 (Xie et al., 2017), laid out as in kuangliu/pytorch-cifar. Its stem is 1×1, the paper's 3×3."""
 
 from torch import nn
 
@@ -9,7 +9,7 @@ from halftone.networks.layers import Bottleneck, NetworkSpec, add_pooled_head, c
 def build(config: ResNeXtConfig, spec: NetworkSpec) -> nn.Module:
     channels = spec.scaled(64)
     network = nn.Sequential()
-    network.stem = conv_norm(spec.in_channels, channels, 1).append(nn.ReLU(inplace=True))
+    network.stem = conv_norm(spec.in_channels, channels, config.stem_kernel).append(nn.ReLU(inplace=True))
     for stage in range(3):
         inner = config.cardinality * max(1, round(config.base_width * spec.width)) * 2**stage
         blocks = nn.Sequential()

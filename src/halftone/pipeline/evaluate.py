@@ -23,7 +23,7 @@ from halftone.inference.split_outputs import ProbeOutputs, split_outputs
 from halftone.launching.finished import forget_finished
 from halftone.runtime.device import pick_device, prepare_process
 from halftone.runtime.sharing import own_share
-from halftone.scoring.hints import hints
+from halftone.scoring.hints import hints, rounding_hint
 from halftone.scoring.per_image import pack_per_image
 from halftone.scoring.scores import score
 from halftone.tasks.classification import probabilities
@@ -65,6 +65,7 @@ def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
     rows = [*_answers("val", val, val_logits, card), *_answers("test", test, logits, card)]
     write_text(run.scores_dir / PREDICTIONS_FILE, csv_text(PREDICTION_COLUMNS, rows))
     on_val = split_metrics(val_logits, val.targets, card.thresholds) if len(val) else {}
+    rounding = rounding_hint(on_val, training, card, test.info)
     record = RunRecord(
         run=str(run),
         variant=run.variant,
@@ -81,7 +82,7 @@ def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
         training=training,
         test=scores,
         val={name: round(value, 6) for name, value in on_val.items() if np.isfinite(value)},
-        hints=hints(scores, training.history[-1], recipe, card, test.info),
+        hints=hints(scores, training.history[-1], recipe, card, test.info, rounding),
     )
     record.save(run.scores_dir / RECORD_FILE)
     _print(record)
@@ -90,6 +91,7 @@ def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
         explain_mistakes(model(), test, scores.mistakes, run.scores_dir / HEAT_MAPS_DIR)
     if is_main and not recipe.is_probe:
         numerics = examine(model(), PackedSplit(PREPARED_DIR, "train"), training)
+        numerics.advice = rounding or numerics.advice
         numerics.save(run.scores_dir / NUMERICS_FILE)
         print(f"{run}: {numerics.advice}")
 

@@ -1,17 +1,52 @@
-"""Likely causes of a result that is little better than guessing."""
+"""Likely causes of a result that is little better than guessing, or far below what training promised."""
 
 from halftone.config.geometry import MOST_CROP_LOSS
 from halftone.config.recipe import Recipe
 from halftone.formats.model_card import ModelCard
 from halftone.formats.packed import DatasetInfo
 from halftone.formats.run_record import Scores
-from halftone.formats.training_record import EpochRow
+from halftone.formats.training_record import EpochRow, TrainingRecord
+from halftone.tasks.metrics import HEADLINE_METRICS, METRICS
 
 # Of the way from guessing to a perfect score. With two classes, a lucky guess gets further than with many.
 NEAR_CHANCE, NEAR_CHANCE_OF_TWO = 0.15, 0.4
+# A fall counts from this share, if it also comes to this many images.
+LARGE_FALL, LEAST_IMAGES = 0.1, 5
 
 
-def hints(scores: Scores, last: EpochRow, recipe: Recipe, card: ModelCard, data: DatasetInfo) -> list[str]:
+def rounding_hint(
+    in_fp32: dict[str, float], training: TrainingRecord, card: ModelCard, data: DatasetInfo
+) -> str | None:
+    """Training validates in its own precision, so it cannot see that a network leans on the rounding."""
+    name = HEADLINE_METRICS[data.task]
+    kept = [row.metrics("val") for row in training.history if row.epoch == training.kept_epoch]
+    promised = (kept[0] if kept else training.start or {}).get(name)
+    if card.precision == "fp32" or training.head_decays or promised is None or name not in in_fp32:
+        return None
+    if promised - in_fp32[name] < max(LARGE_FALL, LEAST_IMAGES / data.images["val"]):
+        return None
+    return (
+        f"Train in fp32, because this network depends on the rounding of {card.precision}: its validation "
+        f"{METRICS[name].label} was {promised:.0%} in training, and is {in_fp32[name]:.0%} in fp32, "
+        "which testing and prediction use."
+    )
+
+
+def hints(
+    scores: Scores, last: EpochRow, recipe: Recipe, card: ModelCard, data: DatasetInfo, rounding: str | None
+) -> list[str]:
+    found = [rounding] if rounding else _near_chance(scores, last, recipe, card, data)
+    fell = (last.metric("train", "top1") or 0) - scores.top1 > 2 * LARGE_FALL
+    if fell and recipe.network.name == "resnext" and recipe.network.stem_kernel == 1:
+        found.insert(
+            0, "If the images are grey, the 1×1 stem is unstable: set the network's stem_kernel to 3."
+        )
+    return found
+
+
+def _near_chance(
+    scores: Scores, last: EpochRow, recipe: Recipe, card: ModelCard, data: DatasetInfo
+) -> list[str]:
     present = [images for images in scores.per_class.images if images]
     if len(present) < 2:
         return []
