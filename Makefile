@@ -42,8 +42,9 @@ lint: setup
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# Reordered by their number of tests, the files would end with the long DVC walk on one core.
 test: setup
-	$(PYTEST) -m 'not slow and not gpu'
+	$(PYTEST) --no-loadscope-reorder -m 'not slow and not gpu'
 	$(ON_A_CARD) $(PYTEST) --dist worksteal -m 'not slow and gpu'
 
 test-slow: .venv/installed-extras

@@ -26,13 +26,8 @@ def thousand_images(tmp_path_factory):
     return prepare(tmp_path_factory.mktemp("thousand"), small({"limit": 1000}))
 
 
-@pytest.mark.parametrize(
-    "variant",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in ("probe", "finetune")))
-        for name in committed()["recipes"]
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("variant", list(committed()["recipes"]))
 def test_the_recipe_learns(thousand_images, monkeypatch, variant):
     monkeypatch.chdir(thousand_images.parents[1])
     changes = SHORTENED.get(variant, {"epochs": 3, "batch_size": 32})
