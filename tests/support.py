@@ -5,11 +5,12 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import chdir
+from contextlib import chdir, suppress
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 
 from benchmarks import workspace
@@ -112,6 +113,19 @@ def wait_for(condition, process, pause=0.002):
         assert process.poll() is None and time.monotonic() < deadline, process.log.read_text()
         time.sleep(pause)
     return result
+
+
+def have_ended(processes):
+    """An orphan stays a zombie where nothing reaps it."""
+
+    def runs(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() != psutil.STATUS_ZOMBIE
+
+    deadline = time.monotonic() + 30
+    while any(map(runs, processes)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return not any(map(runs, processes))
 
 
 def stage(name, *arguments):

@@ -13,6 +13,7 @@ from halftone.training.interrupts import Interrupted
 from tests.support import (
     STATELESS,
     checkpoint_steps,
+    have_ended,
     run,
     small,
     stage,
@@ -43,11 +44,6 @@ def workers_of(process):
     return [
         child for child in psutil.Process(process.pid).children() if "spawn_main" in " ".join(child.cmdline())
     ]
-
-
-def have_ended(processes):
-    _, alive = psutil.wait_procs(processes, 30)
-    return all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
 @pytest.mark.slow

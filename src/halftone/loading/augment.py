@@ -66,7 +66,7 @@ def erase(images: Tensor, boxes: Tensor) -> Tensor:
     """Sets a box of each normalised, square image to the mean colour."""
     centres = (torch.arange(images.shape[2], device=images.device) + 0.5) / images.shape[2]
     columns, rows = ((centres >= boxes[:, :2, None]) & (centres < boxes[:, 2:, None])).unbind(1)
-    return images.masked_fill_((rows[:, :, None] & columns[:, None])[:, None], 0)
+    return images * ~(rows[:, :, None] & columns[:, None])[:, None]
 
 
 class Normalizer:
