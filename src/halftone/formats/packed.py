@@ -3,10 +3,11 @@
 import io
 import os
 import weakref
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from PIL import Image
@@ -69,6 +70,8 @@ class DatasetInfo(Versioned):
     crop_loss: float = 0.0
     # Small enough for each machine to keep its pixels decoded.
     unpacks: bool = False
+    # The values of deep images that became black and white.
+    value_range: tuple[float, float] | None = None
 
     @property
     def digest(self) -> str:
@@ -115,6 +118,7 @@ class PackedSplit:
         self.labels = self.index["label"].astype(np.int64)
         self._folder, self._split = folder.resolve(), split
         self._unpacked = PixelCache() if self.info.unpacks else None
+        self._records: list[bytes] | None = None
         shards = np.unique(self.index["shard"]).tolist()
         self._paths = {shard: str(shard_path(self._folder, shard)) for shard in shards}
         # Windows has no pread, and many small shards would use up the process's files.
@@ -140,6 +144,20 @@ class PackedSplit:
             return self.labels
         return np.load(targets_path(self._folder, self._split))
 
+    def part(self, rows: Sequence[int] | np.ndarray, with_records: bool = False) -> Self:
+        """The images of some rows, small enough to send to another process.
+
+        `with_records` carries their bytes too, for a machine that does not see this one's disk.
+        """
+        part = object.__new__(type(self))
+        part.info, part.index, part._open = self.info, self.index[rows], {}
+        part._paths = {shard: self._paths[shard] for shard in part.index["shard"].tolist()}
+        part._unpacked = None if with_records else self._unpacked
+        part._records = [self.record(row) for row in rows] if with_records or self._records else None
+        if part._unpacked:
+            part.files = Files(names=[], ids=[self.files.ids[row] for row in rows])
+        return part
+
     def label_names(self) -> list[list[str]]:
         return [names_of(target, self.info.classes) for target in self.targets]
 
@@ -147,7 +165,7 @@ class PackedSplit:
         """The stored picture, height × width × 3."""
         *_, height, width, encoding = self.index[row].item()
         if encoding == Encoding.RAW:
-            return np.frombuffer(self._record(row), np.uint8).reshape(height, width, 3)
+            return np.frombuffer(self.record(row), np.uint8).reshape(height, width, 3)
         if self._unpacked is None:
             return np.asarray(self._decoded(row, reduce))
         pixels = self._unpacked.get(self.files.ids[row], height, width)
@@ -164,13 +182,15 @@ class PackedSplit:
     def _decoded(self, row: int, reduce: float) -> Image.Image:
         *_, height, width, encoding = self.index[row].item()
         if encoding == Encoding.ORIGINAL:
-            return Image.fromarray(shrink(decode_image(self._record(row)).pixels, self.info.stored_size))
-        image = Image.open(io.BytesIO(self._record(row)), formats=[Encoding(encoding).name])
+            return Image.fromarray(shrink(decode_image(self.record(row)).pixels, self.info.stored_size))
+        image = Image.open(io.BytesIO(self.record(row)), formats=[Encoding(encoding).name])
         if reduce >= 2:
             image.draft("RGB", (max(1, int(width / reduce)), max(1, int(height / reduce))))
         return image if image.mode == "RGB" else image.convert("RGB")
 
-    def _record(self, row: int) -> bytes:
+    def record(self, row: int) -> bytes:
+        if self._records:
+            return self._records[row]
         _, shard, offset, length, *_ = self.index[row].item()
         if shard in self._open:
             return os.pread(self._open[shard], length, offset)
