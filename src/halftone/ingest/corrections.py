@@ -13,12 +13,16 @@ from halftone.ingest.readers.csv_table import parse_table
 from halftone.ingest.readers.file_index import FileIndex, Likeness
 from halftone.ingest.readers.labels import labels_in
 from halftone.ingest.readers.text import read_text
-from halftone.ingest.samples import Findings, Sample, some_of
+from halftone.ingest.samples import Findings, Sample, Source, some_of
 from halftone.ingest.source_files import OnDisk, SourceFile
 from halftone.ingest.splits import Splits
 
 # New labels by file; None drops it.
 Corrections = dict[str, tuple[str, ...] | None]
+
+
+def take_corrections(source: Source, settings: DataSettings, file: Path) -> Corrections:
+    return read_corrections(source.samples, settings, file)
 
 
 def read_corrections(samples: list[Sample], settings: DataSettings, file: Path) -> Corrections:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from halftone.formats.packed import Split
@@ -47,6 +48,11 @@ class Source:
     # Rows of a published set rather than files that people add to.
     is_records: bool = False
     findings: Findings = field(default_factory=Findings)
+    # Images that nobody has labelled yet. Their `label` is empty.
+    unlabelled: list[Sample] = field(default_factory=list)
+    # Each column of the data's tables, as its cells by the samples' names, and those that gave the labels.
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    label_columns: list[str] = field(default_factory=list)
 
 
 def tidy_label(label: str) -> str:

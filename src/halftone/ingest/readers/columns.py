@@ -21,10 +21,54 @@ FILE_NAMES = {
 LABEL_NAMES = {"label", "labels", "class", "classname", "category", "target", "finelabel"}
 SPLIT_NAMES = {"split", "set", "subset", "dataset", "partition", "usage"}
 
+# Whoever gave the images is hardly ever the label. A plant, a site or a lesion may be either.
+_SENDERS = {"patient", "sender", "user", "participant", "donor", "customer", "client", "uploader"}
+_SENDERS |= {"photographer", "contributor", "submitter", "observer", "volunteer", "pid", "mrn"}
+_GROUPS = _SENDERS | {"subject", "person", "individual", "identity", "author", "owner", "writer", "speaker"}
+_GROUPS |= {"case", "study", "series", "visit", "exam", "lesion", "specimen", "slide", "animal", "plant"}
+_GROUPS |= {"video", "clip", "sequence", "seq", "session", "scene", "batch", "lot", "group", "household"}
+_GROUPS |= {"site", "location", "station", "camera", "device", "hospital", "clinic", "farm", "plot"}
+_ID = "(id|uid|uuid|no|nr|num|number|code|key|hash|name|email)"
+_LABEL_WORDS = {"label", "labels", "class", "classes", "category", "target", "species", "breed", "diagnosis"}
+_LABEL_WORDS |= {"dx", "disease", "grade", "kind", "type", "variety", "genus", "choice", "tag", "tags"}
+_MEASURES = re.compile(
+    r"(image|img|bbox|box|original)?([xy](min|max|\d)?|[wh]|width|height|left|top|right|bottom|channels|"
+    r"(file)?size|bytes|format|license|licence|annotator|leadtime|(created|updated)at|k?fold)"
+)
+
 
 def plain(column: str) -> str:
     """`File Name`, `file_name` and `filename` are one name."""
     return re.sub(r"[\W_]", "", column.casefold())
+
+
+def words(name: str) -> list[str]:
+    """Of `seg_test`, `PatientID` or `Image name 2`, in lower case."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def _subject(column: str) -> set[str]:
+    """What a column such as `anon_patient_id` or `patientid` identifies, in each way to read its name."""
+    last = [word for word in words(column) if not re.fullmatch(_ID, word)][-1:]
+    return {*last, *(re.sub(f"{_ID}$", "", word) for word in last)}
+
+
+def names_senders(column: str) -> bool:
+    return not _SENDERS.isdisjoint(_subject(column))
+
+
+def may_name_groups(column: str) -> bool:
+    is_id = words(column)[-1:] in (["id"], ["uid"]) and plain(column) not in FILE_NAMES
+    return not _GROUPS.isdisjoint(_subject(column)) or (is_id and not sounds_like_labels(column))
+
+
+def sounds_like_labels(column: str) -> bool:
+    return plain(column) in LABEL_NAMES or not _LABEL_WORDS.isdisjoint(words(column))
+
+
+def is_bookkeeping(column: str) -> bool:
+    """Sizes, boxes and the like, which tools write beside the labels."""
+    return bool(_MEASURES.fullmatch(plain(column)))
 
 
 def named_column(key: str, given: str, columns: list[str], table: str) -> str:
