@@ -20,9 +20,12 @@ class DataSettings(Settings):
     test_fraction: float = Field(0.2, gt=0, lt=1)
     split_seed: int = 0
     split_method: Annotated[Literal["auto", "stable", "exact"], AnyCase] = "auto"
+    copies: Annotated[Literal["altered", "exact"], AnyCase] = "altered"
     image_size: int | None = Field(None, ge=8, le=4096)
     stored_size: int = Field(352, ge=8, le=8192)
     storage: Annotated[Literal["auto", "raw", "jpeg"], AnyCase] = "auto"
+    # The values of deep images that become black and white. None finds them from the data.
+    value_range: tuple[float, float] | None = None
     on_bad_image: Annotated[Literal["fail", "skip"], AnyCase] = "fail"
     labels_from: Annotated[Literal["auto", "folders", "table"], AnyCase] = "auto"
     labels_file: str | None = None
@@ -40,6 +43,13 @@ class DataSettings(Settings):
     @classmethod
     def _one_pattern_or_none(cls, patterns: object) -> object:
         return [patterns] if isinstance(patterns, str) else patterns or []
+
+    @field_validator("value_range")
+    @classmethod
+    def _black_below_white(cls, values: tuple[float, float] | None) -> tuple[float, float] | None:
+        if values and values[0] >= values[1]:
+            raise ValueError("should be [black, white], with black below white")
+        return values
 
     @field_validator("labels_encoding")
     @classmethod

@@ -41,9 +41,11 @@ data:
   test_fraction: 0.2
   split_seed: 0
   split_method: auto
+  copies: altered
   image_size:
   stored_size: 352
   storage: auto
+  value_range:
   on_bad_image: fail
   labels_from: auto
   labels_file:
@@ -683,7 +685,7 @@ recipes:
   probe:
     network:
       name: pretrained
-      model: facebook/dinov2-small
+      model: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
       download: true
       head: fitted
       frozen: 1
@@ -704,7 +706,7 @@ recipes:
   finetune:
     network:
       name: pretrained
-      model: facebook/dinov2-small
+      model: facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056
       download: true
       head: fitted
       frozen: 0.3
