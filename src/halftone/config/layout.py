@@ -8,6 +8,23 @@ from pydantic import Field, field_validator, model_validator
 from halftone.core.params import AnyCase, Settings
 
 
+class Join(Settings):
+    """A further table, which gives the images of a part their splits or their groups."""
+
+    table: str
+    file_column: str | None = None
+    # For every image that the table names.
+    split: Annotated[Literal["train", "val", "test"], AnyCase] | None = None
+    split_column: str | None = None
+    group_column: str | None = None
+
+    @model_validator(mode="after")
+    def _gives_something(self) -> Self:
+        if not (self.split or self.split_column or self.group_column):
+            raise ValueError("needs split, split_column or group_column")
+        return self
+
+
 class Part(Settings):
     """Some images with their labels. Paths lie within the dataset."""
 
@@ -30,6 +47,7 @@ class Part(Settings):
     label_pattern: str | None = None
     # A file with a name on each line, for labels that are numbers.
     class_names: str | None = None
+    join: list[Join] = Field(default_factory=list)
 
     @field_validator("images")
     @classmethod

@@ -17,6 +17,9 @@ UNREADABLE = "unreadable"
 class Manifest(Versioned):
     """Paths are percent-encoded, since JSON cannot hold every file name."""
 
+    # 2 added `join` to a layout's parts.
+    VERSION = 2
+
     root: str
     # SHA-256 by path from the root.
     files: dict[str, str]

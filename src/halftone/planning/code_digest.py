@@ -37,6 +37,11 @@ def file_digest(file: Path) -> str:
     return _read(file.read_bytes(), file)[0] if file.suffix == ".py" else file_sha256(file)
 
 
+def content_digest(content: bytes, file: Path) -> str:
+    """What `file_digest` would give, for a file as another revision has it."""
+    return _read(content, file)[0] if file.suffix == ".py" else hashlib.sha256(content).hexdigest()
+
+
 @cache
 def _read(source: bytes, file: Path) -> tuple[str, list[str]]:
     """Its digest, and the names that it imports from the package. Kept, since every stage asks again."""
