@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 from scipy.linalg import cholesky, inv
 
-from halftone.core.machine import threads
+from halftone.inference.onnx_runtime import start_session
 
 # With all 8 bits, sums overflow on x86 processors without VNNI, where the file may well end up.
 LARGEST_WEIGHT = 64
@@ -62,6 +61,8 @@ def with_integer_products(
             helper.make_node("Mul", [own + "step", f"{weight}/steps"], [own + "steps"]),
             helper.make_node("Mul", [own + "floats", own + "steps"], node.output),
         ]
+    for node in nodes:
+        node.name = node.name or f"to_{node.output[0]}"
     used = {name for node in nodes for name in node.input}
     kept = [weight for name, weight in (weights | made).items() if name in used]
     changed = helper.make_graph(nodes, body.name, body.input, body.output, kept)
@@ -75,9 +76,7 @@ def _inputs(
     sources = {node.input[1]: node.input[0] for node in reversed(products)}
     (tapped := onnx.ModelProto()).CopyFrom(graph)
     tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in set(sources.values()))
-    options, seen = onnxruntime.SessionOptions(), dict[str, _Inputs]()
-    options.intra_op_num_threads = threads()
-    session = onnxruntime.InferenceSession(tapped.SerializeToString(), options, ["CPUExecutionProvider"])
+    session, seen = start_session(tapped.SerializeToString()), dict[str, _Inputs]()
     for view in views if sources else ():
         for weight, values in zip(
             sources, session.run(list(sources.values()), {"pixels": view[None]}), strict=True

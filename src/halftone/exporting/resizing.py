@@ -34,22 +34,28 @@ _KERNELS = {
         kernel{a} = Where(is_near{a}, near{a}, far{a})""",
 }
 
+# In whole numbers, since floats would round some sizes otherwise and browsers' runtimes have no doubles.
+# A half goes to the even side, as in Python.
 _SHRINK = """
-    given_size = Shape <start = 1, end = 3> (pixels)
-    given = Cast <to = 11> (given_size)
+    given = Shape <start = 1, end = 3> (pixels)
     given_short = ReduceMin(given)
-    ratio = Div(stored_size, given_short)
-    shrinking = Min(ratio, unit)
-    unrounded = Mul(given, shrinking)
-    exact_size = Round(unrounded)
-    stored_sides = Cast <to = 7> (exact_size)
+    stored_short = Min(given_short, stored_size)
+    product = Mul(given, stored_short)
+    quotient = Div(product, given_short)
+    odd = Mod(quotient, pair)
+    doubled = Add(product, product)
+    past_half = Add(doubled, given_short)
+    below_tie = Sub(past_half, unit)
+    to_even = Add(below_tie, odd)
+    divisor = Add(given_short, given_short)
+    stored_sides = Div(to_even, divisor)
     planes = Transpose <perm = [0, 3, 1, 2]> (pixels)
     leading = Shape <end = 2> (planes)
     stored_shape = Concat <axis = 0> (leading, stored_sides)
     shrunk = Resize <mode = "cubic", cubic_coeff_a = -0.5, antialias = 1, exclude_outside = 1>
         (planes, , , stored_shape)
     stored = Cast <to = 1> (shrunk)
-    size = Cast <to = 1> (exact_size)
+    size = Cast <to = 1> (stored_sides)
     short = ReduceMin(size)
 """
 
@@ -130,8 +136,9 @@ def framing_graph(view: Preprocessing, ir_version: int) -> onnx.ModelProto:
     }
     constants = [f"float {name} = {{{value:f}}}" for name, value in numbers.items()]
     constants += [
-        f"double stored_size = {{{view.stored_size}}}",
-        "double unit = {1}",
+        f"int64 stored_size = {{{view.stored_size}}}",
+        "int64 unit = {1}",
+        "int64 pair = {2}",
         "float[2] ones = {1, 1}",
     ]
     constants += ["int64 axis0 = {0}", "int64 axis1 = {1}", "int64[1] last = {1}"]
@@ -145,12 +152,16 @@ def framing_graph(view: Preprocessing, ir_version: int) -> onnx.ModelProto:
     # onnxruntime would warn of each that is not used.
     words = set(re.findall(r"\w+", "".join(steps)))
     constants = [constant for constant in constants if constant.split()[1] in words]
-    return parser.parse_model(
+    model = parser.parse_model(
         f'<ir_version: {ir_version}, opset_import: ["" : {OPSET}]>'
         "framing (uint8[batch, image_height, image_width, 3] pixels)"
         " => (uint8[batch, height, width, 3] framed)"
         f"<{', '.join(constants)}> {{{''.join(steps)}}}"
     )
+    # A prefix would give nameless nodes all the same name, which onnxruntime refuses.
+    for node in model.graph.node:
+        node.name = f"to_{node.output[0]}"
+    return model
 
 
 def with_framing(graph: onnx.ModelProto, view: Preprocessing) -> onnx.ModelProto:
