@@ -6,8 +6,10 @@ from numbers import Integral
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from halftone.core.errors import HalftoneError
-from halftone.formats.images import read_image
+from halftone.formats import images as _images
 from halftone.inference import model as _model
 from halftone.inference.inputs import AnyImage, each_image
 from halftone.inference.model import Model
@@ -17,9 +19,14 @@ from halftone.runtime.device import pick_device
 __all__ = ["HalftoneError", "Model", "load_model", "predict", "read_image"]
 
 
-def load_model(dir: str | os.PathLike[str], device: str = "auto") -> Model:
-    """Open a model folder such as `models/vgg16`. A custom network's folder holds code, which this runs."""
-    return _model.load_model(Path(dir), pick_device(device))
+def load_model(dir: str | os.PathLike[str], device: str = "auto", *, trust_code: bool = False) -> Model:
+    """Open a model folder such as `models/vgg16`. Code in it runs only with `trust_code`."""
+    return _model.load_model(Path(dir), pick_device(device), trust_code)
+
+
+def read_image(path: str | os.PathLike[str], model: Model | None = None) -> np.ndarray:
+    """Upright height × width × 3 uint8, over white. A deep image is scaled as `model` was trained on."""
+    return _images.read_image(path, model.value_range if model else None)
 
 
 def predict(

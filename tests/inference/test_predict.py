@@ -42,7 +42,7 @@ def shipped(project, recipe):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_predicting_the_test_files_gives_evaluates_answers(photo_project, photos, recipe):
-    model = api.load_model(shipped(photo_project, recipe))
+    model = api.load_model(shipped(photo_project, recipe), trust_code=True)
     logits = torch.from_numpy(split_outputs(model, PackedSplit(photo_project / "data/prepared", "test"))[0])
     confidence, classes = logits.softmax(1).max(1)
     evaluated = sorted(zip(confidence.tolist(), (model.classes[index] for index in classes), strict=True))
@@ -67,15 +67,16 @@ def test_the_command_writes_each_format_and_names_bad_files(photo_project, photo
         "out.csv",
         "--grid",
         "out.png",
+        "--trust-code",
         check=False,
     )
     assert done.returncode == 1 and "broken.jpg" in done.stdout and "Traceback" not in done.stdout
     assert "green [b]" in done.stdout and Image.open("out.png").width > 1000
-    rows = list(csv.DictReader((photo_project / "out.csv").read_text("utf-8-sig").splitlines()))
+    rows = list(csv.DictReader((photo_project / "out.csv").read_text("utf-8").splitlines()))
     assert len(rows) == 15 and {row["label"] for row in rows} == {"'=red", "green [b]", "blue $x$"}
 
-    printed = CliRunner().invoke(app, ["predict", str(model), "new/=red", "--json"]).stdout
-    assert json.loads(printed) == api.predict(api.load_model(model), ["new/=red"])
+    printed = CliRunner().invoke(app, ["predict", str(model), "new/=red", "--json", "--trust-code"]).stdout
+    assert json.loads(printed) == api.predict(api.load_model(model, trust_code=True), ["new/=red"])
     assert list(json.loads(printed)[0]) == ["path", "label", "probability"]
 
 
@@ -85,10 +86,12 @@ def test_the_command_writes_each_format_and_names_bad_files(photo_project, photo
 def test_an_exported_model_agrees_in_onnxruntime(photo_project, recipe):
     folder = shipped(photo_project, recipe)
     assert (
-        CliRunner().invoke(app, ["export", str(folder), "--onnx", "m.onnx"], catch_exceptions=False).exit_code
+        CliRunner()
+        .invoke(app, ["export", str(folder), "--onnx", "m.onnx", "--trust-code"], catch_exceptions=False)
+        .exit_code
         == 0
     )
-    session, model = onnxruntime.InferenceSession("m.onnx"), api.load_model(folder)
+    session, model = onnxruntime.InferenceSession("m.onnx"), api.load_model(folder, trust_code=True)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == model.classes
     told = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
     view = Preprocessing(**told, **model.card.preprocessing.model_dump(include={"mean", "std"}))

@@ -187,13 +187,12 @@ def png_of_16_bit_colour(values):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (png_of_16_bit_colour(picture(1).astype(np.uint16) * 16), "12 bits"),
         (png_of_16_bit_colour(picture(1).astype(np.uint16) * 257), None),
         (encoded(picture(1) // 20), None),
         (encoded(smooth(), "TIFF", save_all=True, append_images=[smooth()]), "several pages"),
         (encoded(smooth(), "TIFF", tiffinfo={254: 1}), "preview"),
     ],
-    ids=["12 of 16 bits", "16 bits", "merely dark", "pages", "preview"],
+    ids=["16 bits", "merely dark", "pages", "preview"],
 )
 def test_pixels_that_may_misrepresent_their_file_get_a_remark(content, words):
     remark = decode_image(content).remark

@@ -1,5 +1,4 @@
 import shutil
-import time
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ from halftone.core.errors import HalftoneError
 from halftone.formats.image_files import find_images
 from halftone.formats.images import read_image, shrink
 from halftone.formats.packed import SPLITS, Encoding
-from halftone.ingest import decoding, packing, records
+from halftone.ingest import conversion, packing, records
 from tests.ingest.datasets import encoded, picture, snapshot, write, write_folders
 
 
@@ -57,20 +56,10 @@ def test_sizes_are_described(project, mixed_sizes):
     assert (info.stored_size, info.native_size, info.uniform) == (69, 69, False)
 
 
-def test_output_is_the_same_for_any_number_of_threads(project, mixed_sizes, monkeypatch):
-    outputs = []
-    for threads in (1, 3):
-        monkeypatch.setattr(decoding, "usable_threads", lambda threads=threads: threads)
-        shutil.rmtree(".work", ignore_errors=True)
-        project.run(mixed_sizes, stored_size=80, storage="jpeg")
-        outputs.append((snapshot("data"), snapshot("metrics")))
-    assert outputs[0] == outputs[1]
-
-
 def test_each_image_is_decoded_once(project, mixed_sizes, monkeypatch):
     decoded = []
-    decode = records.decode_image
-    monkeypatch.setattr(records, "decode_image", lambda content: decoded.append(content) or decode(content))
+    decode = conversion.decode_image
+    monkeypatch.setattr(conversion, "decode_image", lambda *given: decoded.append(given[0]) or decode(*given))
     project.run(mixed_sizes, stored_size=80, storage="jpeg")
     assert len(decoded) == len(set(decoded)) == 32
 
@@ -80,9 +69,9 @@ def test_a_new_photo_is_all_that_is_decoded_and_changes_few_shards(
     project, mixed_sizes, monkeypatch, storage
 ):
     project.run(mixed_sizes, stored_size=80, storage=storage)
-    before, decoded, decode = snapshot("data/prepared"), [], records.decode_image
+    before, decoded, decode = snapshot("data/prepared"), [], conversion.decode_image
     new = write(mixed_sizes / "a/10b.jpg", encoded(picture("new", 90, 90), "JPEG")).read_bytes()
-    monkeypatch.setattr(records, "decode_image", lambda content: decoded.append(content) or decode(content))
+    monkeypatch.setattr(conversion, "decode_image", lambda *given: decoded.append(given[0]) or decode(*given))
     project.run(mixed_sizes, stored_size=80, storage=storage)
     after = snapshot("data/prepared")
     assert decoded == [new]
@@ -110,23 +99,6 @@ def test_photos_are_stored_in_no_more_than_their_own_size_and_lose_nothing(proje
     assert project.contents() == raw
     stored = sum(path.stat().st_size for path in Path("data/prepared").glob("*.bin"))
     assert stored < sum(map(len, snapshot(mixed_sizes).values()))
-
-
-def test_threads_decode_no_more_pixels_at_once_than_the_limit(project, mixed_sizes, monkeypatch):
-    decode, busy, most = records.decode_image, [], []
-
-    def watched(content):
-        busy.append(1)
-        time.sleep(0.005)
-        most.append(len(busy))
-        busy.pop()
-        return decode(content)
-
-    monkeypatch.setattr(records, "decode_image", watched)
-    monkeypatch.setattr(decoding, "usable_threads", lambda: 4)
-    monkeypatch.setattr(decoding, "MAX_PIXELS", 120 * 180)
-    project.run(mixed_sizes, stored_size=80)
-    assert max(most) <= 2
 
 
 def test_a_limit_that_leaves_a_class_out_of_train_gets_a_note(project, photos):

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from halftone.commands.predict import TrustCode
 from halftone.core.errors import HalftoneError
 from halftone.core.machine import require_extra
 from halftone.core.outputs import check_writable
@@ -12,7 +13,7 @@ from halftone.core.outputs import check_writable
 
 def export(
     model_dir: Annotated[Path, typer.Argument(help="A model folder, such as models/vgg16.")],
-    onnx: Annotated[Path, typer.Option(help="The file to write.")],
+    onnx: Annotated[Path, typer.Option(help="The file to write. Its metadata goes beside it, in NAME.json.")],
     any_size: Annotated[
         bool, typer.Option("--any-size", help="Put resizing and cropping inside the graph.")
     ] = False,
@@ -26,6 +27,7 @@ def export(
     pass_rate: Annotated[
         float | None, typer.Option(help="The share of real images that count as known; 0.95 if not given.")
     ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
     """Write a model for use without PyTorch, and check it against onnxruntime."""
     check_writable(onnx, "--onnx")
@@ -34,5 +36,5 @@ def export(
     require_extra("onnx", "export", "onnxruntime", "onnxscript")
     from halftone.exporting.export import Options, export_onnx
 
-    options = Options(any_size, int8, pass_rate, tuple(images or ()), min_agreement)
+    options = Options(any_size, int8, pass_rate, tuple(images or ()), min_agreement, trust_code)
     print(*export_onnx(model_dir, onnx, options), sep="\n")

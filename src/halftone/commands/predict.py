@@ -11,6 +11,11 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import write_text
 from halftone.core.outputs import check_writable
 
+TABLE_TOP = 3
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Let the model folder's custom network run its code.")
+]
+
 
 def predict(
     model: Annotated[Path, typer.Argument(help="A model folder, such as models/vgg16, or an ONNX file.")],
@@ -22,7 +27,12 @@ def predict(
     grid: Annotated[
         Path | None, typer.Option(help="Also draw the first 64 pictures into a PNG file.")
     ] = None,
-    top: Annotated[int, typer.Option(min=1, help="Classes to show in the table.")] = 3,
+    top: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="Classes to give for each image; 3 in the table and 1 elsewhere if not given."
+        ),
+    ] = None,
     unknown: Annotated[
         bool, typer.Option("--unknown", help="Say whether each image is like the training data.")
     ] = False,
@@ -34,6 +44,7 @@ def predict(
         Path | None, typer.Option(help="Write a heat map of each image into this folder.")
     ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    trust_code: TrustCode = False,
 ) -> None:
     """Classify images. Unreadable files are named at the end, and the exit code is then 1."""
     from halftone.documents.wording import WEAK_FROM_SCRATCH
@@ -55,22 +66,21 @@ def predict(
                 raise HalftoneError(f"{option}: {output} is one of the images; name another file to write")
     if explain:
         _check_explainable(model, explain, paths)
-    classifier = open_classifier(model, device)
+    classifier = open_classifier(model, device, trust_code)
     threshold = known_below(classifier, pass_rate) if unknown or pass_rate is not None else None
     if threshold is not None and classifier.from_scratch:
         print(f"warning: {WEAK_FROM_SCRATCH}", file=sys.stderr)
-    answers = list(predict_images(classifier, files, top, threshold, keep_going=True))
+    answers = list(predict_images(classifier, files, top or TABLE_TOP, threshold, keep_going=True))
     predictions = [answer for answer in answers if isinstance(answer, Prediction)]
     if as_json:
-        json.dump([prediction.as_dict() for prediction in predictions], sys.stdout, indent=2)
+        json.dump([prediction.as_dict(top is not None) for prediction in predictions], sys.stdout, indent=2)
         print()
     else:
         show.print_table(predictions)
     if csv:
-        # Excel takes a file without the mark for the local code page.
-        write_text(csv, "\ufeff" + show.as_csv(predictions))
+        write_text(csv, show.as_csv(predictions, top or 1))
     if grid and predictions:
-        show.draw_grid(predictions, grid)
+        show.draw_grid(predictions, grid, classifier.value_range)
     if explain:
         from halftone.inference.heat_map_files import write_heat_maps
 

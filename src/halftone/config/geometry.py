@@ -55,6 +55,7 @@ def fit_phases(recipe: Recipe, data: DatasetInfo, size_override: int | None) -> 
             std=recipe.normalize.std,
             tta=recipe.evaluation.tta,
             tta_below=recipe.evaluation.tta_below,
+            value_range=data.value_range,
         )
         batch_size = max(2, round(phase.batch_size * recipe.batch_size / phases[0].batch_size))
         min_area = max(phase.min_area or recipe.augment.min_area, WHOLE_MIN_AREA * whole)

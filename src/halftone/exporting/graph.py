@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
@@ -14,6 +13,7 @@ from halftone.core.errors import HalftoneError
 from halftone.formats.framing import crop_shape
 from halftone.formats.model_card import Preprocessing
 from halftone.inference.model import Model
+from halftone.inference.onnx_runtime import start_session
 from halftone.loading.augment import Normalizer
 from halftone.tasks.classification import probabilities
 
@@ -78,8 +78,7 @@ def _traced(module: nn.Module, view: Preprocessing) -> tuple[onnx.ModelProto, fl
     # Each node records the source lines that made it, with this machine's paths.
     ClearMetadataAndDocStringPass()(program.model)
     graph = program.model_proto
-    onnxruntime.set_default_logger_severity(4)
-    session = onnxruntime.InferenceSession(graph.SerializeToString(), providers=["CPUExecutionProvider"])
+    session = start_session(graph.SerializeToString())
     actual = [session.run(["probabilities"], {"pixels": pixels.numpy()})[0] for pixels in unseen]
     return graph, float(
         np.abs(np.concatenate(actual) - torch.cat([own[1] for own in expected]).numpy()).max()

@@ -26,7 +26,8 @@ def trial_images(
     if given:
         files = image_files(given)
         chosen = (files[row] for row in random.permutation(len(files))[:wanted])
-        images = [shrink(read_image(file), card.preprocessing.stored_size) for file in chosen]
+        view = card.preprocessing
+        images = [shrink(read_image(file, view.value_range), view.stored_size) for file in chosen]
     else:
         places = (root / PREPARED_DIR for root in (folder.absolute().parent.parent, Path()))
         prepared = next((place for place in places if (place / INFO_FILE).is_file()), None)

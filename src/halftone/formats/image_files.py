@@ -39,7 +39,7 @@ def is_image(name: str, open_file: Callable[[], IO[bytes]]) -> bool:
     try:
         with open_file() as stream:
             identify(stream)
-    except Image.DecompressionBombError:
+    except (Image.DecompressionBombError, HalftoneError):  # too large, or its decoder is not installed
         return True
     except Exception:  # Pillow's decoders raise many types on other data.
         return False

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, PositiveFloat
 
+from halftone.formats.deep_images import ValueRange
 from halftone.formats.training_record import TRAINING_FILE
 from halftone.formats.versioned import Versioned
 
@@ -34,12 +35,25 @@ class Preprocessing(BaseModel, frozen=True):
     tta: Literal["none", "mirror", "mirror_shift"]
     # Only an image whose plain answer has a lower probability gets test-time augmentation.
     tta_below: float = 1.0
+    # The values of a deep image that become black and white, before all else. None is its type's whole range.
+    value_range: ValueRange | None = None
+
+
+class Backbone(BaseModel, frozen=True):
+    """Where a model's pretrained weights came from."""
+
+    name: str
+    # On Hugging Face's hub. None for a folder, and for the few of timm's weights that lie elsewhere.
+    repository: str | None = None
+    commit: str | None = None
+    # As its publisher states it.
+    licence: str | None = None
 
 
 class ModelCard(Versioned):
     """Readers pass over unknown keys, so a key that changes a model's answers needs a new version."""
 
-    VERSION = 2
+    VERSION = 3
 
     classes: list[str]
     # Only for multi-label data: the probability above which each label applies.
@@ -55,6 +69,7 @@ class ModelCard(Versioned):
     plan: dict[str, Any]
     precision: str
     seed: int
+    backbone: Backbone | None = None
 
     @property
     def multi_label(self) -> bool:

@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from halftone.core.files import scratch_dir, write_cache_file
+from halftone.formats.deep_images import ValueRange
 
 
 class PixelCache:
-    def __init__(self) -> None:
-        self._folder = str(scratch_dir() / "pixels")
+    def __init__(self, value_range: ValueRange | None = None) -> None:
+        """A deep image keeps its id when the data's range changes, but not its pixels."""
+        scaled = "from {!r} to {!r}".format(*map(float, value_range)) if value_range else ""
+        self._folder = str(scratch_dir() / "pixels" / scaled)
 
     def get(self, content_id: str, height: int, width: int) -> np.ndarray | None:
         with suppress(OSError), io.FileIO(self._path(content_id, height, width)) as file:

@@ -27,7 +27,8 @@ def write_heat_maps(model: Classifier, predictions: Sequence[Prediction], folder
         name = prediction.path.name[-50:].lstrip(".")
         named[name.casefold()] += 1
         number = f".{named[name.casefold()]}" * (named[name.casefold()] > 1)
-        image = Image.fromarray(shrink(read_image(prediction.path), model.card.preprocessing.stored_size))
+        pixels = read_image(prediction.path, model.value_range)
+        image = Image.fromarray(shrink(pixels, model.card.preprocessing.stored_size))
         picture = explained(model, image, model.classes.index(prediction.ranking[0][0]))
         _save(picture, folder / f"{name}{number}.heat.png", "png")
 

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from halftone.core.errors import HalftoneError
+from halftone.formats.deep_images import ValueRange
 from halftone.formats.image_files import find_images
 from halftone.formats.images import BadImage, check_size, decode_image, decode_opened, read_image
 
@@ -47,25 +48,25 @@ def _is_pixels(values: Any) -> bool:
     return values.ndim != 1 or values.dtype == np.uint8
 
 
-def pixels_of(image: object, number: int) -> np.ndarray:
+def pixels_of(image: object, number: int, value_range: ValueRange | None) -> np.ndarray:
     """Upright height × width × 3 uint8. `number` stands for an image in memory in messages."""
     if isinstance(image, Path):
         if not image.exists():
             raise HalftoneError(f"{image} not found")
-        return read_image(image)
+        return read_image(image, value_range)
     try:
-        return _from_memory(image.read() if hasattr(image, "read") else image)
-    except BadImage as error:
+        return _from_memory(image.read() if hasattr(image, "read") else image, value_range)
+    except HalftoneError as error:
         raise HalftoneError(f"cannot read image {number}: {error}") from None
 
 
-def _from_memory(image: object) -> np.ndarray:
+def _from_memory(image: object, value_range: ValueRange | None) -> np.ndarray:
     if isinstance(image, bytes | bytearray | memoryview):
-        return decode_image(bytes(image)).pixels
+        return decode_image(bytes(image), value_range).pixels
     if isinstance(image, Image.Image):
         check_size(*image.size)
         with _LOADING:
-            return decode_opened(image).pixels
+            return decode_opened(image, value_range).pixels
     if not isinstance(image, np.ndarray):
         raise BadImage(f"it is a {type(image).__name__}, not a path, PIL image, NumPy array or encoded bytes")
     if image.dtype != np.uint8:

@@ -17,6 +17,7 @@ from halftone.config.network import PretrainedConfig
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.params import STORED, validate
+from halftone.formats.deep_images import ValueRange
 from halftone.formats.framing import framed
 from halftone.formats.model_card import (
     CARD_FILE,
@@ -29,6 +30,7 @@ from halftone.formats.model_card import (
 from halftone.formats.reference import Reference, UsualDistances
 from halftone.inference.distance import Distance
 from halftone.inference.modes import ExactConvolutions, HeadInput
+from halftone.inference.trust import trusted_code
 from halftone.loading.augment import Normalizer
 from halftone.networks.build import build_network, to_device
 from halftone.networks.fitted import FittedNetwork
@@ -95,6 +97,10 @@ class Model:
     def batch_size(self) -> int:
         return self.recipe.evaluation.batch_size
 
+    @property
+    def value_range(self) -> ValueRange | None:
+        return self.card.preprocessing.value_range
+
     @cached_property
     def distance(self) -> Distance | None:
         return Distance(self.reference.centre, self.reference.directions) if self.reference else None
@@ -152,12 +158,14 @@ def read_card(folder: Path) -> tuple[ModelCard, Recipe]:
     return card, validate(Recipe, card.recipe, "recipe", str(folder / CARD_FILE), STORED)
 
 
-def load_model(folder: Path, device: torch.device) -> Model:
+def load_model(folder: Path, device: torch.device, trust_code: bool = True) -> Model:
+    """Stages open the folders that they wrote. For a folder that a user names, the user decides on trust."""
     card, recipe = read_card(folder)
+    code = folder / CODE_DIR if trust_code else trusted_code(folder, recipe)
     if isinstance(recipe.network, PretrainedConfig):
         recipe = recipe.model_copy(update={"network": recipe.network.model_copy(update={"download": False})})
     with _BUILDING, torch.random.fork_rng(devices=[]):
-        network = build_network(recipe, len(card.classes), card.network_size, folder / CODE_DIR).float()
+        network = build_network(recipe, len(card.classes), card.network_size, code).float()
     try:
         network.load_state_dict(load_file(folder / WEIGHTS_FILE))
     except (SafetensorError, RuntimeError):
@@ -168,4 +176,6 @@ def load_model(folder: Path, device: torch.device) -> Model:
 
 
 def load_reference(folder: Path) -> Reference | None:
-    return Reference.load(folder / REFERENCE_FILE) if (folder / REFERENCE_FILE).is_file() else None
+    """DVC has no optional outputs, so a model without a reference may have an empty file in its place."""
+    path = folder / REFERENCE_FILE
+    return Reference.load(path) if path.is_file() and path.stat().st_size else None

@@ -7,23 +7,20 @@ from typing import Self
 import numpy as np
 
 from halftone.core.errors import HalftoneError
-from halftone.core.machine import require_extra, threads
+from halftone.core.machine import require_extra
 from halftone.formats.framing import framed
 from halftone.formats.model_card import Preprocessing
 from halftone.formats.reference import UsualDistances
+from halftone.inference.onnx_runtime import start_session
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BATCH_SIZE = 16
 
 
 class OnnxModel:
     def __init__(self, content: bytes, source: str) -> None:
         import onnx
-        import onnxruntime
 
-        onnxruntime.set_default_logger_severity(4)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads()
         try:
             model = onnx.load_from_string(content)
             told = {entry.key: entry.value for entry in model.metadata_props}
@@ -31,7 +28,7 @@ class OnnxModel:
             if "usual_distances" in told and len(model.graph.output) == 2:
                 model.graph.output.add(name="distance")
                 content = model.SerializeToString()
-            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+            self._session = start_session(content)
         except Exception as error:  # protobuf and onnxruntime raise many kinds
             reason = str(error).strip().partition("\n")[0]
             raise HalftoneError(f"{source} is damaged, or is no ONNX file ({reason})") from None
@@ -51,6 +48,7 @@ class OnnxModel:
             raise HalftoneError(
                 f"{source} has format version {version}, but this Halftone reads {FORMAT_VERSION}: upgrade it"
             )
+        self.value_range = self._view.value_range
         usual = told.get("usual_distances")
         self.usual_distances = UsualDistances.parse(usual, source) if usual else None
         self.from_scratch, self._any_size = (told.get(key) == "true" for key in ("from_scratch", "any_size"))

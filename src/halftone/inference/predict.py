@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from halftone.core.errors import HalftoneError
+from halftone.formats.deep_images import ValueRange
 from halftone.formats.packed import names_of
 from halftone.formats.reference import UsualDistances
 from halftone.inference.inputs import pixels_of
@@ -27,6 +28,8 @@ class Classifier(Protocol):
     def from_scratch(self) -> bool: ...
     @property
     def batch_size(self) -> int: ...
+    @property
+    def value_range(self) -> ValueRange | None: ...
 
     def framed(self, pixels: np.ndarray) -> np.ndarray:
         """A decoded photo as `run` takes it."""
@@ -60,7 +63,7 @@ class Unreadable:
         return {"path": self.path and str(self.path), "label": None, "probability": None, "error": self.error}
 
 
-def open_classifier(path: Path, device: str) -> Classifier:
+def open_classifier(path: Path, device: str, trust_code: bool = False) -> Classifier:
     if path.is_file() or path.suffix.lower() == ".onnx":
         from halftone.inference.onnx_model import OnnxModel
 
@@ -68,7 +71,7 @@ def open_classifier(path: Path, device: str) -> Classifier:
     from halftone.inference.model import load_model
     from halftone.runtime.device import pick_device
 
-    return load_model(path, pick_device(device))
+    return load_model(path, pick_device(device), trust_code)
 
 
 def known_below(model: Classifier, pass_rate: float | None) -> float:
@@ -93,7 +96,7 @@ def predict_images(
     def read(number: int, image: object) -> tuple[Path | None, np.ndarray | str]:
         path = image if isinstance(image, Path) else None
         try:
-            return path, model.framed(pixels_of(image, number))
+            return path, model.framed(pixels_of(image, number, model.value_range))
         except HalftoneError as error:
             if not keep_going:
                 raise

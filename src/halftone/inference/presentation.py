@@ -8,6 +8,7 @@ from pathlib import Path
 from halftone.core.spreadsheets import csv_text
 from halftone.documents.blocks import printable
 from halftone.documents.wording import label_list
+from halftone.formats.deep_images import ValueRange
 from halftone.formats.images import read_image, shrink
 from halftone.formats.packed import TAG_SEPARATOR
 from halftone.inference.predict import Prediction
@@ -38,12 +39,16 @@ def print_table(predictions: Sequence[Prediction]) -> None:
     (console if console.is_terminal else Console(width=10_000)).print(table)
 
 
-def as_csv(predictions: Sequence[Prediction]) -> str:
-    rows = (
-        (str(one.path), one.ranking[0][0], round(one.ranking[0][1], 6), *_more(one).values())
-        for one in predictions
-    )
-    return csv_text(["path", "label", "probability", *_more_columns(predictions)], rows, quote_text=True)
+def as_csv(predictions: Sequence[Prediction], top: int) -> str:
+    """The runners-up come last, as `label_2`, `probability_2` and so on, so no other column moves."""
+    ranks = min([top, *(len(one.ranking) for one in predictions)])
+    header = ["path", "label", "probability", *_more_columns(predictions)]
+    header += [f"{column}_{rank}" for rank in range(2, ranks + 1) for column in ("label", "probability")]
+    rows = []
+    for one in predictions:
+        cells = [cell for label, share in one.ranking[:ranks] for cell in (label, round(share, 6))]
+        rows.append([str(one.path), *cells[:2], *_more(one).values(), *cells[2:]])
+    return csv_text(header, rows, quote_text=True)
 
 
 def _more(prediction: Prediction) -> dict[str, str]:
@@ -55,7 +60,7 @@ def _more_columns(predictions: Sequence[Prediction]) -> list[str]:
     return list(_more(predictions[0])) if predictions else []
 
 
-def draw_grid(predictions: Sequence[Prediction], path: Path) -> None:
+def draw_grid(predictions: Sequence[Prediction], path: Path, value_range: ValueRange | None) -> None:
     from matplotlib.figure import Figure
 
     from halftone.documents.fonts import can_draw, font_families
@@ -79,7 +84,7 @@ def draw_grid(predictions: Sequence[Prediction], path: Path) -> None:
             answer = f"unknown ({answer[:16]})"
         assert prediction.path is not None
         axes = figure.add_subplot(rows, columns, number)
-        axes.imshow(shrink(read_image(prediction.path), 256))
+        axes.imshow(shrink(read_image(prediction.path, value_range), 256))
         title = f"{answer}\n{drawable(prediction.path.name[-24:])}"
         axes.set_title(title, fontsize=8, parse_math=False, family=font_families())
         axes.set_axis_off()

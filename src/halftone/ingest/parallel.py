@@ -1,20 +1,33 @@
-"""An ordered parallel map that never runs far ahead of its reader."""
+"""Ordered parallel maps that never run far ahead of their reader."""
 
-import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from itertools import islice
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from halftone.core.machine import usable_cores
+from halftone.core.pool import Pool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_THREADS = 16
 _CHUNK = 8
+MAX_PROCESSES = 32
+# Work starts in this process. After a trial, processes take over if what is left repays their start.
+TRIAL_SECONDS, WORTH_PROCESSES_SECONDS = 0.1, 2.0
+# A quicker item takes less time to do than to hand over.
+WORTH_SENDING_SECONDS = 1e-4
+_TASK_SECONDS, _TASK_ITEMS, _TASK_BYTES = 0.05, 32, 4 << 20
+
+
+class Load(NamedTuple):
+    """What an item takes while it is worked on, and the bytes that sending it takes."""
+
+    weight: int
+    bytes: int
 
 
 def usable_threads() -> int:
@@ -22,7 +35,7 @@ def usable_threads() -> int:
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """Threads are enough: decoding, resizing and hashing all release the interpreter's lock."""
+    """In threads, for work that releases the interpreter's lock, as reading and hashing files does."""
     if threads == 1:
         yield from map(work, items)
         return
@@ -40,20 +53,66 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item], threads:
         pool.shutdown(cancel_futures=True)
 
 
-class Budget:
-    """Threads wait until their amounts fit into the total together."""
+def process_map(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    count: int,
+    load_of: Callable[[Item], Load],
+    budget: int,
+) -> Iterator[Result]:
+    """The items in work weigh no more than `budget` together, unless one does by itself."""
+    remaining, spent = iter(items), 0.0
+    for done, item in enumerate(remaining, 1):
+        started = time.thread_time()
+        result = work(item)
+        # The first item may load libraries, so it says little of the others.
+        spent += (time.thread_time() - started) * (done > 1)
+        yield result
+        each, left = spent / max(1, done - 1), count - done
+        worthwhile = each >= WORTH_SENDING_SECONDS and each * left >= WORTH_PROCESSES_SECONDS
+        if (
+            spent >= TRIAL_SECONDS
+            and worthwhile
+            and (processes := min(usable_cores(), MAX_PROCESSES, left)) > 1
+        ):
+            size = max(1, min(_TASK_ITEMS, int(_TASK_SECONDS / max(each, 1e-9))))
+            with Pool(processes, "decoding") as pool:
+                yield from _in_pool(pool, work, _tasks(remaining, size, load_of), budget)
 
-    def __init__(self, total: int) -> None:
-        self._free, self._changed = total, threading.Condition()
 
-    @contextmanager
-    def share(self, amount: int) -> Iterator[None]:
-        with self._changed:
-            self._changed.wait_for(lambda: amount <= self._free)
-            self._free -= amount
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._free += amount
-                self._changed.notify_all()
+def _tasks(
+    items: Iterator[Item], size: int, load_of: Callable[[Item], Load]
+) -> Iterator[tuple[list[Item], int]]:
+    """Runs of items, each with the weight of its heaviest."""
+    task, weight, sent = list[Item](), 0, 0
+    for item in items:
+        load = load_of(item)
+        task.append(item)
+        weight, sent = max(weight, load.weight), sent + load.bytes
+        if len(task) == size or sent >= _TASK_BYTES:
+            yield task, weight
+            task, weight, sent = [], 0, 0
+    if task:
+        yield task, weight
+
+
+def _in_pool(
+    pool: Pool, work: Callable[[Item], Result], tasks: Iterator[tuple[list[Item], int]], budget: int
+) -> Iterator[Result]:
+    pending: deque[Future[list[Result]]] = deque()
+    weights: dict[Future[list[Result]], int] = {}
+    for task, weight in tasks:
+        while weights and sum(weights.values()) + weight > budget:
+            for finished in wait(weights, return_when=FIRST_COMPLETED).done:
+                del weights[finished]
+        pending.append(pool.submit(_each, work, task))
+        weights[pending[-1]] = weight
+        if len(pending) > 3 * pool.size:
+            yield from pending[0].result()
+            weights.pop(pending.popleft(), None)
+    while pending:
+        yield from pending.popleft().result()
+
+
+def _each(work: Callable[[Item], Result], task: list[Item]) -> list[Result]:
+    return list(map(work, task))

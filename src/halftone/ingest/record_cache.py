@@ -1,12 +1,14 @@
 """What decoding each file gave, kept on this machine, so that adding photos decodes only the new ones."""
 
 import json
+from pathlib import Path
 
 import PIL
 
 from halftone.core.files import json_sha256, scratch_dir, write_cache_file
 from halftone.formats.packed import Encoding
-from halftone.ingest.records import Converted, Form, Record
+from halftone.ingest.records import Converted, Record
+from halftone.ingest.value_range import Extent
 
 
 class RecordCache:
@@ -14,20 +16,27 @@ class RecordCache:
         """`code` is a digest of the code that decodes."""
         self._folder = scratch_dir() / "decoded" / json_sha256([code, PIL.__version__, short_side])[:16]
 
-    def get(self, sha256: str, form: Form | None, source: bytes) -> Converted | None:
+    def get(self, sha256: str, kind: str, source: bytes) -> Converted | None:
+        """`kind` tells apart what one file can give: its forms, and for a deep image its ranges."""
         try:
-            head, _, content = (self._folder / f"{sha256[:2]}/{sha256}.{form}").read_bytes().partition(b"\n")
-            digest, remark, length, *shape = json.loads(head)
+            head, _, content = self._path(sha256, kind).read_bytes().partition(b"\n")
+            digest, remark, fingerprint, extent, length, shape = json.loads(head)
         except (OSError, ValueError):
             return None
         if len(content) != length:
             return None
-        record = Record(content or source, shape[0], shape[1], Encoding(shape[2])) if shape else None
-        return Converted(bytes.fromhex(digest), record, remark)
+        record = shape and Record(content or source, shape[0], shape[1], Encoding(shape[2]), shape[3])
+        return Converted(
+            bytes.fromhex(digest), record, remark, bytes.fromhex(fingerprint), extent and Extent(*extent)
+        )
 
-    def put(self, sha256: str, form: Form | None, source: bytes, converted: Converted) -> None:
+    def put(self, sha256: str, kind: str, source: bytes, converted: Converted) -> None:
         record = converted.record
         content = record.content if record and record.content is not source else b""
-        shape = [record.height, record.width, record.encoding] if record else []
-        head = json.dumps([converted.digest.hex(), converted.remark, len(content), *shape])
-        write_cache_file(self._folder / f"{sha256[:2]}/{sha256}.{form}", head.encode() + b"\n" + content)
+        shape = record and [record.height, record.width, record.encoding, record.form]
+        known = [converted.digest.hex(), converted.remark, converted.fingerprint.hex(), converted.extent]
+        head = json.dumps([*known, len(content), shape])
+        write_cache_file(self._path(sha256, kind), head.encode() + b"\n" + content)
+
+    def _path(self, sha256: str, kind: str) -> Path:
+        return self._folder / f"{sha256[:2]}/{sha256}.{kind}"

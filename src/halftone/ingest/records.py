@@ -1,21 +1,23 @@
 """Turning a sample into the bytes that a shard holds."""
 
-import hashlib
 import io
 import statistics
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from halftone.config.data import DataSettings
-from halftone.formats.images import BadImage, Decoded, decode_image, open_image, shrink, shrunk_size
+from halftone.formats.deep_images import ValueRange
+from halftone.formats.images import BadImage, Decoded, decode_image, open_image, shrunk_size
 from halftone.formats.packed import Encoding, Split
-from halftone.formats.pixel_cache import PixelCache
 from halftone.ingest.archives import DAMAGE_ERRORS
 from halftone.ingest.samples import Sample
+from halftone.ingest.source_files import Content
+from halftone.ingest.value_range import Extent
 
 RAW_LIMIT_BYTES = 2 << 30
 JPEG_QUALITY = 92
@@ -34,22 +36,24 @@ class Record:
     height: int
     width: int
     encoding: Encoding
+    form: Form
 
 
-@dataclass(frozen=True, slots=True)
-class Converted:
+class Converted(NamedTuple):
     # Of the full-size pixels.
     digest: bytes
     record: Record | None
     remark: str | None
+    fingerprint: bytes
+    # Only of a deep image.
+    extent: Extent | None
 
 
 @dataclass(frozen=True)
 class Storage:
     short_side: int
     train_form: Form
-    # Python's share of the work on such images is so large that threads would only wait for each other.
-    small_images: bool
+    value_range: ValueRange | None = None
 
     def form(self, split: Split) -> Form:
         """Validation and test lose nothing, so that evaluation sees what prediction will."""
@@ -78,52 +82,45 @@ def choose_storage(samples: Sequence[Sample], kept: int, settings: DataSettings)
     small = each <= _SMALL_IMAGE_BYTES
     form: Form = "raw" if small else "lossy" if each * kept > RAW_LIMIT_BYTES else "lossless"
     forms: dict[str, Form] = {"auto": form, "raw": "raw", "jpeg": "lossy"}
-    return Storage(settings.short_side, forms[settings.storage], small and settings.short_side > 64)
+    return Storage(settings.short_side, forms[settings.storage], settings.value_range)
 
 
-def convert(sample: Sample, content: bytes, form: Form | None, storage: Storage) -> Converted:
-    """With a record if a form is asked for."""
-    decoded = decode_sample(sample, content)
-    digest = hashlib.sha256(repr(decoded.pixels.shape).encode())
-    digest.update(decoded.pixels.data)
-    if form is None:
-        return Converted(digest.digest(), None, decoded.remark)
-    pixels = shrink(decoded.pixels, storage.short_side)
-    if storage.unpacks:
-        PixelCache().put(content_id(digest.digest()), pixels)
-    untouched = decoded.plain_jpeg and pixels is decoded.pixels
-    record = _encode(pixels, None if sample.shape else content, untouched, form)
-    return Converted(digest.digest(), record, decoded.remark)
+def decode_sample(sample: Sample, content: bytes, value_range: ValueRange | None = None) -> Decoded:
+    return bare_pixels(content, sample.shape) if sample.shape else decode_image(content, value_range)
 
 
-def decode_sample(sample: Sample, content: bytes) -> Decoded:
-    if not sample.shape:
-        return decode_image(content)
-    pixels = np.frombuffer(content, np.uint8).reshape(sample.shape)
-    return Decoded(pixels if sample.shape[2] == 3 else pixels.repeat(3, axis=2))
+def bare_pixels(content: bytes, shape: tuple[int, int, int]) -> Decoded:
+    height, width, channels = shape
+    image = Image.frombytes("RGB" if channels == 3 else "L", (width, height), content)
+    return Decoded(image if channels == 3 else image.convert("RGB"))
 
 
 def read_content(sample: Sample) -> bytes:
+    return read_bytes(sample.content)
+
+
+def read_bytes(content: Content) -> bytes:
     try:
-        return sample.content.read()
+        return content.read()
     except FileNotFoundError:
         raise BadImage("a broken link, or a file that has gone") from None
     except (OSError, *DAMAGE_ERRORS) as error:
         raise BadImage(getattr(error, "strerror", None) or f"damaged in the archive ({error})") from None
 
 
-def _encode(pixels: np.ndarray, original: bytes | None, untouched: bool, form: Form) -> Record:
+def encode(pixels: np.ndarray, original: bytes | None, untouched: bool, form: Form) -> Record:
     height, width, _ = pixels.shape
     if form == "raw":
-        return Record(pixels.tobytes(), height, width, Encoding.RAW)
+        return Record(pixels.tobytes(), height, width, Encoding.RAW, form)
     if original and untouched:
-        return Record(original, height, width, Encoding.JPEG)
+        return Record(original, height, width, Encoding.JPEG, form)
     output = io.BytesIO()
     if form == "lossy" and max(height, width) <= _MAX_JPEG_SIDE:
         Image.fromarray(pixels).save(output, "JPEG", quality=JPEG_QUALITY)
-        return Record(output.getvalue(), height, width, Encoding.JPEG)
+        return Record(output.getvalue(), height, width, Encoding.JPEG, form)
     if not original or len(original) > _PNG_SHARE * pixels.size:
-        Image.fromarray(pixels).save(output, "PNG", compress_level=1)
+        # On photos, run lengths compress as well as zlib's fastest search, and sooner.
+        Image.fromarray(pixels).save(output, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
         if not original or output.tell() < len(original):
-            return Record(output.getvalue(), height, width, Encoding.PNG)
-    return Record(original, height, width, Encoding.ORIGINAL)
+            return Record(output.getvalue(), height, width, Encoding.PNG, form)
+    return Record(original, height, width, Encoding.ORIGINAL, form)

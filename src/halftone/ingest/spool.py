@@ -3,11 +3,16 @@
 import io
 import os
 import tempfile
+import threading
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
 from halftone.core.files import scratch_dir
+
+# Spans share their file's position, as Windows has no pread. A span's file may itself be read from a span.
+_POSITION = threading.RLock()
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +24,9 @@ class Span:
     length: int
 
     def read(self) -> bytes:
-        return os.pread(self.file.fileno(), self.length, self.offset)
+        with _POSITION:
+            self.file.seek(self.offset)
+            return self.file.read(self.length)
 
     def open(self) -> IO[bytes]:
         return io.BufferedReader(_SpanReader(self))
@@ -42,10 +49,25 @@ class _SpanReader(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         wanted = max(0, min(len(buffer), self._span.length - self._position))
-        block = os.pread(self._span.file.fileno(), wanted, self._span.offset + self._position)
+        block = Span(self._span.file, self._span.offset + self._position, wanted).read()
         buffer[: len(block)] = block
         self._position += len(block)
         return len(block)
+
+
+class Spans(Sequence[bytes]):
+    """Their contents, read when they are asked for."""
+
+    def __init__(self, spans: list[Span | None]) -> None:
+        self._spans = spans
+
+    def __len__(self) -> int:
+        return len(self._spans)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Spans(self._spans[index])
+        return span.read() if (span := self._spans[index]) else b""
 
 
 class Spool:
@@ -64,6 +86,9 @@ class Spool:
     def append_stream(self, stream: IO[bytes]) -> Span:
         start = self._size
         while block := stream.read(1 << 20):
-            self._size += self._file.write(block)
+            with _POSITION:
+                self._file.seek(self._size)
+                self._size += self._file.write(block)
+        # A full disk shows now, and not as an unreadable image later.
         self._file.flush()
         return Span(self._file, start, self._size - start)

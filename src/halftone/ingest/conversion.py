@@ -1,0 +1,139 @@
+"""The work on one image, which any process can do: decode it, hash it and make its record."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
+
+import numpy as np
+from PIL import Image
+
+from halftone.core.files import json_sha256
+from halftone.formats.deep_images import is_deep
+from halftone.formats.images import BadImage, Decoded, decode_image, deep_values, open_image, shrink_image
+from halftone.formats.packed import Split
+from halftone.formats.pixel_cache import PixelCache
+from halftone.ingest.record_cache import RecordCache
+from halftone.ingest.records import Converted, Form, Storage, bare_pixels, content_id, encode, read_bytes
+from halftone.ingest.samples import Sample
+from halftone.ingest.source_files import OnDisk
+from halftone.ingest.value_range import extent_of
+
+# A strip this large stays in the processor's cache between being copied and being hashed.
+_STRIP_PIXELS = 1 << 18
+# With fewer in its type's whole range, different deep images could look the same there.
+_FEWEST_GREY_LEVELS = 8
+
+
+class Job(NamedTuple):
+    # A file is read by the process that decodes it. An archive cannot be shared, so its members come read.
+    content: OnDisk | bytes | BadImage
+    shape: tuple[int, int, int] | None
+    split: Split | None
+    # What an earlier pass found, if there was one.
+    known: Converted | None = None
+
+
+@dataclass(frozen=True)
+class Converter:
+    storage: Storage
+    cache: RecordCache | None
+    split_of: Callable[[bytes], Split] | None
+    fingerprint: Callable[[np.ndarray], bytes] | None
+
+    def __call__(self, job: Job) -> Converted | BadImage:
+        """The first pass only measures a deep image, since its pixels depend on all the others."""
+        if isinstance(job.content, BadImage):
+            return job.content
+        try:
+            content = job.content if isinstance(job.content, bytes) else read_bytes(job.content)
+            if self.cache is None or job.shape:
+                return self._convert(job, content)
+            sha256 = job.content.sha256 if isinstance(job.content, OnDisk) else _sha256(content)
+            if (converted := self._cached(self.cache, job, sha256, content)) is None:
+                converted = self._convert(job, content)
+                form = converted.record and converted.record.form
+                self.cache.put(sha256, self._kind(job, form), content, converted)
+        except BadImage as error:
+            return BadImage(str(error))  # without the traceback, which holds the pixels
+        return converted
+
+    def _form(self, job: Job, digest: bytes) -> Form | None:
+        split = job.split or (self.split_of(digest) if self.split_of else None)
+        return split and self.storage.form(split)
+
+    def _kind(self, job: Job, form: Form | None) -> str:
+        scaled = job.known and job.known.extent
+        return f"{form}.{json_sha256(self.storage.value_range)[:16]}" if scaled else str(form)
+
+    def _cached(self, cache: RecordCache, job: Job, sha256: str, content: bytes) -> Converted | None:
+        """In the first pass a record of any form will do, as it may yet be the one that is needed."""
+        if job.known:
+            forms = [self._form(job, job.known.digest)]
+        else:
+            forms = [*dict.fromkeys([self.storage.form(job.split or "train"), *get_args(Form), None])]
+        found = (cache.get(sha256, self._kind(job, form), content) for form in forms)
+        return next(filter(None, found), None)
+
+    def _convert(self, job: Job, content: bytes) -> Converted:
+        # Fresh memory for each photo would cost a tenth of its time in page faults.
+        Image.core.set_blocks_max(6)
+        extent, value_range = job.known and job.known.extent, self.storage.value_range
+        if job.shape:
+            decoded = bare_pixels(content, job.shape)
+        elif not job.known and (measured := _measured(content)):
+            return measured
+        else:
+            decoded = decode_image(content, value_range)
+        digest = job.known.digest if job.known else _digest(decoded)
+        form = self._form(job, digest)
+        if form is None and self.fingerprint is None:
+            return Converted(digest, None, decoded.remark, b"", extent)
+        stored = shrink_image(decoded.image, self.storage.short_side)
+        pixels, record = np.asarray(stored), None
+        if form:
+            if self.storage.unpacks:
+                PixelCache(value_range).put(content_id(digest), pixels)
+            # A reader of the shards would scale a deep original by its type's range.
+            original = None if job.shape or (extent and value_range) else content
+            record = encode(pixels, original, decoded.plain_jpeg and stored is decoded.image, form)
+        fingerprint = self.fingerprint(pixels) if self.fingerprint else b""
+        return Converted(digest, record, decoded.remark, fingerprint, extent)
+
+
+def pixel_digest(sample: Sample, content: bytes, decoded: Decoded) -> bytes:
+    """The digest that preprocessing gives this image, whichever range it was `decoded` with."""
+    measured = None if sample.shape else _measured(content)
+    return measured.digest if measured else _digest(decoded)
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _digest(decoded: Decoded) -> bytes:
+    """Of the pixels as an array, a strip at a time: a copy of a whole photo takes longer than decoding it."""
+    width, height = (image := decoded.image).size
+    digest, rows = hashlib.sha256(repr((height, width, 3)).encode()), max(1, _STRIP_PIXELS // width)
+    for top in range(0, height, rows):
+        strip = image if height <= rows else image.crop((0, top, width, min(top + rows, height)))
+        digest.update(strip.tobytes())
+    return digest.digest()
+
+
+def _measured(content: bytes) -> Converted | None:
+    """A deep image's extent, and a digest that does not depend on the data's range. None for other images."""
+    with open_image(content) as image:
+        if not is_deep(image):
+            return None
+        values = deep_values(image)[1]
+    extent = extent_of(values)
+    if extent.white:
+        plain = decode_image(content)
+        if np.count_nonzero(plain.image.convert("L").histogram()) >= _FEWEST_GREY_LEVELS:
+            return Converted(_digest(plain), None, None, b"", extent)
+    # The picture adds what the values lack: its rotation, transparency and colour profile.
+    own_range = extent.low, extent.high if extent.high > extent.low else extent.low + 1 + abs(extent.low)
+    digest = hashlib.sha256(_digest(decode_image(content, own_range)))
+    digest.update(values.astype("<f4", order="C").data)
+    return Converted(digest.digest(), None, None, b"", extent)
