@@ -25,7 +25,7 @@ stages:
 
   preprocess:
     cmd: python stages/preprocess.py
-    deps: [data/plans/stages/preprocess.json, data/fetched]
+    deps: [data/plans/stages/preprocess.json, data/fetched, data/pinned]
     outs:
     - data/prepared
     - metrics/audit/files.csv
@@ -42,19 +42,38 @@ stages:
     deps: [data/plans/stages/audit.json, data/features/audit.json, data/prepared]
     outs: [metrics/audit/findings.json, metrics/audit/suspect_labels.csv, metrics/audit/near_duplicates.csv]
 
+  # Outputs are single files wherever people keep their own, since DVC deletes all that a declared folder holds.
   train:
     foreach: ${variants}
     do:
       cmd: python stages/train.py ${item}
       deps: [data/plans/stages/train.json, "data/plans/${item}.json", "data/features/runs/${item}.json", data/prepared]
-      outs: ["models/${item}"]
+      outs:
+      - models/${item}/model.json
+      - models/${item}/model.safetensors
+      - models/${item}/reference.safetensors
+      - models/${item}/training.json
+      - models/${item}/train.log
+      - models/${item}/code
+      - models/${item}/snapshots
 
   evaluate:
     foreach: ${variants}
     do:
       cmd: python stages/evaluate.py ${item}
-      deps: [data/plans/stages/evaluate.json, "models/${item}", data/prepared]
-      outs: ["data/scores/${item}"]
+      deps:
+      - data/plans/stages/evaluate.json
+      - models/${item}/model.json
+      - models/${item}/model.safetensors
+      - models/${item}/reference.safetensors
+      - models/${item}/training.json
+      - models/${item}/code
+      - data/prepared
+      outs:
+      - data/scores/${item}/run.json
+      - data/scores/${item}/predictions.csv
+      - data/scores/${item}/numerics.json
+      - data/scores/${item}/heat-maps
 
   # No stages while extra_seeds is empty.
   train_seed: &train_extra
@@ -66,7 +85,14 @@ stages:
     - data/plans/${item.variant}${infix}${item.extra}.json
     - data/features/runs/${item.variant}${infix}${item.extra}.json
     - data/prepared
-    outs: ["models/${item.variant}${infix}${item.extra}"]
+    outs:
+    - models/${item.variant}${infix}${item.extra}/model.json
+    - models/${item.variant}${infix}${item.extra}/model.safetensors
+    - models/${item.variant}${infix}${item.extra}/reference.safetensors
+    - models/${item.variant}${infix}${item.extra}/training.json
+    - models/${item.variant}${infix}${item.extra}/train.log
+    - models/${item.variant}${infix}${item.extra}/code
+    - models/${item.variant}${infix}${item.extra}/snapshots
 
   evaluate_seed: &evaluate_extra
     matrix: *seeds
@@ -74,9 +100,17 @@ stages:
     cmd: python stages/evaluate.py ${item.variant}${infix}${item.extra}
     deps:
     - data/plans/stages/evaluate.json
-    - models/${item.variant}${infix}${item.extra}
+    - models/${item.variant}${infix}${item.extra}/model.json
+    - models/${item.variant}${infix}${item.extra}/model.safetensors
+    - models/${item.variant}${infix}${item.extra}/reference.safetensors
+    - models/${item.variant}${infix}${item.extra}/training.json
+    - models/${item.variant}${infix}${item.extra}/code
     - data/prepared
-    outs: ["data/scores/${item.variant}${infix}${item.extra}"]
+    outs:
+    - data/scores/${item.variant}${infix}${item.extra}/run.json
+    - data/scores/${item.variant}${infix}${item.extra}/predictions.csv
+    - data/scores/${item.variant}${infix}${item.extra}/numerics.json
+    - data/scores/${item.variant}${infix}${item.extra}/heat-maps
 
   # No stages while compare_precisions is empty.
   train_precision:
@@ -89,12 +123,13 @@ stages:
     matrix: *precisions
     vars: [{infix: .}]
 
-  # Does nothing while runtime.profile is false.
+  # Does nothing while runtime.profile is false. It lists its traces in metrics/profile.dvc.
   profile:
     cmd: python stages/profile_steps.py
     deps: [data/plans/stages/profile.json, data/prepared]
-    outs: [metrics/profile]
+    outs: [metrics/profile/steps.json: {persist: true}]
 
+  # It lists its other plots in metrics/plots.dvc, and removes only its own files from the folders that persist.
   plot:
     cmd: python stages/plot.py
     deps:
@@ -103,16 +138,19 @@ stages:
     - data/scores
     - metrics/audit/findings.json
     - metrics/data.json
-    - metrics/profile
+    - metrics/profile/steps.json
     outs:
-    - metrics/plots
+    - metrics/plots/accuracy-speed.png
+    - metrics/plots/calibration.png
+    - metrics/plots/curves.png
+    - metrics/plots/predictions.png
     - metrics/report.html
     - metrics/report.md: {cache: false}
-    - metrics/curves: {cache: false}
-    - metrics/charts: {cache: false}
-    - metrics/runs: {cache: false}
+    - metrics/curves: {cache: false, persist: true}
+    - metrics/charts: {cache: false, persist: true}
+    - metrics/runs: {cache: false, persist: true}
     - metrics/images.json: {cache: false}
-    - metrics/numerics: {cache: false}
+    - metrics/numerics: {cache: false, persist: true}
     metrics:
     - metrics/summary.json: {cache: false}
 

@@ -7,6 +7,7 @@ import sys
 from halftone.config.plan import Plan
 from halftone.core.errors import HalftoneError, run_main
 from halftone.core.files import keep_compiled_code
+from halftone.core.outputs import complete_outputs
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
 from halftone.planning.plans import LivePlan, StoredPlan
@@ -27,4 +28,7 @@ def _run(stage: str, arguments: list[str]) -> None:
         return
     # Run by hand, a stage has no key to honour.
     plan: Plan = StoredPlan() if "DVC_STAGE" in os.environ else LivePlan(load_params())
-    main(plan, *map(RunName.parse, arguments))
+    runs = [RunName.parse(argument) for argument in arguments]
+    main(plan, *runs)
+    for run in runs:
+        complete_outputs(stage, run)

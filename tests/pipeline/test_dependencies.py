@@ -1,12 +1,15 @@
 """A stage is keyed on all the code that it runs, and on nothing but its part of the plan."""
 
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
-from halftone.core.outputs import OUTPUTS
+from halftone.core.errors import HalftoneError
+from halftone.core.outputs import OUTPUTS, check_writable
 from halftone.core.params import load_params
+from halftone.formats.model_card import FOLDER_ENTRIES
 from halftone.planning.code_digest import file_digest, imported_files
 from halftone.planning.plans import STAGES as PLANNED
 from tests.support import ROOT, run, small, write_params
@@ -61,11 +64,22 @@ def test_only_the_plan_stage_reads_parameters():
 
 def test_the_guarded_outputs_are_those_of_the_pipeline():
     declared = {
-        (output if isinstance(output, str) else next(iter(output))).partition("/$")[0]
+        re.sub(r"\$[^/]*", "*", output if isinstance(output, str) else next(iter(output)))
         for stage in STAGES.values()
         for output in stage["outs"] + stage.get("metrics", [])
+        if "{'cache': False, 'persist': True}" not in str(output)
     }
     assert declared == set(OUTPUTS)
+    assert {f"models/*/{name}" for name in FOLDER_ENTRIES} == {out for out in OUTPUTS if "models" in out}
+
+
+def test_commands_may_write_beside_an_output_and_never_into_one(tmp_path):
+    (tmp_path / "dvc.yaml").touch()
+    for name in ("models/answers.csv", "models/tiny/tiny.onnx", "metrics/plots/grid.png"):
+        check_writable(tmp_path / name, "--csv")
+    for name in ("models/tiny/model.json", "models/a/code/b.csv", "metrics/plots/curves.png", "data/plans/a"):
+        with pytest.raises(HalftoneError, match="would be lost"):
+            check_writable(tmp_path / name, "--csv")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -41,20 +42,40 @@ def test_photos_in_data_raw_survive_and_train(dvc_project, photos):
     assert "data/raw" not in in_any_commit(project)
 
 
-def test_no_command_writes_into_an_output_and_a_file_put_there_stops_the_run(dvc_project, photos):
+def test_files_beside_models_scores_and_plots_survive_every_command(dvc_project):
     project = dvc_project
+    # Without validation images a model has no reference, which DVC must not miss.
+    change(project, {"data.val_fraction": 0, "epochs": 1})
     run(project, "dvc", "repro")
-    for arguments in (
-        ["export", "models/tiny", "--onnx", "models/tiny/tiny.onnx"],
-        ["predict", "models/tiny", photos, "--csv", "models/tiny/answers.csv"],
-        ["predict", "models/tiny", photos, "--grid", project / "metrics/plots/grid.png"],
-    ):
-        assert "DVC deletes whatever lies in" in refusal(project, "halftone", *arguments)
-    run(project, "halftone", "predict", "models/tiny", photos, "--csv", "models/answers.csv")
-    (project / "models/tiny/notes.txt").write_text("mine")
-    change(project, {"seed": 1})
-    assert "models/tiny/notes.txt" in refusal(project, "dvc", "repro")
-    assert (project / "models/tiny/notes.txt").is_file()
+    commit(project)
+    confusion = project / "metrics/plots/confusion-tiny.png"
+    drawn = confusion.read_bytes()
+    names = ["models/tiny/NOTES.md", "data/scores/tiny/predictions.xlsx", "metrics/plots/poster.png"]
+    names += ["metrics/profile/notes.txt", "metrics/curves/notes.md", "metrics/charts/loss/notes.md"]
+    mine = {project / name: name.encode() for name in names}
+    mine[project / "metrics/runs/first.json"] = (project / "metrics/runs/tiny.json").read_bytes()
+
+    def survive(*command):
+        shown = run(project, *command, check=False).stdout
+        assert {path: path.is_file() and path.read_bytes() for path in mine} == mine, command
+        return shown
+
+    for path, content in mine.items():
+        path.write_bytes(content)
+    assert re.findall(r"Running stage '(.+?)'", survive("dvc", "repro", "evaluate@tiny")) == []
+    other = ["-S", "variants=[vgg16]", "-S", "limit=40"]
+    assert "Experiment results have been applied" in survive("dvc", "exp", "run", "--name", "other", *other)
+    assert not confusion.exists() and not (project / "metrics/curves/tiny.csv").exists()
+    run(project, "git", "restore", ".")
+    survive("dvc", "checkout", "--force")
+    assert confusion.read_bytes() == drawn and not (project / "metrics/plots/confusion-vgg16.png").exists()
+    assert "kept epoch" in survive("dvc", "repro", "--force", "--single-item", "train@tiny")
+    survive("dvc", "exp", "apply", "other")
+    assert (project / "metrics/plots/confusion-vgg16.png").is_file()
+    # DVC deletes an output that it cannot restore, as after a `git pull` without `dvc pull`.
+    run(project, "git", "restore", ".")
+    shutil.rmtree(project / ".dvc/cache")
+    assert "Checkout failed" in survive("dvc", "checkout", "--force")
 
 
 @pytest.mark.long

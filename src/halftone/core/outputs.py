@@ -1,18 +1,43 @@
-"""The paths that stages write. DVC deletes each before its stage runs, so no user's file may lie there."""
+"""The paths that stages write. DVC deletes each before its stage runs, so no user's file may lie there.
+
+Where people keep files of their own, beside a model, its scores or the plots, the outputs are single files.
+"""
 
 import os
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from halftone.core.errors import HalftoneError
+from halftone.core.runs import RunName
 
+_MODEL = ("model.json", "model.safetensors", "reference.safetensors", "training.json", "train.log")
+_SCORES = ("run.json", "predictions.csv", "numerics.json", "heat-maps")
+# Every project has these. The other plots are listed in metrics/plots.dvc.
+CONSTANT_PLOTS = ("accuracy-speed.png", "calibration.png", "curves.png", "predictions.png")
+
+# As in dvc.yaml, with * for a run's name.
 OUTPUTS = (
-    *("data/plans", "data/fetched", "data/prepared", "data/features", "data/scores", "models"),
-    *("data/watched/state.json", "metrics/audit/files.csv", "metrics/audit/findings.json"),
+    *("data/plans", "data/fetched", "data/prepared", "data/features", "data/watched/state.json"),
+    *(f"models/*/{name}" for name in (*_MODEL, "code", "snapshots")),
+    *(f"data/scores/*/{name}" for name in _SCORES),
+    *(f"metrics/plots/{name}" for name in CONSTANT_PLOTS),
+    *("metrics/audit/files.csv", "metrics/audit/findings.json"),
     *("metrics/audit/suspect_labels.csv", "metrics/audit/near_duplicates.csv"),
-    *("metrics/curves", "metrics/numerics", "metrics/plots", "metrics/profile", "metrics/runs"),
     *("metrics/data.json", "metrics/summary.json", "metrics/report.md", "metrics/report.html"),
-    *("metrics/charts", "metrics/images.json"),
+    *("metrics/images.json", "metrics/profile/steps.json"),
 )
+# Not every run has these, and DVC knows no optional outputs, so they may be empty.
+_OPTIONAL = {
+    "train": ("models/*/reference.safetensors", "models/*/code", "models/*/snapshots"),
+    "evaluate": ("data/scores/*/numerics.json", "data/scores/*/heat-maps"),
+}
+
+
+def complete_outputs(stage: str, run: RunName) -> None:
+    for path in (Path(pattern.replace("*", str(run))) for pattern in _OPTIONAL[stage]):
+        if not path.exists():
+            (path.parent if path.suffix else path).mkdir(parents=True, exist_ok=True)
+            path.touch()
 
 
 def checkouts() -> list[Path]:
@@ -21,9 +46,17 @@ def checkouts() -> list[Path]:
 
 
 def output_holding(path: Path, project: Path) -> str | None:
+    """The output that the path is or lies in. A run's folder counts as its outputs do."""
     # The last part is left unresolved as well, since an output may be a link into DVC's cache.
-    places = path.resolve(), path.absolute().parent.resolve() / path.name
-    return next((out for out in OUTPUTS for place in places if place.is_relative_to(project / out)), None)
+    for place in (path.resolve(), path.absolute().parent.resolve() / path.name):
+        parts = place.relative_to(project).parts if place.is_relative_to(project) else ()
+        for output in OUTPUTS:
+            wanted = output.split("/")
+            if "*" in wanted and len(parts) == len(wanted) - 1 and not place.is_file():
+                wanted.pop()
+            if len(parts) >= len(wanted) and all(map(fnmatchcase, parts, wanted)):
+                return "/".join(parts[: len(wanted)])
+    return None
 
 
 def check_writable(path: Path, option: str) -> None:
@@ -33,9 +66,9 @@ def check_writable(path: Path, option: str) -> None:
     folder = path.absolute().parent.resolve()
     for project in folder.parents:
         output = output_holding(path, project) if (project / "dvc.yaml").is_file() else None
-        # Of models/, only each run's folder is an output.
+        # A new file directly in models/ is no run's folder.
         if output and folder != project / "models":
             raise HalftoneError(
-                f"{option}: DVC deletes whatever lies in {output} when a stage runs, and {path} would be "
-                f"lost. Write it elsewhere, such as exports/{path.name}"
+                f"{option}: DVC deletes {output} when a stage runs, and {path} would be lost. "
+                f"Write it elsewhere, such as exports/{path.name}"
             )

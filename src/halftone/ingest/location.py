@@ -81,7 +81,7 @@ def _check_outside_outputs(dataset: Path, project: Path) -> None:
             f"dataset: {dataset} lies in {output}, which DVC deletes before a stage runs. "
             f"Move it elsewhere first"
         )
-    for output in OUTPUTS:
+    for output in (pattern.partition("/*")[0] for pattern in OUTPUTS):
         if (project / output).is_relative_to(real):
             raise HalftoneError(
                 f"dataset: {dataset} holds the pipeline's own {output}. Give the images a folder of their own"

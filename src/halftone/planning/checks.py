@@ -16,8 +16,6 @@ from halftone.core.errors import HalftoneError
 from halftone.core.machine import require_extra
 from halftone.core.params import PARAMS_FILE, Params, unknown_choice, validate
 from halftone.core.runs import RunName
-from halftone.formats.image_files import is_hidden
-from halftone.formats.model_card import FOLDER_ENTRIES
 from halftone.ingest.location import check_corrections, check_dataset
 from halftone.ingest.watching import linked_folders
 from halftone.planning.plans import LivePlan
@@ -57,7 +55,6 @@ def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
                 )
     LivePlan(params).audit_run()
     _check_probes(params, [name for name in selection.variants if runs[RunName(name)].recipe.is_probe])
-    _check_outputs_hold_nothing_else(list(runs))
     return runs
 
 
@@ -102,13 +99,3 @@ def _check_runtime(runtime: RuntimeSettings) -> None:
         from halftone.runtime.device import pick_device
 
         pick_device(runtime.device)
-
-
-def _check_outputs_hold_nothing_else(runs: list[RunName]) -> None:
-    foreign = [path for run in runs for path in run.model_dir.glob("*") if path.name not in FOLDER_ENTRIES]
-    foreign += [path for path in Path("metrics/plots").glob("*") if path.suffix != ".png"]
-    if names := [str(path) for path in foreign if not is_hidden(path.name) and path.name != "Thumbs.db"]:
-        raise HalftoneError(
-            f"DVC deletes the folder of {', '.join(names)} when its stage runs. Move what is yours "
-            "elsewhere, such as into exports/"
-        )

@@ -4,6 +4,8 @@ import json
 from pathlib import Path
 
 from halftone.core.files import write_bytes, write_json, write_text
+from halftone.core.listed_outputs import PLOTS_DIR, delete_listed, list_outputs
+from halftone.core.outputs import CONSTANT_PLOTS
 from halftone.formats.image_list import IMAGE_LIST_FILE, ImageList
 from halftone.formats.packed import PREPARED_DIR
 from halftone.report.charts import confusion_chart, loss_chart
@@ -18,12 +20,15 @@ METRICS_DIR = Path("metrics")
 
 def write_outputs(results: Results) -> None:
     pictures = draw_all(results)
-    curves = {name: curve_csv(runs.main).encode() for name, runs in results.variants.items()}
-    _fill_folder(METRICS_DIR / "plots", ".png", pictures)
-    _fill_folder(METRICS_DIR / "curves", ".csv", curves)
-    for kind, chart in (("loss", loss_chart), ("confusion", confusion_chart)):
-        files = {name: _json_rows(chart(runs.main)) for name, runs in results.variants.items()}
-        _fill_folder(METRICS_DIR / "charts" / kind, ".json", files)
+    delete_listed(PLOTS_DIR)
+    plots = {PLOTS_DIR / f"{name}.png": content for name, content in pictures.items()}
+    for file, content in plots.items():
+        write_bytes(file, content)
+    list_outputs(PLOTS_DIR, [file for file in plots if file.name not in CONSTANT_PLOTS])
+    for name, runs in results.variants.items():
+        write_text(METRICS_DIR / f"curves/{name}.csv", curve_csv(runs.main))
+        for kind, chart in (("loss", loss_chart), ("confusion", confusion_chart)):
+            write_bytes(METRICS_DIR / f"charts/{kind}/{name}.json", _json_rows(chart(runs.main)))
     ImageList.of(PREPARED_DIR).save(IMAGE_LIST_FILE)
     write_text(METRICS_DIR / "report.html", html_report(results, pictures))
     write_text(METRICS_DIR / "report.md", markdown_report(results))
@@ -32,12 +37,3 @@ def write_outputs(results: Results) -> None:
 
 def _json_rows(rows: list[dict[str, object]]) -> bytes:
     return ("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n").encode()
-
-
-def _fill_folder(folder: Path, suffix: str, files: dict[str, bytes]) -> None:
-    # DVC empties the folder first, but a run by hand would keep a deselected variant's files.
-    for old in folder.glob(f"*{suffix}"):
-        if old.stem not in files:
-            old.unlink()
-    for name, content in files.items():
-        write_bytes(folder / f"{name}{suffix}", content)

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from halftone.config.shipped import SHIPPED_FILE
 from halftone.core.files import PACKAGE_DIR
+from halftone.core.listed_outputs import PLOTS_DIR, list_file, list_text
 from halftone.core.params import editable_yaml, yaml_text
+from halftone.formats.diagnostics import PROFILE_DIR
 from halftone.formats.image_files import is_hidden
 from halftone.ingest.watching import SWITCH_FILE, switch_text
 from halftone.planning.release import CODE_FILE, pin_text
@@ -34,6 +36,8 @@ def template(own_code: bool) -> Files:
     names = IN_EVERY_PROJECT + (WITH_OWN_CODE if own_code else ())
     files = {path: content for name in names for path, content in _read(template_root() / name, name).items()}
     files[SWITCH_FILE.as_posix()] = switch_text(False).encode()
+    files["data/pinned/.gitkeep"] = b""
+    files |= {list_file(folder).as_posix(): list_text([]).encode() for folder in (PLOTS_DIR, PROFILE_DIR)}
     if not own_code:
         return files | {CODE_FILE.as_posix(): pin_text().encode(), "params.yaml": _photo_params()}
     # Otherwise the project would not install once its owner deleted the sample or the docs.
