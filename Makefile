@@ -57,8 +57,7 @@ bench: .venv/installed-extras
 
 # For a machine that has torch already: installs nothing and needs no DVC.
 gpu:
-	-$(PYTHON) -m pytest -m 'gpu and not slow'
-	$(PYTHON) -m benchmarks --only gpu records $(ARGS)
+	$(PYTHON) -m benchmarks.kit --seconds inf $(ARGS)
 
 gpu-kit: setup
 	.venv/bin/python -m benchmarks.kit.pack .work/kit $(ARGS)

@@ -1,4 +1,4 @@
-"""Halftone beside its peers. Prints Markdown tables of medians, with the range in brackets."""
+"""Halftone beside its peers on a CPU. Prints Markdown tables of medians, with the range in brackets."""
 
 import argparse
 import os
@@ -9,17 +9,14 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
 
 import torch
 
-from benchmarks import cpu, gpu, kernels
+from benchmarks import cpu, kernels
 from benchmarks.race import PEERS
 from benchmarks.workspace import default_cifar
 from halftone.runtime.device import device_name
 
 BENCHMARKS = {
     run.__name__: run
-    for run in (
-        *(cpu.training, cpu.precision, cpu.ablation, cpu.loaders, cpu.startup),
-        *(kernels.kernels, gpu.gpu, gpu.records),
-    )
+    for run in (cpu.training, cpu.precision, cpu.ablation, cpu.loaders, cpu.startup, kernels.kernels)
 }
 
 
@@ -29,8 +26,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
     parser.add_argument("--variants", nargs="+")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--records", nargs="*", type=Path, default=[], help="record scripts to race")
-    parser.add_argument("--rehearse", action="store_true", help="tiny GPU runs, for the simulated card")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--cifar", type=Path, default=default_cifar(), help="as `dataset` would name it")
     imagenette = local and local / "imagenette-160-subset.tgz"

@@ -48,10 +48,10 @@ def _rate(kernel: Callable[[], object], device: torch.device) -> float:
     return counter.get_total_flops() / statistics.median(seconds[1:])
 
 
-def training_flops(variant: str, size: int = 32) -> float:
+def training_flops(variant: str, size: int = 32, built_for: int = 32) -> float:
     """For one image: three times the forward pass's, counted as direct convolutions."""
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        build_network(_published(variant), 10, 32).eval()(torch.zeros(1, 3, size, size))
+        build_network(_published(variant), 10, built_for).eval()(torch.zeros(1, 3, size, size))
     return 3 * counter.get_total_flops()
 
 

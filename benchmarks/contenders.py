@@ -11,13 +11,24 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from benchmarks.meter import Meter
 from benchmarks.workspace import job_for, params_with
+from halftone.config.geometry import fit_phases
 from halftone.core.params import load_params
-from halftone.runtime.device import pick_device
-from halftone.training.build import build_run
+from halftone.features.extract import Extractor
+from halftone.features.views import views_of
+from halftone.formats.features import image_keys
+from halftone.formats.packed import PackedSplit
+from halftone.loading.timeline import Share
+from halftone.loading.train_loader import TrainLoader
+from halftone.planning.sources import with_sources
+from halftone.runtime.device import memory_format, pick_device
+from halftone.tasks.classification import Batch
+from halftone.training.build import Run, build_run
 from halftone.training.checkpoints import Checkpoints
 from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
@@ -37,6 +48,8 @@ class Entry:
     seconds: float = 2.0
     # The heap grows for the first few.
     warm_up_steps: int = 3
+    # For a contender that takes no turns.
+    rounds: int | None = None
 
 
 def take_away(techniques: list[str]) -> None:
@@ -50,21 +63,60 @@ def take_away(techniques: list[str]) -> None:
         patch.object(torch, "channels_last", torch.contiguous_format).start()
 
 
+def path_of(run: Run) -> str:
+    """How the steps really ran, which may not be how they were asked to."""
+    runner = run.runner
+    words = ["compiled"] * runner.compiled + ["captured" if runner.captured else "eager"]
+    words += ["resident" if run.loader.is_resident else "streamed"]
+    return "; ".join([", ".join(words), *runner.fallbacks])
+
+
 def halftone(job: Job, device: torch.device, meter: Meter) -> None:
-    run = build_run(job, device)
+    _train(build_run(job, device), meter)
+
+
+def halftone_synthetic(job: Job, device: torch.device, meter: Meter) -> None:
+    """The same step on one batch that is already on the device: no reading, copying or augmenting."""
+
+    def batch(loader: TrainLoader, slot: Tensor, phase: int, size: int, share: Share) -> Batch:
+        return Batch(images[share.positions], labels[share.positions], share.counted)
+
+    data = PackedSplit(job.data_dir, "train").info
+    (phase,) = fit_phases(job.recipe, data, job.plan.image_size)
+    images = torch.randn(phase.batch_size, 3, *[phase.view.input_size] * 2, device=device)
+    images = images.contiguous(memory_format=memory_format(device))
+    labels = torch.arange(phase.batch_size, device=device) % len(data.classes)
+    with patch.multiple(TrainLoader, batch=batch, feed=lambda _, steps: iter(steps)):
+        _train(build_run(job, device), meter, "synthetic")
+
+
+def halftone_features(job: Job, device: torch.device, meter: Meter) -> None:
+    split = PackedSplit(job.data_dir, "train")
+    planned = with_sources(job.plan, job.variant)
+    extractor = Extractor(views_of(planned, split.info, code="")[0], job.runtime)
+    # A tick is a part of the table, which is many batches.
+    meter.warm_up_steps = min(meter.warm_up_steps, 4)
+    while True:
+        for part in extractor.parts(split, np.argsort(image_keys(split))):
+            meter.tick(len(part.keys))
+
+
+def _train(run: Run, meter: Meter, source: str = "streamed") -> None:
     run.runner.prepare(run.most_epochs)
     if run.runner.fallbacks:
-        print(f"{job.name}: {'; '.join(run.runner.fallbacks)}", file=sys.stderr)
+        print(f"{run.job.name}: {'; '.join(run.runner.fallbacks)}", file=sys.stderr)
+    meter.notes["path"] = path_of(run).replace("streamed", source, 1)
 
     class TimedRunner:
-        captured, compiled = run.runner.captured, run.runner.compiled
+        def __getattr__(self, name: str) -> Any:
+            return getattr(run.runner, name)
 
         def __call__(self, shape: StepShape) -> None:
             run.runner(shape)
             meter.tick(shape.size)
 
     timed = dataclasses.replace(run, runner=TimedRunner())
-    trainer = Trainer(timed, Checkpoints(job.work_dir), Interrupts(None))
+    trainer = Trainer(timed, Checkpoints(run.job.work_dir), Interrupts(None))
     for epoch in itertools.cycle(range(run.recipe.epochs)):
         trainer.train_steps(run.timeline.steps(epoch))
 
@@ -76,6 +128,12 @@ def halftone_loader(job: Job, device: torch.device, meter: Meter) -> None:
             meter.tick(len(batch.images))
 
 
+OWN = {
+    contender.__name__: contender
+    for contender in (halftone, halftone_synthetic, halftone_features, halftone_loader)
+}
+
+
 def main(entry: Entry) -> None:
     warnings.simplefilter("ignore")
     logging.disable(logging.INFO)
@@ -84,12 +142,14 @@ def main(entry: Entry) -> None:
     steady = {f"{key}.phases": [], f"{key}.drop_last": True, f"{key}.stop.target": None, f"{key}.quick": {}}
     steady |= {f"{key}.optimizer.lr_scale": 0.03, "runtime.checkpoint_seconds": 1e9}
     steady |= {f"{key}.init.whitening_bias_epochs": 1e9}
+    if entry.variant == "probe":  # which takes no steps
+        steady = {}
     job = job_for(params_with(steady | entry.changes, load_params()), entry.variant)
     device = pick_device(job.runtime.device)
-    meter = Meter(device, entry.seconds, entry.warm_up_steps)
-    if entry.contender.startswith("halftone"):
+    meter = Meter(device, entry.seconds, entry.warm_up_steps, entry.rounds)
+    if entry.contender in OWN:
         take_away(entry.without)
-        {"halftone": halftone, "halftone_loader": halftone_loader}[entry.contender](job, device, meter)
+        OWN[entry.contender](job, device, meter)
     else:
         from benchmarks.peers import Peer
 

@@ -11,9 +11,14 @@ from halftone.runtime.device import peak_memory_mb, synchronize
 
 
 class Meter:
-    def __init__(self, device: torch.device, seconds: float, warm_up_steps: int) -> None:
-        self.device, self.seconds, self.warm_up_steps = device, seconds, warm_up_steps
-        self.steps = self.images = 0
+    def __init__(
+        self, device: torch.device, seconds: float, warm_up_steps: int, rounds: int | None = None
+    ) -> None:
+        """With `rounds`, the contender is alone, and times that many windows without a pause."""
+        self.device, self.seconds, self.warm_up_steps, self.rounds = device, seconds, warm_up_steps, rounds
+        self.steps = self.images = self.windows = 0
+        # Figures to report with the first step.
+        self.notes: dict[str, object] = {}
         self.started = time.perf_counter()
 
     def tick(self, images: int) -> None:
@@ -22,15 +27,22 @@ class Meter:
         self.images += images
         if self.steps == 1:
             synchronize(self.device)
+            report(cold_seconds=time.perf_counter() - self.started, **self.notes)
+        elif self.steps == self.warm_up_steps + 1:
+            synchronize(self.device)
             report()
-        elif self.steps > self.warm_up_steps and (
-            self.steps == self.warm_up_steps + 1 or time.perf_counter() - self.started >= self.seconds
-        ):
+            self._start_window()
+        elif self.steps > self.warm_up_steps and time.perf_counter() - self.started >= self.seconds:
             synchronize(self.device)
             report(images_per_s=self.images / (time.perf_counter() - self.started), peak_mb=self._peak_mb())
-            if not sys.stdin.readline():
-                sys.exit(0)
-            self.images, self.started = 0, time.perf_counter()
+            self.windows += 1
+            self._start_window()
+
+    def _start_window(self) -> None:
+        goes_on = sys.stdin.readline() if self.rounds is None else self.windows < self.rounds
+        if not goes_on:
+            sys.exit(0)
+        self.images, self.started = 0, time.perf_counter()
 
     def _peak_mb(self) -> float:
         """With the memory that loader processes do not share."""

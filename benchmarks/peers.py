@@ -2,11 +2,10 @@
 
 The plain loop and Lightning get what a careful user gives them: persistent loader workers, pinned memory,
 cuDNN autotuning and no read from the device. The expert's loop has channels-last, a fused optimiser and
-resident data. Where peers differ from the recipe they do less work: SGD for Muon, and in the expert's loop
-a shift for a resized crop.
+resident data, or on photos the plain loop's loader. Where peers differ from the recipe they do less work: SGD
+for Muon, and on resident data a shift for a resized crop.
 """
 
-import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -27,7 +26,8 @@ from halftone.networks.build import build_network
 from halftone.runtime.precision import HALF_TYPES
 from halftone.training.job import Job
 
-MOST_WORKERS = 12
+MOST_WORKERS = 32
+FEATURES_BATCH_SIZE = 128
 
 
 class InMemory(Dataset[tuple[Tensor, int]]):
@@ -62,11 +62,15 @@ class Peer:
             transforms.ToTensor(),
             transforms.Normalize(job.recipe.normalize.mean, job.recipe.normalize.std),
         ]
+        batch_size = job.recipe.batch_size
+        if job.recipe.is_probe:
+            steps[:-2] = [transforms.Resize(self.size), transforms.CenterCrop(self.size)]
+            batch_size = min(FEATURES_BATCH_SIZE, len(split))
         transform = transforms.Compose(steps)
         self.dataset = ImageFolder(image_folder, transform) if image_folder else InMemory(split, transform)
         self.loader = DataLoader(
             self.dataset,
-            job.recipe.batch_size,
+            batch_size,
             shuffle=True,
             drop_last=True,
             num_workers=min(os.cpu_count() or 1, MOST_WORKERS),
@@ -81,8 +85,8 @@ class Peer:
 
     def optimizer(self, network: nn.Module, fused: bool | None = None) -> torch.optim.Optimizer:
         trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        if self.recipe.optimizer.name == "adam":
-            return torch.optim.Adam(trained, 1e-3, weight_decay=5e-4, fused=fused)
+        if adam := {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}.get(self.recipe.optimizer.name):
+            return adam(trained, 1e-3, weight_decay=5e-4, fused=fused)
         return torch.optim.SGD(trained, 1e-3, momentum=0.9, weight_decay=1e-4, fused=fused)
 
     def load_only(self, meter: Meter) -> None:
@@ -92,21 +96,24 @@ class Peer:
 
     def plain_loop(self, meter: Meter) -> None:
         network = self.network().to(self.device)
-        batches = (
-            [tensor.to(self.device, non_blocking=True) for tensor in batch]
-            for _ in itertools.count()
-            for batch in self.loader
-        )
-        self._train(network, self.optimizer(network), batches, meter)
+        self._train(network, self.optimizer(network), self._loaded_batches(), meter)
+
+    @torch.no_grad()
+    def plain_features(self, meter: Meter) -> None:
+        network, half = self.network().to(self.device).eval(), HALF_TYPES.get(self.job.plan.precision)
+        for images, _ in self._loaded_batches():
+            with torch.autocast(self.device.type, half, enabled=half is not None):
+                network.features(images)
+            meter.tick(len(images))
 
     def expert_loop(self, meter: Meter) -> None:
         network = self.network().to(self.device, memory_format=torch.channels_last)
-        self._train(network, self.optimizer(network, fused=True), self._resident_batches(), meter)
+        self._train(network, self.optimizer(network, fused=True), self._expert_batches(), meter)
 
     def expert_compiled(self, meter: Meter) -> None:
         network = self.network().to(self.device, memory_format=torch.channels_last)
         network.compile(mode="reduce-overhead" if self.device.type == "cuda" else None)
-        self._train(network, self.optimizer(network, fused=True), self._resident_batches(), meter)
+        self._train(network, self.optimizer(network, fused=True), self._expert_batches(), meter)
 
     def _train(
         self, network: nn.Module, optimizer: torch.optim.Optimizer, batches: Iterable[Any], meter: Meter
@@ -121,6 +128,16 @@ class Peer:
             scaler.step(optimizer)
             scaler.update()
             meter.tick(len(images))
+
+    def _loaded_batches(self) -> Iterator[list[Tensor]]:
+        while True:
+            for batch in self.loader:
+                yield [tensor.to(self.device, non_blocking=True) for tensor in batch]
+
+    def _expert_batches(self) -> Iterable[Any]:
+        if isinstance(self.dataset, InMemory):
+            return self._resident_batches()
+        return ((x.contiguous(memory_format=torch.channels_last), y) for x, y in self._loaded_batches())
 
     def _resident_batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         device, size, padding = self.device, self.recipe.batch_size, self.recipe.augment.padding

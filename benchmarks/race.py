@@ -1,4 +1,7 @@
-"""Runs contenders in processes of their own, taking turns, so that a noisy machine treats them alike."""
+"""Runs contenders in processes of their own, taking turns, so that a noisy machine treats them alike.
+
+All stay alive meanwhile, so this is for a CPU. On a card, benchmarks.kit runs them one after another.
+"""
 
 import json
 import os
@@ -10,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchmarks.workspace import ROOT
+from benchmarks import ROOT
 
 MARK = "measured "
 # Methods of benchmarks.peers.Peer.
@@ -90,12 +93,14 @@ def answer(process: "subprocess.Popen[str]") -> dict[str, float]:
     raise ContenderFailed(process.args)
 
 
-def report(**figures: float) -> None:
+def report(**figures: object) -> None:
     print(f"\n{MARK}{json.dumps(figures)}", flush=True)
 
 
-def print_table(title: str, header: list[str], rows: list[list[object]]) -> None:
+def table_text(title: str, header: list[str], rows: list[list[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    print(
-        f"\n## {title}\n", *("| " + " | ".join(map(str, line)) + " |" for line in lines), sep="\n", flush=True
-    )
+    return "\n".join([f"## {title}\n", *("| " + " | ".join(map(str, line)) + " |" for line in lines)])
+
+
+def print_table(title: str, header: list[str], rows: list[list[object]]) -> None:
+    print(f"\n{table_text(title, header, rows)}", flush=True)

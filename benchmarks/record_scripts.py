@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.race import ContenderFailed
 from halftone.formats.packed import PREPARED_DIR, PackedSplit
 
 
@@ -27,8 +26,8 @@ def run_script(script: Path, project: Path, rounds: int) -> list[dict[str, float
             if len(runs) > rounds:
                 process.kill()
                 break
-    if len(runs) < 2:
-        raise ContenderFailed(f"{script} printed no `eval` row after its warm-up")
+    if len(runs) <= rounds:
+        raise SystemExit(f"{script.name} printed {len(runs)} of {rounds + 1} `eval` rows")
     return runs[1:]
 
 

@@ -3,14 +3,13 @@
 As in their scripts, start-up, compiling and moving the data to the device are left out.
 """
 
-import json
 import logging
-import sys
 import time
 from typing import Any
 
 import torch
 
+from benchmarks.contenders import path_of
 from benchmarks.race import report
 from benchmarks.workspace import job_for, params_with
 from halftone.core.params import load_params
@@ -25,11 +24,9 @@ from halftone.training.job import Job
 from halftone.training.trainer import Trainer
 
 
-def timed_run(job: Job) -> dict[str, float]:
+def timed_run(job: Job) -> dict[str, object]:
     run, test = build_run(job, pick_device(job.runtime.device)), PackedSplit(PREPARED_DIR, "test")
     run.runner.prepare(run.most_epochs)
-    if run.runner.fallbacks:
-        print(f"{job.name}: {'; '.join(run.runner.fallbacks)}", file=sys.stderr)
     view = run.phases[-1].view
     loader = EvalLoader(test, view, by_own_aspect(aspects_of(test), view, 2000), run.device, resident_mb=1024)
     batches = [images for _, images in loader]
@@ -44,20 +41,16 @@ def timed_run(job: Job) -> dict[str, float]:
     with torch.no_grad(), run.step.policy.forward(), without_autotuning():
         logits = torch.cat([with_augmentation(network, x, network(x), view) for x in batches])
     top1 = float((logits.argmax(1).cpu().numpy() == test.labels).mean())
-    return {"seconds": time.perf_counter() - started, "top1": top1}
+    return {"seconds": time.perf_counter() - started, "top1": top1, "path": path_of(run)}
 
 
-def main(entry: dict[str, Any]) -> None:
+def measure(variant: str, changes: dict[str, Any], rounds: int) -> None:
     logging.disable(logging.INFO)
-    key = f"recipes.{entry['variant']}"
+    key = f"recipes.{variant}"
     # The records keep their weights in fp16 too, and never adjust a loss scale.
-    changes = {f"{key}.half_weights": True, f"{key}.loss.scale": 2048, "runtime.log_every": 10**6}
-    for seed in range(entry["rounds"] + 1):
-        params = params_with(changes | entry["changes"] | {"seed": seed}, load_params())
-        result = timed_run(job_for(params, entry["variant"]))
+    as_theirs = {f"{key}.half_weights": True, f"{key}.loss.scale": 2048, "runtime.log_every": 10**6}
+    for seed in range(rounds + 1):
+        params = params_with(as_theirs | changes | {"seed": seed}, load_params())
+        result = timed_run(job_for(params, variant))
         if seed:
             report(**result)
-
-
-if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))

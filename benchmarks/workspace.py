@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from benchmarks import ROOT
 from halftone.config.shipped import shipped_params
 from halftone.core.files import json_sha256
 from halftone.core.params import Params, with_values, yaml_text
@@ -13,7 +14,7 @@ from halftone.core.runs import RunName
 from halftone.planning.plans import LivePlan
 from halftone.training.job import Job
 
-ROOT = Path(__file__).resolve().parents[1]
+WORK = ROOT / ".work/benchmarks"
 
 
 def params_with(changes: dict[str, Any], base: Params | None = None) -> Params:
@@ -31,7 +32,7 @@ def stage(name: str, *arguments: str) -> list[str]:
 def prepared(dataset: Path, changes: dict[str, Any] | None = None) -> Path:
     """A project folder with `dataset` prepared; kept for later runs."""
     changes = {"dataset": str(dataset.resolve()), "preset": "full", "data.val_fraction": 0, **(changes or {})}
-    folder = ROOT / ".work/benchmarks" / json_sha256(changes)[:12]
+    folder = WORK / json_sha256(changes)[:12]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "params.yaml").write_text(yaml_text(params_with(changes)))
     if not (folder / "metrics/data.json").is_file():

@@ -1,1 +1,1 @@
-"""A folder that takes the GPU tests and benchmarks to a machine with torch and little else."""
+"""The GPU tests and benchmarks, for a machine that has no network and little time."""

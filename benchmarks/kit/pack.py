@@ -1,10 +1,12 @@
-"""Packs the GPU kit: the source, CIFAR-10, the wheels that a machine with only torch lacks, and run.py."""
+"""Packs what a machine with no network needs beside the checkout: CIFAR-10, wheels and record scripts."""
 
 import argparse
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -12,55 +14,73 @@ from benchmarks.kit.sheets import write_sheets
 from benchmarks.workspace import ROOT, default_cifar, prepared
 from halftone.formats.packed import PREPARED_DIR, PackedSplit
 
+# For the kit and the checkout together.
 MOST_MIB = 60
-SOURCE = (
-    "benchmarks",
-    "data/sample",
-    "data/sources",
-    "src",
-    "stages",
-    "tests",
-    "pyproject.toml",
+# The sheets take the first JPEG quality that fits.
+QUALITIES = (95, 93, 90)
+# The machine must have these, with what they require. They are too large to carry, or tied to its torch.
+EXPECTED = (
+    "torch",
+    "torchvision",
+    "timm",
+    "scipy",
+    "pytest",
+    "pytest-xdist",
+    "hypothesis",
+    "rich",
+    "requests",
 )
-WHEELS = (
-    *("charset-normalizer", "filelock", "hypothesis", "psutil", "pydantic", "pytest", "pytest-xdist"),
-    *("pyyaml", "ruamel.yaml", "safetensors"),
-)
+WHEELS = ("psutil", "pydantic", "ruamel.yaml")
 
 
-def pack(kit: Path, cifar: Path, records: list[Path], python: str, platform: str) -> float:
-    """Returns the kit's size in MiB."""
+def checkout_files(root: Path = ROOT) -> list[Path]:
+    """Those that Git tracks or would add."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    names = subprocess.run(command, cwd=root, check=True, capture_output=True, text=True).stdout
+    return [root / name for name in names.split("\0") if (root / name).is_file()]
+
+
+def mebibytes(paths: Iterable[Path]) -> float:
+    return sum(path.stat().st_size for path in paths if path.is_file()) / 2**20
+
+
+def download_wheels(folder: Path, python: str, platform: str) -> None:
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", f"--dest={folder}"]
+    pip += [f"--constraint={ROOT / 'constraints.txt'}", f"--python-version={python}"]
+    targets = [f"--platform=manylinux{version}_{platform}" for version in ("2014", "_2_28")]
+    subprocess.run([*pip, *targets, *WHEELS], check=True)
+
+
+def pack(kit: Path, cifar: Path, records: list[Path], python: str, platform: str) -> str:
+    """Returns what to tell the user. A kit that is too large is not written."""
     if kit.exists() and any(kit.iterdir()):
-        raise SystemExit(f"{kit} is not empty, and may hold results; remove it or name another folder")
-    (kit / "records").mkdir(parents=True)
-    for script in records:
-        shutil.copy(script, kit / "records")
-    for name in SOURCE:
-        if (ROOT / name).is_dir():
-            shutil.copytree(ROOT / name, kit / name, ignore=shutil.ignore_patterns("__pycache__"))
-        else:
-            shutil.copy(ROOT / name, kit)
-    shutil.copy(Path(__file__).with_name("run.py"), kit)
-
+        raise SystemExit(f"{kit} is not empty; remove it or name another folder")
+    if missing := [script for script in records if not script.is_file()]:
+        raise SystemExit(f"{missing[0]} not found")
     splits = {name: PackedSplit(prepared(cifar) / PREPARED_DIR, name) for name in ("train", "test")}
     content = {
         name: (np.stack([split.pixels(row) for row in range(len(split))]), split.labels.tolist())
         for name, split in splits.items()
     }
-    write_sheets(kit / "sheets", splits["train"].info.classes, content)
-
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "download",
-        "--quiet",
-        "--only-binary=:all:",
-        f"--dest={kit / 'wheels'}",
-    ]
-    targets = [f"--platform=manylinux{version}_{platform}" for version in ("2014", "_2_28")]
-    subprocess.run([*pip, f"--python-version={python}", *targets, *WHEELS], check=True)
-    return sum(path.stat().st_size for path in kit.rglob("*") if path.is_file()) / 2**20
+    checkout = mebibytes(checkout_files())
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        (folder / "records").mkdir()
+        for script in records:
+            shutil.copy(script, folder / "records")
+        download_wheels(folder / "wheels", python, platform)
+        for quality in QUALITIES:
+            write_sheets(folder / "sheets", splits["train"].info.classes, content, quality)
+            own = mebibytes(folder.rglob("*"))
+            sizes = (
+                f"The kit takes {own:.1f} MiB and the checkout {checkout:.1f}, {own + checkout:.1f} in all"
+            )
+            if own + checkout < MOST_MIB:
+                shutil.copytree(folder, kit, dirs_exist_ok=True)
+                return f"{sizes}, with CIFAR-10 at JPEG quality {quality}."
+    raise SystemExit(
+        f"{sizes}, and the limit is {MOST_MIB}. Nothing was written. Look for large files in `git status`"
+    )
 
 
 def main() -> None:
@@ -71,10 +91,8 @@ def main() -> None:
     parser.add_argument("--python", default="3.12", help="the other machine's version")
     parser.add_argument("--platform", default="x86_64", help="the other machine's processor")
     options = parser.parse_args()
-    size = pack(**vars(options))
-    if size > MOST_MIB:
-        raise SystemExit(f"{options.kit} takes {size:.1f} MiB, which is over the limit of {MOST_MIB}")
-    print(f"Packed {size:.1f} MiB. On the other machine, run: python {options.kit / 'run.py'}")
+    print(pack(**vars(options)))
+    print(f"In the checkout on the other machine, run: python -m benchmarks.kit --kit {options.kit}")
 
 
 if __name__ == "__main__":

@@ -12,12 +12,16 @@ INDEX_FILE = "index.json"
 _BATCH_FILES = {"train": "data_batch_1.bin", "test": "test_batch.bin"}
 
 
-def write_sheets(folder: Path, classes: list[str], splits: dict[str, tuple[np.ndarray, list[int]]]) -> None:
-    folder.mkdir(parents=True)
+def write_sheets(
+    folder: Path, classes: list[str], splits: dict[str, tuple[np.ndarray, list[int]]], quality: int
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     for name, (images, _) in splits.items():
         for start in range(0, len(images), A_SHEET):
             column = Image.fromarray(images[start : start + A_SHEET].reshape(-1, SIDE, 3))
-            column.save(folder / f"{name}-{start:05d}.jpg", quality=95, subsampling="4:4:4", optimize=True)
+            column.save(
+                folder / f"{name}-{start:05d}.jpg", quality=quality, subsampling="4:4:4", optimize=True
+            )
     labels = {name: labels for name, (_, labels) in splits.items()}
     (folder / INDEX_FILE).write_text(json.dumps({"classes": classes, "labels": labels}))
 
@@ -25,7 +29,7 @@ def write_sheets(folder: Path, classes: list[str], splits: dict[str, tuple[np.nd
 def write_batches(sheets: Path, folder: Path) -> None:
     """In CIFAR's binary layout, which Halftone reads."""
     index = json.loads((sheets / INDEX_FILE).read_text())
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "batches.meta.txt").write_text("\n".join(index["classes"]))
     for name, labels in index["labels"].items():
         column = np.concatenate(
