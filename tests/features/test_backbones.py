@@ -1,14 +1,22 @@
 """Pretrained backbones by name and from folders, held to transformers and timm."""
 
 import json
+import shutil
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 
+from halftone.config.geometry import fit_phases
+from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
+from halftone.core.params import STORED, validate
 from halftone.core.runs import RunName
+from halftone.formats.framing import framed
 from halftone.networks.build import build_network, head_layers
 from halftone.networks.start_weights import load_start_weights
 from halftone.planning.plans import LivePlan
@@ -50,11 +58,56 @@ def test_the_published_dinov2_does_so_too():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "timm/", "hf-hub:timm/"])
-def test_timm_models_load_from_the_hub_under_each_spelling(prefix):
+def test_timm_models_load_from_the_hub_under_each_spelling(prefix, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     expected = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()(IMAGES)
     network, recipe = built(f"{prefix}resnet18.a1_in1k", 224)
     torch.testing.assert_close(network.features(IMAGES), expected)
-    assert recipe.evaluation.interpolation == "bicubic"
+    assert (recipe.evaluation.interpolation, recipe.network.licence) == ("bicubic", "apache-2.0")
+
+
+@pytest.mark.parametrize(
+    "published",
+    [
+        {"image_mean": [0.53] * 3, "image_std": [0.26] * 3, "size": {"shortest_edge": 56}},
+        {"do_normalize": False, "resample": 2, "size": {"height": 42, "width": 42}, "do_center_crop": False},
+        {"do_rescale": False, "image_mean": [120, 110, 100], "image_std": 60, "size": {"shortest_edge": 42}},
+    ],
+)
+def test_a_dinov2_gets_the_pixels_that_its_own_processor_makes(tiny_dinov2, tmp_path, published):
+    from transformers import BitImageProcessor
+
+    processor = BitImageProcessor(crop_size={"height": 42, "width": 42}, **published)
+    processor.save_pretrained(folder := shutil.copytree(tiny_dinov2, tmp_path / "backbone"))
+    coarse = np.random.default_rng(0).integers(0, 256, (8, 12, 3), dtype=np.uint8)
+    image = Image.fromarray(coarse).resize((168, 84), Image.Resampling.NEAREST)
+    changes = {"recipes.probe.network.model": str(folder), "recipes.probe.evaluation": {}}
+    recipe = LivePlan(committed(changes)).run(RunName("probe")).recipe
+    view = fit_phases(
+        recipe, SimpleNamespace(native_size=84, stored_size=84, crop_loss=0, value_range=None), 42
+    )[-1].view
+    ours = (framed(np.array(image), view) / 255 - view.mean) / view.std
+    theirs = processor(image, return_tensors="pt").pixel_values[0].permute(1, 2, 0).numpy()
+    np.testing.assert_allclose(ours, theirs, atol=2.5 / 255 / min(view.std))
+
+
+@torch.no_grad()
+def test_dinov3_gives_its_class_token_and_stored_models_keep_their_features():
+    small_one = {"download": False, "arguments": {"depth": 3, "embed_dim": 48}}
+    network, recipe = built("vit_small_patch16_dinov3", 32, **small_one)
+    images = IMAGES[..., :32, :32]
+    tokens, features = network.body.forward_features(images), network.features(images)
+    # After the class token come four registers.
+    torch.testing.assert_close(features[:, :96], torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1))
+    assert features.shape[1] == 3 * 48
+    assert (
+        built("vit_small_patch16_dinov3", 32, "finetune", head="random", **small_one)[0].global_pool
+        == "token"
+    )
+
+    stored = recipe.model_dump(mode="json")
+    del stored["network"]["class_token"]
+    assert build_network(validate(Recipe, stored, context=STORED), 3, 32).head.in_features == 48
 
 
 @pytest.mark.parametrize("prefix", ["", "local-dir:"])

@@ -1,10 +1,11 @@
 """The `network` block of a recipe. Each name is a file in halftone/networks."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from halftone.core.params import Settings
+from halftone.formats.provenance import Commit
 
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 
@@ -62,16 +63,27 @@ class SpeedrunConfig(Settings):
 
 class PretrainedConfig(Settings):
     name: Literal["pretrained"]
-    # A timm name, a repository on Hugging Face's hub, or a folder.
+    # A timm name, a repository on Hugging Face's hub, or a folder. The first two may end in @REVISION.
     model: str = Field(min_length=1)
+    # The hub's. The plan moves it here from `model`, or from the project's pins.
+    commit: Commit | None = None
     download: bool = True
     # `fitted` starts as a logistic regression on the backbone's features.
     head: Literal["random", "fitted"] = "random"
     # The share of the backbone's layers, from the input, that is not trained.
     frozen: Annotated[float, Field(ge=0, le=1)] = 0.0
-    # What timm builds. The plan takes both from `model`, so that a trained model needs no other file.
+    # What timm builds. The plan takes the rest from `model`, so that a trained model needs no other file.
     architecture: str | None = None
     arguments: dict[str, Any] = Field(default_factory=dict)
+    # Read a transformer's class token, also where timm would average its patches.
+    class_token: bool = False
+    licence: str | None = None
+
+    @model_validator(mode="after")
+    def _one_commit(self) -> Self:
+        if self.commit and self.model.partition("@")[2] not in ("", self.commit):
+            raise ValueError("model and commit name different revisions; keep one of them")
+        return self
 
 
 class CustomConfig(Settings):

@@ -47,7 +47,7 @@ def views_of(run: PlannedRun, data: DatasetInfo, code: str) -> list[FeatureView]
     view = fit_phases(recipe, data, run.plan.image_size)[-1].view
     plain = FeatureView.model_validate(
         {
-            "network": recipe.network.model_copy(update={"frozen": 0.0}),
+            "network": recipe.network.model_copy(update={"frozen": 0.0, "licence": None}),
             "start_weights": run.start_weights,
             "sources": run.sources,
             "code": code,

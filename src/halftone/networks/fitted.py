@@ -10,12 +10,14 @@ class FittedNetwork(nn.Module):
     centre: Tensor
     spread: Tensor
 
-    def __init__(self, body: nn.Module, classes: int, image_size: int) -> None:
+    def __init__(self, body: nn.Module, classes: int, image_size: int, class_token: bool = False) -> None:
         super().__init__()
         from timm.models import VisionTransformer
 
         self.body: Any = body
-        self._reads_tokens = isinstance(body, VisionTransformer) and body.global_pool == "token"
+        self._reads_tokens = class_token or (
+            isinstance(body, VisionTransformer) and body.global_pool == "token"
+        )
         with torch.no_grad():
             width = self.eval().features(torch.zeros(1, 3, image_size, image_size)).shape[1]
         self.register_buffer("centre", torch.zeros(width))
@@ -24,7 +26,7 @@ class FittedNetwork(nn.Module):
         self.train()
 
     def features(self, images: Tensor) -> Tensor:
-        """Of a plain ViT: its class token, and the patches' mean at the end and two thirds of the way.
+        """Of a ViT or DINOv3: its class token, and the patches' mean at the end and two thirds of the way.
 
         The earlier layer still holds texture, which tells fine classes apart.
         """

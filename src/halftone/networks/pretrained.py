@@ -19,12 +19,14 @@ def build(config: PretrainedConfig, spec: NetworkSpec, root: Path) -> nn.Module:
     architecture = config.architecture or config.model.removeprefix("timm/")
     published: Any = timm.models.get_pretrained_cfg(architecture)
     arguments = {**config.arguments, "num_classes": 0 if config.head == "fitted" else spec.classes}
+    if config.class_token:
+        arguments["global_pool"] = "token"
     if published.fixed_input_size and published.input_size[-1] != spec.image_size:
         arguments["img_size"] = spec.image_size
     try:
         network = _created(config, architecture, arguments, root)
         if config.head == "fitted":
-            network = FittedNetwork(network, spec.classes, spec.image_size)
+            network = FittedNetwork(network, spec.classes, spec.image_size, config.class_token)
         else:
             with torch.no_grad():
                 network.eval()(torch.zeros(1, 3, spec.image_size, spec.image_size))
@@ -45,23 +47,23 @@ def _created(config: PretrainedConfig, architecture: str, arguments: dict[str, A
     network: Any = timm.create_model(architecture, **arguments)
     if not config.download:
         return network
-    folder, repository = hub.local_folder(config.model, root), hub.repository(config.model)
+    files = sorted((root / hub.SENT_DIR).glob("*")) or hub.backbone_files(config)
+    described = next((file for file in files if file.name == hub.CONFIG_FILE), None)
+    weights = next((file for file in files if file != described), None)
     try:
-        if (folder or repository) and (hub.read_config(config.model, root) or {}).get(
-            "model_type"
-        ) == "dinov2":
-            file = hub.weights_file(config.model, root)
-            weights = timm.models.load_state_dict(str(file))
-            weights = dinov2.converted(weights, network.patch_embed.num_patches)
+        if described and hub.read_json(described).get("model_type") == "dinov2":
+            published = timm.models.load_state_dict(str(weights))
             head = {f"head.{name}": tensor for name, tensor in network.head.state_dict().items()}
-            network.load_state_dict(weights | head)
+            network.load_state_dict(dinov2.converted(published, network.patch_embed.num_patches) | head)
             return network
-        name = f"local-dir:{folder}" if folder else f"hf-hub:{repository}" if repository else architecture
-        return timm.create_model(name, pretrained=True, **arguments)
+        if described:
+            return timm.create_model(f"local-dir:{described.parent}", pretrained=True, **arguments)
+        # Left to itself, timm would ask the hub for whatever `main` is now. The hub's files are in timm's
+        # own format, whatever that of the original was.
+        overlay = weights and {"file": str(weights), "custom_load": weights.suffix == ".npz"}
+        return timm.create_model(architecture, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
     except HalftoneError:
         raise
-    except Exception as error:  # the hub's client and the readers of weights raise many kinds
-        if folder:
-            reason = str(error).strip().partition("\n")[0]
-            raise HalftoneError(f"network.model: the weights in {folder} do not load ({reason})") from None
-        raise hub.not_loaded(config.model, error) from None
+    except Exception as error:  # the readers of weights raise many kinds
+        reason = str(error).strip().partition("\n")[0]
+        raise HalftoneError(f"network.model: the weights of {config.model} do not load ({reason})") from None

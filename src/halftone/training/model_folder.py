@@ -6,8 +6,10 @@ from safetensors.torch import save
 from torch import Tensor
 
 from halftone.config.geometry import FittedPhase
+from halftone.config.network import PretrainedConfig
 from halftone.core.files import write_bytes
-from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard
+from halftone.formats.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, Backbone, ModelCard
+from halftone.networks.licences import backbone_of
 from halftone.training.job import Job
 from halftone.training.progress import Best
 
@@ -37,4 +39,14 @@ def write_model(
         plan=job.plan.model_dump(mode="json"),
         precision=job.plan.precision,
         seed=job.plan.seed,
+        backbone=_backbone(job),
     ).save(folder / CARD_FILE)
+
+
+def _backbone(job: Job) -> Backbone | None:
+    """A model that goes on from another holds that one's weights, under their licence."""
+    start, network = job.start_weights, job.recipe.network
+    card = start.with_name(CARD_FILE) if start and start.name == WEIGHTS_FILE else None
+    if card and card.is_file() and (inherited := ModelCard.load(card).backbone):
+        return inherited
+    return backbone_of(network) if isinstance(network, PretrainedConfig) else None
