@@ -7,9 +7,12 @@ stages:
     deps: [custom, stages, "${code}"]
     params:
     - params.yaml:
-    outs: [data/plans]
+    outs:
+    - data/plans
+    - metrics/backbones.json: {cache: false, persist: true}
+    - metrics/sources.json: {cache: false}
 
-  # No stage unless the data has inputs that DVC cannot see, such as linked folders.
+  # For local data: notices linked folders, which DVC cannot see, and data that has yet to be pulled.
   watch:
     foreach: ${watched}
     do:
@@ -139,6 +142,7 @@ stages:
     - metrics/audit/findings.json
     - metrics/data.json
     - metrics/profile/steps.json
+    - metrics/sources.json
     outs:
     - metrics/plots/accuracy-speed.png
     - metrics/plots/calibration.png

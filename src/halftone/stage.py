@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from pathlib import Path
 
 from halftone.config.plan import Plan
 from halftone.core.errors import HalftoneError, run_main
@@ -28,6 +29,11 @@ def _run(stage: str, arguments: list[str]) -> None:
         return
     # Run by hand, a stage has no key to honour.
     plan: Plan = StoredPlan() if "DVC_STAGE" in os.environ else LivePlan(load_params())
+    if stage in ("watch", "download", "preprocess"):  # any of which may be the first to run
+        from halftone.ingest.temporary_runs import bring_in_data
+
+        settings = plan.settings("download")
+        bring_in_data(Path(str(settings["dataset"])), settings["corrections"])
     runs = [RunName.parse(argument) for argument in arguments]
     main(plan, *runs)
     for run in runs:

@@ -146,6 +146,8 @@ def test_inputs_that_dvc_cannot_see_are_watched(dvc_project, photos, tmp_path):
     assert images() == 55
 
     assert images("exp", "run", "-S", "data.corrections=null") == 57
+    assert stages_run(project, "repro", "preprocess") == ["watch@inputs"]
+    assert images("exp", "run", "-S", "dataset=data/sources/sample.yaml") == 303
     assert stages_run(project, "repro", "preprocess") == []
 
 

@@ -123,7 +123,7 @@ def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, p
 
     # A later release, in which one network has changed.
     (network,) = (tmp_path / "env").glob("lib/*/site-packages/halftone/networks/speedrun.py")
-    assert stages_run(team, "repro", env=env) == []
+    assert stages_run(team, "repro", env=env) == ["watch@inputs"]
     append(network)
     run(team, "halftone", "upgrade", env=env)
     assert sorted(run(team, "git", "diff", "--cached", "--name-only").stdout.split()) == [

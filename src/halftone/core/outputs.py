@@ -24,7 +24,7 @@ OUTPUTS = (
     *("metrics/audit/files.csv", "metrics/audit/findings.json"),
     *("metrics/audit/suspect_labels.csv", "metrics/audit/near_duplicates.csv"),
     *("metrics/data.json", "metrics/summary.json", "metrics/report.md", "metrics/report.html"),
-    *("metrics/images.json", "metrics/profile/steps.json"),
+    *("metrics/images.json", "metrics/profile/steps.json", "metrics/sources.json"),
 )
 # Not every run has these, and DVC knows no optional outputs, so they may be empty.
 _OPTIONAL = {

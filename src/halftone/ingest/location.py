@@ -1,6 +1,8 @@
 """Where a dataset may lie: somewhere that Git will not commit and DVC will not delete."""
 
 import os
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from halftone.core.git import git
 from halftone.core.outputs import OUTPUTS, checkouts, output_holding
 from halftone.formats.image_files import MAX_DEPTH, is_hidden
 from halftone.ingest.descriptor import is_descriptor, load_descriptor
+from halftone.ingest.dvc_view import hidden_by_dvcignore
 from halftone.ingest.source_files import printable
 
 SOURCES_DIR = Path("data/sources")
@@ -39,24 +42,41 @@ def check_corrections(path: Path) -> None:
 
 
 def _check_dvc_can_read(folder: Path) -> None:
+    ignored = hidden_by_dvcignore(folder)
     for parent, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if not ignored(Path(parent, name))]
         if len(Path(parent).parts) - len(folder.parts) > MAX_DEPTH:
             raise HalftoneError(f"the folders in {folder} nest deeper than the limit of {MAX_DEPTH}")
         for name in (*folders, *files):
-            if not os.path.exists(path := f"{parent}/{name}") and not is_hidden(name):  # noqa: PTH110
+            is_there = os.path.exists(path := f"{parent}/{name}")  # noqa: PTH110
+            if (is_there and name.isascii()) or ignored(Path(path)):
+                continue
+            if not is_there and not is_hidden(name):
                 raise HalftoneError(f"dataset: {path} is a broken link, which DVC cannot hash. Remove it")
-            if not name.isascii() and name != name.encode(errors="replace").decode():
+            if name != name.encode(errors="replace").decode():
                 raise HalftoneError(
                     f"dataset: DVC cannot hold the name {printable(path)}, which is not UTF-8. Rename it"
                 )
 
 
-def check_exists(dataset: Path) -> None:
-    if str(dataset).lower().startswith(("http:", "https:")):
+def check_is_path(dataset: Path) -> None:
+    # Path has made one slash of the two.
+    if not (address := re.match(r"([a-z][a-z0-9+]+):/+(.*)", dataset.as_posix(), re.IGNORECASE)):
+        return
+    if address[1].lower() in ("http", "https"):
         raise HalftoneError(
             f"dataset: takes a path, not an address. Put the address and its checksum in a descriptor "
             f"like {SOURCES_DIR}/cifar10.yaml"
         )
+    url = shlex.quote(f"{address[1]}://{address[2]}")
+    raise HalftoneError(
+        f"dataset: takes a path, not an address. In a project, run `dvc import-url {url} data/bucket`, with "
+        f"--version-aware if the bucket keeps versions, and set dataset to data/bucket"
+    )
+
+
+def check_exists(dataset: Path) -> None:
+    check_is_path(dataset)
     if not os.path.exists(dataset):  # noqa: PTH110 (Path.exists raises on names that are too long)
         if str(dataset).startswith("~"):
             raise HalftoneError(f"dataset: {dataset} does not exist: DVC does not expand ~, so spell it out")

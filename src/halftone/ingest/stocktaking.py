@@ -1,11 +1,13 @@
 """A dataset's manifest: fetch what a descriptor pins, or take stock of local data."""
 
+from itertools import filterfalse
 from pathlib import Path
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import file_sha256, link_or_copy, scratch_dir
 from halftone.formats.image_files import is_hidden, walk_files
 from halftone.ingest.descriptor import beside, is_descriptor, is_url, load_descriptor
+from halftone.ingest.dvc_view import hidden_by_dvcignore
 from halftone.ingest.manifest import UNREADABLE, Manifest, encode_path
 from halftone.ingest.parallel import parallel_map, usable_threads
 from halftone.ingest.progress import progress
@@ -48,22 +50,30 @@ def _from_descriptor(path: Path, downloads: Path) -> Manifest:
 
 
 def _from_folder(folder: Path) -> Manifest:
-    visible: list[str] = []
-    hidden: list[str] = []
-    for path in walk_files(folder):
-        (hidden if is_hidden(path.name) else visible).append(str(path.relative_to(folder)))
-    if not visible:
+    files = files_in(folder)
+    if not (visible := [file for file in files if not is_hidden(file.name)]):
         raise HalftoneError(f"dataset: {folder} holds no files")
+    names = [encode_path(file.relative_to(folder)) for file in visible]
+    hidden = [encode_path(file.relative_to(folder)) for file in files if is_hidden(file.name)]
+    digests = dict(zip(names, checksums(visible), strict=True))
+    return Manifest(root=encode_path(folder), files=digests, hidden=hidden)
 
-    def checksum(name: str) -> str:
+
+def files_in(folder: Path) -> list[Path]:
+    """Without those that `.dvcignore` hides."""
+    return list(filterfalse(hidden_by_dvcignore(folder), walk_files(folder)))
+
+
+def checksums(files: list[Path]) -> list[str]:
+    def checksum(file: Path) -> str:
         try:
-            return file_sha256(folder / name)
+            return file_sha256(file)
         except OSError:
             return UNREADABLE  # preprocess lists it with the other bad images
 
-    files = {}
-    with progress("Hashing", len(visible)) as show:
-        for name, digest in zip(visible, parallel_map(checksum, visible, usable_threads()), strict=True):
-            files[encode_path(Path(name))] = digest
-            show(len(files))
-    return Manifest(root=encode_path(folder), files=files, hidden=[encode_path(Path(n)) for n in hidden])
+    digests = []
+    with progress("Hashing", len(files)) as show:
+        for digest in parallel_map(checksum, files, usable_threads()):
+            digests.append(digest)
+            show(len(digests))
+    return digests

@@ -1,15 +1,19 @@
 """Inputs that DVC cannot see: linked folders, a descriptor's own folder, and a file that a parameter names.
 
-While a dataset has any, `download` switches on the `watch` stage, which runs every time and which `download`
-depends on. Other projects never have that stage, so that a run with nothing to do stays one.
+Any folder may gain a link. So for local data `download` switches on the `watch` stage, which runs every time
+and which `download` depends on. Projects on pinned data never have that stage, so that a run with nothing to
+do stays one.
 """
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from halftone.core.files import json_sha256, write_json, write_text
-from halftone.formats.image_files import is_hidden, walk_files
+from halftone.core.files import json_sha256, scratch_dir, write_cache_file, write_json, write_text
+from halftone.formats.image_files import is_hidden
 from halftone.ingest.descriptor import beside, is_descriptor, load_descriptor
+from halftone.ingest.manifest import encode_path
+from halftone.ingest.stocktaking import checksums, files_in
 
 SWITCH_FILE = Path("data/watched/switch.yaml")
 STATE_FILE = SWITCH_FILE.with_name("state.json")
@@ -23,16 +27,12 @@ def linked_folders(folder: Path) -> list[Path]:
     return links
 
 
-def unseen_inputs(dataset: Path, corrections: str | None) -> list[Path]:
-    paths = [Path(corrections)] if corrections else []
+def local_data(dataset: Path) -> Path | None:
+    """The folder or archive that people may change. None where a descriptor pins every file."""
     if not is_descriptor(dataset):
-        return paths + linked_folders(dataset)
+        return dataset
     descriptor = load_descriptor(dataset)
-    return (
-        paths
-        if descriptor.files or descriptor.folder is None
-        else [*paths, beside(dataset, descriptor.folder)]
-    )
+    return None if descriptor.files or descriptor.folder is None else beside(dataset, descriptor.folder)
 
 
 def switch_text(watching: bool) -> str:
@@ -40,15 +40,38 @@ def switch_text(watching: bool) -> str:
     return f"{heading}watched: [{'inputs' * watching}]\n"
 
 
-def set_watching(wanted: bool) -> None:
-    if SWITCH_FILE.is_file():
-        write_text(SWITCH_FILE, switch_text(wanted))
-        if not wanted:
-            STATE_FILE.unlink(missing_ok=True)
+def set_watching(dataset: Path, corrections: str | None) -> None:
+    if not SWITCH_FILE.is_file():
+        return
+    wanted = bool(corrections or local_data(dataset))
+    write_text(SWITCH_FILE, switch_text(wanted))
+    if not wanted:
+        STATE_FILE.unlink(missing_ok=True)
+    elif not STATE_FILE.exists():  # or the first `watch` would look like a change
+        record_state(dataset, corrections)
 
 
-def record_state(paths: list[Path]) -> None:
-    """By size and time, as DVC tells whether a file may have changed. `download` then compares content."""
-    files = [file for path in paths for file in (walk_files(path) if path.is_dir() else [path])]
-    stats = [(file, file.stat()) for file in files if not is_hidden(file.name) and file.exists()]
-    write_json(STATE_FILE, json_sha256([(str(file), stat.st_size, stat.st_mtime_ns) for file, stat in stats]))
+def record_state(dataset: Path, corrections: str | None) -> None:
+    """By content, so that it is the same in every clone. Sizes and times only spare reading it all again."""
+    files = [
+        file for file in _unseen_files(dataset, corrections) if not is_hidden(file.name) and file.is_file()
+    ]
+    names = list(map(encode_path, files))
+    stats = [(stat.st_size, stat.st_mtime_ns, stat.st_ino) for stat in map(Path.stat, files)]
+    signature, memory, state = json_sha256([names, stats]), scratch_dir() / "watched", None
+    with suppress(OSError):
+        state = memory.read_text().partition(f"{signature} ")[2]
+    if not state or len(state) != len(signature):
+        state = json_sha256([names, checksums(files)])
+        write_cache_file(memory, f"{signature} {state}".encode())
+    write_json(STATE_FILE, state)
+
+
+def _unseen_files(dataset: Path, corrections: str | None) -> list[Path]:
+    files, data = [Path(corrections)] if corrections else [], local_data(dataset)
+    if data is None:
+        return files
+    unseen = set(linked_folders(data) if data == dataset else [data])
+    if unseen and data.is_dir():
+        return files + [file for file in files_in(data) if not unseen.isdisjoint(file.parents)]
+    return files + list(unseen)

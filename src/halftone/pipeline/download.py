@@ -6,18 +6,21 @@ from halftone.config.plan import Plan
 from halftone.core.files import copy_file
 from halftone.ingest.location import check_corrections, check_dataset
 from halftone.ingest.manifest import CORRECTIONS_FILE, FETCHED_DIR, MANIFEST_FILE
+from halftone.ingest.pulled import check_pulled
 from halftone.ingest.stocktaking import take_stock
-from halftone.ingest.watching import set_watching, unseen_inputs
+from halftone.ingest.watching import local_data, set_watching
 
 
 def main(plan: Plan) -> None:
     settings = plan.settings("download")
     dataset, corrections = Path(str(settings["dataset"])), settings["corrections"]
     check_dataset(dataset)
+    if data := local_data(dataset):
+        check_pulled(data)
     manifest = take_stock(dataset, FETCHED_DIR / "files")
     if corrections:
         check_corrections(Path(corrections))
         copy_file(Path(corrections), CORRECTIONS_FILE)
     manifest.save(MANIFEST_FILE)
-    set_watching(bool(unseen_inputs(dataset, corrections)))
+    set_watching(dataset, corrections)
     print(f"Recorded {len(manifest.files):,} file(s) in {MANIFEST_FILE}")

@@ -8,6 +8,7 @@ from halftone.core.errors import HalftoneError
 from halftone.core.params import PARAMS_FILE, load_params
 from halftone.planning.checks import checked_runs, warn, warn_of_shortcuts
 from halftone.planning.plans import LivePlan
+from halftone.planning.provenance import record_sources
 from halftone.planning.release import pinned_to_another_release
 
 
@@ -16,8 +17,9 @@ def main() -> None:
     warn_of_shortcuts(PARAMS_FILE.read_bytes())
     if pinned_to_another_release():
         warn("this project was set up by another Halftone than the installed one; run `halftone upgrade`")
-    checked_runs(params)
+    runs = checked_runs(params)
     LivePlan(params).store()
+    record_sources(runs.values())
     # DVC reads the file again when this stage ends, and keys the plan on what it finds.
     if load_params() != params:
         raise HalftoneError(f"{PARAMS_FILE} changed while it was being read; run the same command again")

@@ -3,9 +3,13 @@
 from pathlib import Path
 
 from halftone.config.plan import Plan
-from halftone.ingest.watching import record_state, unseen_inputs
+from halftone.ingest.pulled import check_pulled
+from halftone.ingest.watching import local_data, record_state
 
 
 def main(plan: Plan) -> None:
     settings = plan.settings("download")
-    record_state(unseen_inputs(Path(str(settings["dataset"])), settings["corrections"]))
+    dataset = Path(str(settings["dataset"]))
+    if data := local_data(dataset):
+        check_pulled(data)
+    record_state(dataset, settings["corrections"])

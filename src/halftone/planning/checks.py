@@ -16,7 +16,9 @@ from halftone.core.errors import HalftoneError
 from halftone.core.machine import require_extra
 from halftone.core.params import PARAMS_FILE, Params, unknown_choice, validate
 from halftone.core.runs import RunName
-from halftone.ingest.location import check_corrections, check_dataset
+from halftone.ingest.dvc_view import dvc_provides
+from halftone.ingest.location import check_corrections, check_dataset, check_is_path
+from halftone.ingest.temporary_runs import bring_in_data
 from halftone.ingest.watching import linked_folders
 from halftone.planning.plans import LivePlan
 from halftone.planning.sources import CUSTOM_DIR, user_files
@@ -30,7 +32,9 @@ def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
         if key not in TOP_LEVEL_KEYS:
             raise HalftoneError(f"{PARAMS_FILE}: {unknown_choice('key', key, TOP_LEVEL_KEYS)}")
     selection, data = Selection.from_params(params), DataParams.read(params)
-    if Path(data.dataset).exists() or not _dvc_provides(Path(data.dataset)):
+    check_is_path(Path(data.dataset))
+    bring_in_data(Path(data.dataset), data.data.corrections)
+    if Path(data.dataset).exists() or not dvc_provides(Path(data.dataset)):
         check_dataset(Path(data.dataset))
     validate(ReviewSettings, params.get("review"), "review")
     _check_runtime(RuntimeSettings.from_params(params))
@@ -79,17 +83,6 @@ def warn_of_shortcuts(text: bytes) -> None:
 
 def warn(text: str) -> None:
     print(f"warning: {text}.", file=sys.stderr)
-
-
-def _dvc_provides(path: Path) -> bool:
-    """Whether DVC has yet to pull it, or to run the stage that makes it."""
-    if not Path("dvc.yaml").is_file():
-        return False
-    from dvc.repo import Repo
-
-    with Repo() as repo:
-        outputs = [Path(output.fs_path) for output in repo.index.outs if output.is_in_repo]
-    return any(path.resolve().is_relative_to(out) or out.is_relative_to(path.resolve()) for out in outputs)
 
 
 def _check_runtime(runtime: RuntimeSettings) -> None:

@@ -6,12 +6,14 @@ import sys
 import time
 from contextlib import suppress
 from graphlib import TopologicalSorter
+from pathlib import Path
 
 from halftone.config.resolve import resolve_run
 from halftone.core.errors import HalftoneError
 from halftone.core.params import Params, load_params
 from halftone.core.runs import RunName
 from halftone.formats.run_record import RunRecord
+from halftone.ingest.pulled import check_pulled
 from halftone.running.processes import Process, processes
 
 _RUN_STAGE = re.compile(r"python stages/(train|evaluate)\.py (\S+)")
@@ -21,6 +23,8 @@ _GUESSED_SECONDS = 0.1
 
 def run_stages(jobs: int) -> None:
     params = load_params()
+    # The stage that would rewrite the data's .dvc file starts at once, beside the one that checks it.
+    check_pulled(Path(str(params.get("dataset"))))
     needs, commands, changed = _pipeline()
     order, waiting, failed, ended = TopologicalSorter(needs), list[str](), list[Process](), set[str]()
     seconds = {stage: _seconds(command, params) for stage, command in commands.items()}

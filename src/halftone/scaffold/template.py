@@ -35,7 +35,7 @@ def template_root() -> Path:
 def template(own_code: bool) -> Files:
     names = IN_EVERY_PROJECT + (WITH_OWN_CODE if own_code else ())
     files = {path: content for name in names for path, content in _read(template_root() / name, name).items()}
-    files[SWITCH_FILE.as_posix()] = switch_text(False).encode()
+    files[SWITCH_FILE.as_posix()] = switch_text(watching=not own_code).encode()
     files["data/pinned/.gitkeep"] = b""
     files |= {list_file(folder).as_posix(): list_text([]).encode() for folder in (PLOTS_DIR, PROFILE_DIR)}
     if not own_code:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from halftone.tuning.space import Range
@@ -28,7 +28,8 @@ class Proposals:
     def __init__(self, journal: Path, space: dict[str, Range]) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
-        storage = JournalStorage(JournalFileBackend(str(journal)))
+        # Optuna's own choice of lock is a symbolic link, which Windows lets few users make.
+        storage = JournalStorage(JournalFileBackend(str(journal), JournalFileOpenLock(str(journal))))
         self._study = optuna.create_study(
             storage=storage, study_name="search", direction="maximize", load_if_exists=True
         )
