@@ -59,7 +59,14 @@ def training(options: Namespace) -> None:
             fastest = max(results.values(), key=lambda peer: peer.speed)
             rows.append(
                 [
-                    *(variant, BATCH_SIZES[variant], *cells, f"{ours.speed / fastest.speed:.2f}×"),
+                    *(
+                        variant,
+                        BATCH_SIZES[variant],
+                        *cells,
+                        f"{ours.speed / fastest.speed:.2f}×"
+                        if len(results) == len(options.peers)
+                        else "not measured",
+                    ),
                     f"{ours.speed * training_flops(variant) / rate:.0%}",
                     f"{ours.cold_seconds:.0f} / {fastest.cold_seconds:.0f}",
                     f"{ours.peak_mb / 1024:.1f} / {fastest.peak_mb / 1024:.1f}",

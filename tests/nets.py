@@ -99,11 +99,24 @@ def noting_collectives(num_classes):
     """Appends a line to collectives.txt for each all-reduce that the main worker waits for at once."""
     all_reduce = torch.distributed.all_reduce
 
-    def noted(*args, async_op=False, **kwargs):
+    def noted(tensor, *args, async_op=False, **kwargs):
         if not async_op and torch.distributed.get_rank() == 0:
             with Path("collectives.txt").open("a") as file:
-                file.write("blocking\n")
-        return all_reduce(*args, async_op=async_op, **kwargs)
+                file.write("gradients\n" if tensor.dim() == 1 and len(tensor) > 1000 else "other\n")
+        return all_reduce(tensor, *args, async_op=async_op, **kwargs)
 
     torch.distributed.all_reduce = noted
     return without_state(num_classes)
+
+
+def hungry(num_classes):
+    """Few weights and little arithmetic, but large activations. BatchNorm makes its micro-batches matter."""
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 1, bias=False),
+        nn.BatchNorm2d(8),
+        nn.Upsample(scale_factor=8),
+        *(nn.Hardswish() for _ in range(4)),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(8, num_classes),
+    )

@@ -16,7 +16,9 @@ def numerics(project, fault):
         small({"precision": "bf16", "recipes.tiny.network": network, "recipes.tiny.optimizer.lr": 1e-3})
     )
     return examine(
-        load_model(folder), PackedSplit(project / "data/prepared", "train"), training_record(folder)
+        load_model(folder, trust_code=True),
+        PackedSplit(project / "data/prepared", "train"),
+        training_record(folder),
     )
 
 

@@ -1,11 +1,12 @@
 """What the `gpu` tests share, and which kind of card they are on."""
 
+import os
 import sys
 
 import pytest
 import torch  # noqa: F401  (the simulated card comes with this import)
 
-from tests.support import small
+from tests.support import ROOT, small
 
 SIMULATED = "simulated_card.install" in sys.modules
 needs_real_card = pytest.mark.skipif(
@@ -16,3 +17,12 @@ needs_simulated_card = pytest.mark.skipif(not SIMULATED, reason="looks inside th
 
 def on_gpu(changes):
     return small({"runtime.device": "cuda", **changes})
+
+
+def simulated_cards(folder, count):
+    """The environment in which a process finds that many. A card's file lists the commands that used it."""
+    (folder / "cards").mkdir()
+    for number in range(count):
+        (folder / "cards" / str(number)).touch()
+    paths = [str(ROOT / "tests/card"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(paths), "SIMULATED_CARDS": str(folder / "cards")}

@@ -1,15 +1,17 @@
 """The captured step: it trains as the eager one does, asks little of the host, and gives way when it must."""
 
+import os
+import sys
 import time
 
 import pytest
 import torch
 
 from halftone.training import runner
-from halftone.training.capture import Graphs
+from halftone.training.capture import Graphs, limits_from
 from halftone.training.interrupts import Interrupted
 from tests.gpu.cards import SIMULATED, needs_real_card, needs_simulated_card, on_gpu
-from tests.support import STATEFUL, committed, train, training_record, weights_bytes
+from tests.support import STATEFUL, committed, run, train, training_record, weights_bytes
 
 pytestmark = pytest.mark.gpu
 
@@ -52,7 +54,7 @@ def test_every_recipe_gives_the_same_bytes_replayed_eager_and_resumed(project, v
     assert replayed == eager == resumed
 
 
-@pytest.mark.parametrize("resident_mb", [0, 100])
+@pytest.mark.parametrize("resident_mb", [0, "auto"])
 @pytest.mark.parametrize("data", ["project", "photo_project"])
 def test_every_option_gives_the_same_bytes_replayed_eager_and_resumed(request, data, resident_mb):
     request.getfixturevalue(data)
@@ -108,7 +110,27 @@ def test_a_network_that_cannot_be_captured_trains_eagerly(project, capsys, how, 
     assert "warning: the step could not be captured" in capsys.readouterr().out and record.steps == 21
 
 
-def test_a_refused_capture_leaves_the_run_as_an_eager_one(project, monkeypatch):
+def test_a_replay_may_differ_by_what_two_eager_steps_do():
+    def limit(noise):
+        return limits_from(*({"network": [torch.tensor([value])]} for value in (0.0, 1 + noise, 1.0)))[
+            "network"
+        ]
+
+    assert [limit(noise) for noise in (0, 0.029, 0.4)] == pytest.approx([0.05, 0.087, 0.5], rel=1e-4)
+
+
+def test_a_refused_capture_leaves_the_run_as_an_eager_one(request, project, monkeypatch):
+    # In some releases of torch, an invalidated capture leaks memory that the other tests need.
+    if not SIMULATED and "OWN_PROCESS" not in os.environ:
+        run(
+            request.config.rootpath,
+            sys.executable,
+            "-m",
+            "pytest",
+            request.node.nodeid,
+            env={"OWN_PROCESS": "1"},
+        )
+        return
     params = on_gpu({"recipes.tiny": EVERYTHING, "runtime.deterministic": not SIMULATED})
     eager = outcome(train({**params, "runtime": {**params["runtime"], "cuda_graphs": False}}))
     dropout = torch.nn.Dropout.forward
@@ -133,7 +155,7 @@ def test_speed_leaves_out_the_time_to_capture(project, monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + delay[0])
     monkeypatch.setattr(Graphs, "capture", an_hour_long)
     record = training_record(train(on_gpu({"recipes.tiny": STATEFUL})))
-    assert delay[0] >= 3 * 3600 and record.seconds < 3600 and 3 * 101 / record.images_per_s < 3600
+    assert delay[0] == 3600 and record.seconds < 3600 and 3 * 101 / record.images_per_s < 3600
 
 
 @needs_simulated_card

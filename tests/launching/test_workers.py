@@ -126,13 +126,14 @@ def test_two_machines_resume_with_their_ranks_swapped(project, tmp_path):
 
 
 @pytest.mark.slow
-def test_workers_do_not_wait_for_each_other_in_every_step(project):
+def test_workers_wait_only_for_the_gradients_in_a_step(project):
     network = {"name": "custom", "factory": "custom.nets:noting_collectives"}
     changes = {"recipes.tiny.network": network, "batch_size": 4, "epochs": 2, "runtime.log_every": 1000}
     write_params(project, small({"recipes.tiny": STATELESS, **changes, "runtime.workers": 2}))
     run(project, *stage("train", "tiny"))
     assert training_record(project / "models/tiny").steps == 50
-    assert 0 < (project / "collectives.txt").read_text().count("blocking") < 10
+    collectives = (project / "collectives.txt").read_text()
+    assert collectives.count("gradients") == 50 and 0 < collectives.count("other") < 10
 
 
 @pytest.mark.slow

@@ -10,13 +10,13 @@ from halftone.loading.train_loader import TrainLoader
 from halftone.runtime.device import pick_device
 
 
-def batches_of(prepared, recipe, resident_mb=100, workers=1, epoch=0, device="cpu"):
+def batches_of(prepared, recipe, resident_mb=100, workers=1, epoch=0, device="cpu", prefetcher=None):
     """The epoch's micro-batches in order, gathered from all workers."""
     split, recipe = PackedSplit(prepared, "train"), Recipe.model_validate(recipe)
     phases = fit_phases(recipe, split.info, None)
     timeline = Timeline(phases, 3, 3, len(split), False)
     loaders = [
-        TrainLoader(split, recipe, timeline, 0, pick_device(device), resident_mb, rank, workers)
+        TrainLoader(split, recipe, timeline, 0, pick_device(device), resident_mb, rank, workers, prefetcher)
         for rank in range(workers)
     ]
     by_step = zip(*(loader.batches(timeline.steps(epoch)) for loader in loaders), strict=True)

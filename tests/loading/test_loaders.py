@@ -9,7 +9,7 @@ from halftone.config.geometry import fit_phases
 from halftone.config.recipe import Augment
 from halftone.formats import framing
 from halftone.formats.packed import PackedSplit
-from halftone.loading import crops, sampling
+from halftone.loading import sampling
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_mean_aspect
 from tests.loading.batches import batches_of, epoch_of
 from tests.support import REFERENCE, STATEFUL, TINY, published
@@ -92,11 +92,3 @@ def test_the_centre_view_is_torchvisions_resize_and_crop(photos, sample_data):
     view = rectangular_view(sample_data).model_copy(update={"resize": 192, "crop": 160})
     theirs = np.asarray(reference.center_crop(reference.resize(image, [192]), [160]))
     assert np.abs(framing.centre_view(image, view, (160, 160)).astype(int) - theirs).max() <= 1
-
-
-def test_small_crops_decode_jpegs_at_reduced_size(photo_data):
-    split = PackedSplit(photo_data, "train")
-    assert split.image(0, reduce=4.5).width == -(-split.image(0).width // 4)
-    view = rectangular_view(photo_data).model_copy(update={"crop": 16})
-    exact = np.asarray(split.image(0).resize((16, 16), Image.Resampling.BILINEAR)).astype(int)
-    assert np.abs(crops.box_view(split, 0, np.array([0, 0, 1, 1.0]), view) - exact).mean() < 8

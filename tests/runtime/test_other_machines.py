@@ -17,6 +17,8 @@ from halftone.config.runtime import RuntimeSettings
 from halftone.diagnostics.examine import examine
 from halftone.formats.packed import PackedSplit
 from halftone.inference.split_outputs import split_outputs
+from halftone.runtime import network
+from halftone.runtime.compiler import compiled
 from halftone.runtime.device import memory_format
 from halftone.runtime.precision import PrecisionPolicy
 from halftone.training import optimizer
@@ -64,7 +66,10 @@ def test_every_operator_has_a_kernel_for_apple_gpus(project, monkeypatch, varian
     changes = {"recipes.tiny": {**STATEFUL, "clip_norm": 1}, "epochs": 1, "batch_size": 50, "width": 0.06}
     with Operators() as operators:
         folder = train(small(changes), variant)
-        model, split = load_model(folder, "cpu"), PackedSplit(project / "data/prepared", "test")
+        model, split = (
+            load_model(folder, "cpu", trust_code=True),
+            PackedSplit(project / "data/prepared", "test"),
+        )
         split_outputs(model, split)
         examine(model, split, training_record(folder))
     missing = operators_without_mps()
@@ -78,14 +83,48 @@ def test_images_are_read_without_pread_as_on_windows(photo_data, monkeypatch):
     np.testing.assert_array_equal(PackedSplit(photo_data, "train").pixels(3), expected)
 
 
-def test_ascend_and_rocm_keep_torchs_own_layout(monkeypatch):
+def test_apple_ascend_and_rocm_keep_torchs_own_layout(monkeypatch):
     class Ascend:
         type = "npu"
 
     assert RuntimeSettings(device="npu:1").device == "npu:1"
     assert memory_format(torch.device("cuda")) == torch.channels_last
+    assert memory_format(torch.device("mps")) == torch.contiguous_format
     monkeypatch.setattr(torch.version, "hip", "6.4")
     assert memory_format(Ascend()) == memory_format(torch.device("cuda")) == torch.contiguous_format
+
+
+def test_cards_without_nccl_exchange_gradients_by_gloo_as_on_windows(monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: False)
+    assert network.backend_for(torch.device("cuda")) == network.backend_for(torch.device("cpu")) == "gloo"
+
+
+def test_gloo_takes_the_interface_that_leads_to_the_first_machine(monkeypatch):
+    def chosen(master, **more):
+        monkeypatch.setattr(os, "environ", {"MASTER_ADDR": master, "WORLD_SIZE": "2", **more})
+        network.choose_gloo_interface()
+        return os.environ.get("GLOO_SOCKET_IFNAME")
+
+    assert chosen("127.0.0.1", LOCAL_WORLD_SIZE="2") == "lo"
+    assert chosen("127.0.1.1", LOCAL_WORLD_SIZE="1") is None
+    monkeypatch.setattr(network, "interface_towards", {"192.0.2.1": "ib0"}.get)
+    assert chosen("192.0.2.1", LOCAL_WORLD_SIZE="1") == "ib0"
+    assert chosen("192.0.2.1", GLOO_SOCKET_IFNAME="eth1") == "eth1"
+
+
+def test_a_compiled_backward_pass_is_outside_autocast_as_an_eager_one_is(monkeypatch):
+    def in_fp32(values):
+        with torch.autocast("cpu", enabled=False):
+            return (values @ values).sum()
+
+    compile_, gradients = torch.compile, []
+    monkeypatch.setattr(torch, "compile", lambda function, **_: compile_(function, backend="aot_eager"))
+    for function in (in_fp32, compiled(in_fp32, torch.device("cpu"))):
+        values = torch.linspace(1, 2, 16).view(4, 4).requires_grad_()
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = function(values)
+        gradients.append(torch.autograd.grad(loss, values)[0])
+    assert torch.equal(*gradients)
 
 
 @pytest.mark.gpu
@@ -105,8 +144,8 @@ def test_without_a_compiler_the_run_warns_and_goes_on(project):
 
 @pytest.mark.slow
 def test_compiled_code_is_kept_in_the_project_although_timm_is_imported(project):
-    network = {"name": "pretrained", "model": "test_resnet", "download": False}
-    write_params(project, small({"recipes.tiny.network": network}))
+    pretrained = {"name": "pretrained", "model": "test_resnet", "download": False}
+    write_params(project, small({"recipes.tiny.network": pretrained}))
     code = """
 from halftone.core.params import load_params
 from tests.support import job_for

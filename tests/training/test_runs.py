@@ -53,7 +53,7 @@ def test_the_best_weights_are_kept(project):
     record, val = training_record(folder), PackedSplit(project / "data/prepared", "val")
     best = max(row.val_top1 for row in record.history)
     assert record.kept_epoch < 4 and record.history[-1].val_top1 < best
-    assert (split_outputs(load_model(folder), val)[0].argmax(1) == val.labels).mean() == best
+    assert (split_outputs(load_model(folder, trust_code=True), val)[0].argmax(1) == val.labels).mean() == best
 
 
 def test_validation_runs_every_n_epochs_and_at_the_end(project):

@@ -14,6 +14,7 @@ def check() -> None:
     from halftone.config.runtime import RuntimeSettings
     from halftone.planning.checks import checked_runs, warn_of_shortcuts
     from halftone.runtime.device import device_name, pick_device
+    from halftone.runtime.gpu_check import check_no_gpu_is_lost
     from halftone.runtime.precision import PrecisionPolicy
 
     params = load_params()
@@ -39,10 +40,12 @@ def check() -> None:
         )
         print(f"precision: {precision}")
     else:
+        check_no_gpu_is_lost(runtime.device)
         pick_device(runtime.device, local_rank=runtime.workers - 1)
         device = pick_device(runtime.device)
         print(f"device: {device} ({device_name(device)}), {runtime.workers} worker(s)")
-        print(f"precision: {precision}{' (emulated)' if PrecisionPolicy(precision, device).emulated else ''}")
+        policy = PrecisionPolicy(precision, device)
+        print(f"precision: {policy.name}{' (emulated)' if policy.emulated else ''}")
         if device.type != "cpu" and (stale := [str(run) for run in plans if _trained_on_cpu(run)]):
             print(
                 f"warning: the results of {', '.join(stale)} come from a CPU, and DVC will keep them. "

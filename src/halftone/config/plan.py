@@ -6,7 +6,7 @@ from typing import Protocol
 from pydantic import BaseModel
 
 from halftone.config.recipe import Recipe
-from halftone.config.selection import Precision
+from halftone.config.selection import PrecisionSetting
 from halftone.core.params import Params
 from halftone.core.runs import RunName
 
@@ -15,7 +15,7 @@ class RunPlan(BaseModel, frozen=True):
     """All that params.yaml says about a run's weights."""
 
     recipe: Recipe
-    precision: Precision
+    precision: PrecisionSetting
     seed: int
     image_size: int | None
     # How the run falls short of its recipe, in words.

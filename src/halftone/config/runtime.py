@@ -33,7 +33,8 @@ class RuntimeSettings(Settings):
     snapshot_keep: PositiveInt = 3
     checkpoint_seconds: NonNegativeFloat = 120
     log_every: PositiveInt = 20
-    resident_mb: NonNegativeInt = 2048
+    resident_mb: Annotated[Literal["auto"] | NonNegativeInt, AnyCase] = "auto"
+    loader_processes: Annotated[Literal["auto"] | NonNegativeInt, AnyCase] = "auto"
     profile: bool = False
     profile_operators: bool = False
     ray: RaySettings = RaySettings()

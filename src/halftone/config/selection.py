@@ -9,6 +9,8 @@ from halftone.core.runs import RunName
 
 Precision = Literal["bf16", "fp16", "tf32", "fp32"]
 PRECISIONS = list(get_args(Precision))
+# `auto` is settled on the device that runs it.
+PrecisionSetting = Literal["auto", Precision]
 
 
 class Runs(Settings):
@@ -40,7 +42,7 @@ class Runs(Settings):
 
 
 class Selection(Runs):
-    precision: Annotated[Precision, AnyCase] = "bf16"
+    precision: Annotated[PrecisionSetting, AnyCase] = "auto"
     preset: Annotated[Literal["quick", "full"], AnyCase] = "quick"
     epochs: PositiveInt | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None

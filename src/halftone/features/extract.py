@@ -1,8 +1,9 @@
 """Runs a backbone over prepared images."""
 
 import time
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -17,38 +18,70 @@ from halftone.formats.packed import PackedSplit
 from halftone.formats.training_record import Hardware
 from halftone.loading import distortions
 from halftone.loading.augment import Normalizer
-from halftone.loading.crops import stored_view
-from halftone.loading.prefetch import Request, prefetched
+from halftone.loading.prefetch import Prefetcher, Request
 from halftone.networks import pretrained
 from halftone.networks.build import to_device
 from halftone.networks.fitted import FittedNetwork
 from halftone.networks.layers import NetworkSpec
 from halftone.networks.start_weights import load_start_weights
-from halftone.runtime.device import device_name, peak_memory_mb, pick_device, prepare_process, upload
+from halftone.runtime.device import device_name, prepare_process, upload
+from halftone.runtime.memory import InParts, peak_memory_mb
 from halftone.runtime.precision import PrecisionPolicy
 from halftone.runtime.sharing import rebalance
 
 # At 224 px. On a CPU, small batches stay in its cache.
 BATCH_SIZES = {"cpu": 8}
 ACCELERATOR_BATCH_SIZE = 128
-# An interrupted stage loses no more than this.
+# A part is saved as soon as it is done, and is what one worker takes at a time.
 IMAGES_A_PART = 1024
 
 
+@dataclass(frozen=True)
+class Part:
+    split: PackedSplit
+    rows: np.ndarray
+    # Of those rows, rising.
+    keys: np.ndarray
+
+    def portable(self, with_records: bool = False) -> "Part":
+        """For another process, or `with_records` for another machine."""
+        return Part(self.split.part(self.rows, with_records), np.arange(len(self.rows)), self.keys)
+
+
+def parts_of(splits: list[PackedSplit], keys: np.ndarray) -> list[Part]:
+    """The images that have those keys, each once."""
+    parts = []
+    for split in splits:
+        found, _, rows = np.intersect1d(keys, image_keys(split), return_indices=True)
+        keys = np.setdiff1d(keys, found)
+        for start in range(0, len(rows), IMAGES_A_PART):
+            own = slice(start, start + IMAGES_A_PART)
+            parts.append(Part(split, rows[own], found[own]))
+    return parts
+
+
 class Extractor:
-    def __init__(self, view: FeatureView, runtime: RuntimeSettings) -> None:
-        self._view, self._device = view, pick_device(runtime.own_device)
-        device, size = self._device, view.preprocessing.input_size
+    def __init__(
+        self,
+        view: FeatureView,
+        runtime: RuntimeSettings,
+        device: torch.device,
+        root: Path = Path(),
+        workers: int = 1,
+    ) -> None:
+        self._view, self._device, self._workers = view, device, workers
+        self._prefetcher, size = Prefetcher(runtime.loader_processes), view.preprocessing.input_size
         prepare_process(device, runtime.deterministic, autotune=False)
         self._policy, self._fallbacks = PrecisionPolicy(view.precision, device), []
+        self._precision = self._policy.name
         if self._policy.emulated:  # which would only be a slower fp32 with fewer digits
             self._policy = PrecisionPolicy("fp32", device)
             self._fallbacks.append(
-                f"this CPU has no {view.precision} units, so features were computed in fp32"
+                f"this CPU has no {self._precision} units, so features were computed in fp32"
             )
         self._policy.claim_process()
         torch.manual_seed(0)
-        network = pretrained.build(view.network, NetworkSpec(2, size), Path())
+        network = pretrained.build(view.network, NetworkSpec(2, size), root)
         assert isinstance(network, FittedNetwork)
         if view.start_weights:
             load_start_weights(network, view.start_weights, [])
@@ -60,34 +93,42 @@ class Extractor:
         self._network, self._normalize = network, Normalizer(view.preprocessing, device)
         usual = BATCH_SIZES.get(device.type, ACCELERATOR_BATCH_SIZE)
         self._batch_size = min(IMAGES_A_PART, max(1, usual * 224**2 // size**2))
+        self._features = InParts(self._forward)
 
-    def parts(self, split: PackedSplit, rows: np.ndarray) -> Iterator[FeatureTable]:
-        """`rows` must be in the order of their keys."""
-        keys = image_keys(split)
-        for start in range(0, len(rows), IMAGES_A_PART):
-            own, started = rows[start : start + IMAGES_A_PART], time.perf_counter()
-            features = torch.cat(list(self._batches(split, own.tolist(), keys))).cpu()
-            features = features.half() if self._view.precision in ("fp16", "bf16") else features
-            if not features.isfinite().all():
-                raise HalftoneError(
-                    f"the features of {self._view.network.model} are not finite in {self._view.precision}: "
-                    "set precision to bf16 or fp32"
-                )
-            yield FeatureTable(keys[own], features.numpy(), self._extraction(len(own), started))
+    def tables(self, parts: Sequence[Part]) -> Iterator[FeatureTable]:
+        """The loaders work on into a split's next part while the last one is saved."""
+        for split, group in groupby(parts, lambda part: part.split):
+            own, view = list(group), self._view.preprocessing
+            batches = (rows for part in own for rows in self._in_batches(part.rows))
+            requests = (Request.for_views(rows, view, (view.crop, view.crop)) for rows in batches)
+            pixels = self._prefetcher.batches(split, requests, self._device)
+            for part in own:
+                yield self._table(part.keys, pixels)
+
+    def _in_batches(self, values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, range(self._batch_size, len(values), self._batch_size))
+
+    def _table(self, keys: np.ndarray, batches: Iterator[Tensor]) -> FeatureTable:
+        started, copy, results = time.perf_counter(), self._view.augmented, []
+        for own_keys in self._in_batches(keys):
+            rebalance()
+            pixels = upload(next(batches), self._device)
+            results += self._features(
+                self._augmented(pixels, own_keys, copy) if copy else self._normalize(pixels)
+            )
+        features = torch.cat(results).cpu()
+        features = features.half() if self._precision in ("fp16", "bf16") else features
+        if not features.isfinite().all():
+            raise HalftoneError(
+                f"the features of {self._view.network.model} are not finite in {self._precision}: "
+                "set precision to bf16 or fp32"
+            )
+        return FeatureTable(keys, features.numpy(), self._extraction(len(keys), started))
 
     @torch.no_grad()
-    def _batches(self, split: PackedSplit, rows: list[int], keys: np.ndarray) -> Iterator[Tensor]:
-        view, size = self._view.preprocessing, self._batch_size
-        shape = view.crop, view.crop
-        read = partial(stored_view, split, view=view, shape=shape)
-        requests = [Request(rows[start : start + size], shape, read) for start in range(0, len(rows), size)]
-        for request, pixels in zip(requests, prefetched(requests, self._device), strict=True):
-            rebalance()
-            pixels, copy = upload(pixels, self._device), self._view.augmented
-            images = self._augmented(pixels, keys[request.items], copy) if copy else self._normalize(pixels)
-            with self._policy.forward():
-                features = self._network.features(images)
-            yield features
+    def _forward(self, images: Tensor) -> Tensor:
+        with self._policy.forward():
+            return self._network.features(images)
 
     def _augmented(self, pixels: Tensor, keys: np.ndarray, copy: Copy) -> Tensor:
         """Drawn from each image's key, so that its features do not depend on its company."""
@@ -100,12 +141,15 @@ class Extractor:
             device=self._device.type,
             name=device_name(self._device),
             threads=torch.get_num_threads(),
-            workers=1,
+            workers=self._workers,
             emulated=False,
             tf32=self._policy.tf32,
             compiled=False,
             fallbacks=self._fallbacks,
             torch=str(torch.__version__),
         )
-        seconds, peak = time.perf_counter() - started, peak_memory_mb(self._device)
-        return Extraction(hardware=hardware, images=images, seconds=seconds, peak_memory_mb=peak)
+        # The workers take their parts at the same time.
+        seconds, peak = (time.perf_counter() - started) / self._workers, peak_memory_mb(self._device)
+        return Extraction(
+            hardware=hardware, images=images, seconds=seconds, peak_memory_mb=peak, precision=self._precision
+        )

@@ -1,13 +1,13 @@
 """Gathers a table from what is already computed, and computes the rest."""
 
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from halftone.config.runtime import RuntimeSettings
 from halftone.core.errors import HalftoneError
 from halftone.core.files import scratch_dir
 from halftone.features.views import FeatureView
@@ -15,8 +15,13 @@ from halftone.formats.features import FeatureTable, image_keys
 from halftone.formats.packed import PackedSplit
 
 
-def update_table(path: Path, view: FeatureView, splits: list[PackedSplit], runtime: RuntimeSettings) -> None:
-    """`path` may hold an earlier version of the data, as a colleague pulled it."""
+def update_table(
+    path: Path,
+    view: FeatureView,
+    splits: list[PackedSplit],
+    compute: Callable[[np.ndarray], Iterator[FeatureTable]],
+) -> None:
+    """`path` may hold an earlier version of the data, as a colleague pulled it. `compute` takes keys."""
     keys, spare = (
         np.unique(np.concatenate(list(map(image_keys, splits)))),
         scratch_dir() / "features" / view.name,
@@ -34,11 +39,12 @@ def update_table(path: Path, view: FeatureView, splits: list[PackedSplit], runti
             take(FeatureTable.load(file))
     total = int(missing.sum())
     print(f"Features of {view.network.model}: {len(keys) - total:,} known, {total:,} to compute", flush=True)
-    for table in _computed(view, splits, keys[missing], runtime) if total else ():
+    started = time.perf_counter()
+    for table in compute(keys[missing]) if total else ():
         table.save(spare / f"{uuid.uuid4().hex}.safetensors")
         take(table)
-        speed = table.extraction.images / table.extraction.seconds
-        print(f"  {total - missing.sum():,} of {total:,}, {speed:,.0f} img/s", flush=True)
+        done = total - int(missing.sum())
+        print(f"  {done:,} of {total:,}, {done / (time.perf_counter() - started):,.0f} img/s", flush=True)
 
     features = np.empty((len(keys), parts[0][1].features.shape[1]), parts[0][1].features.dtype)
     for places, table in parts:
@@ -46,17 +52,3 @@ def update_table(path: Path, view: FeatureView, splits: list[PackedSplit], runti
     # The longest run says most about the speed.
     extraction = max((table.extraction for _, table in parts), key=lambda one: one.images)
     FeatureTable(keys, features, extraction).save(path)
-
-
-def _computed(
-    view: FeatureView, splits: list[PackedSplit], keys: np.ndarray, runtime: RuntimeSettings
-) -> Iterator[FeatureTable]:
-    from halftone.features.extract import Extractor
-    from halftone.runtime.sharing import own_share
-
-    with own_share(runtime.own_device):
-        extractor = Extractor(view, runtime)
-        for split in splits:
-            found, _, rows = np.intersect1d(keys, image_keys(split), return_indices=True)
-            keys = np.setdiff1d(keys, found)
-            yield from extractor.parts(split, rows)

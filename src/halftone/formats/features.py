@@ -1,9 +1,11 @@
 """`data/features`: tables of a backbone's features, and for each run a list of the tables that it uses."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
@@ -40,6 +42,22 @@ class Extraction(Versioned):
     images: int
     seconds: float
     peak_memory_mb: float
+    # What `precision: auto` became.
+    precision: str | None = None
+
+    @classmethod
+    def of_table(cls, path: Path) -> Self:
+        with _opened(path) as file:
+            return cls.parse(file.metadata()["extraction"], str(path))
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safe_open(path, "np") as file:
+            yield file
+    except (OSError, SafetensorError):
+        raise HalftoneError(f"{path} is missing or damaged: `dvc repro -f -s features` makes it") from None
 
 
 def image_keys(split: PackedSplit) -> np.ndarray:
@@ -58,14 +76,8 @@ class FeatureTable:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
-            with safe_open(path, "np") as file:
-                extraction = Extraction.parse(file.metadata()["extraction"], str(path))
-                return cls(file.get_tensor("keys"), file.get_tensor("features"), extraction)
-        except (OSError, SafetensorError):
-            raise HalftoneError(
-                f"{path} is missing or damaged: `dvc repro -f -s features` makes it"
-            ) from None
+        with _opened(path) as file:
+            return cls(file.get_tensor("keys"), file.get_tensor("features"), Extraction.of_table(path))
 
     def save(self, path: Path) -> None:
         tensors = {"keys": self.keys, "features": self.features}

@@ -7,7 +7,7 @@ from halftone.formats.images import shrink
 from halftone.formats.model_card import Preprocessing
 
 LONGEST_ASPECT = 4.0
-_FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
 
 def crop_shape(view: Preprocessing, aspect: float) -> tuple[int, int]:
@@ -33,7 +33,7 @@ def centre_box(
 
 
 def centre_view(image: Image.Image, view: Preprocessing, shape: tuple[int, int]) -> np.ndarray:
-    return np.asarray(image.resize(shape[::-1], _FILTERS[view.interpolation], centre_box(image, view, shape)))
+    return np.asarray(image.resize(shape[::-1], FILTERS[view.interpolation], centre_box(image, view, shape)))
 
 
 def framed(pixels: np.ndarray, view: Preprocessing) -> np.ndarray:

@@ -12,13 +12,15 @@ class Hardware(BaseModel):
     name: str
     threads: int
     workers: int
+    # The micro-batches in each worker's step: the recipe's, or more where that did not fit. None for a probe.
+    accumulation: int | None = None
     # Half values were rounded from fp32 kernels, so timings say nothing about half precision's speed.
     emulated: bool
     tf32: bool
     compiled: bool
-    # Each step was the replay of one CUDA graph.
+    # Each step was the replay of a CUDA graph, or of two around the exchange of gradients.
     captured: bool = False
-    # Why compiling or capturing was given up, if it was.
+    # What was given up, such as compiling or capturing, and why.
     fallbacks: list[str] = []
     torch: str
 

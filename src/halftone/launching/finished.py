@@ -6,9 +6,9 @@ import os
 import shutil
 from pathlib import Path
 
-from halftone.core.files import copy_folder, scratch_dir
+from halftone.core.files import copy_file, copy_folder, scratch_dir
 from halftone.core.runs import RunName
-from halftone.formats.model_card import WEIGHTS_FILE
+from halftone.formats.model_card import FOLDER_ENTRIES, WEIGHTS_FILE
 from halftone.formats.training_record import TRAINING_FILE
 
 
@@ -16,7 +16,10 @@ def keep_finished(run: RunName, key: str) -> None:
     if "DVC_STAGE" in os.environ:
         partial = _folder(run, key).with_name(f".{key[:16]}.partial")
         shutil.rmtree(partial, ignore_errors=True)
-        copy_folder(run.model_dir, partial)
+        # Not the user's own files there, of which a restore would bring back old copies.
+        for name in FOLDER_ENTRIES:
+            if (entry := run.model_dir / name).exists():
+                (copy_folder if entry.is_dir() else copy_file)(entry, partial / name)
         partial.rename(_folder(run, key))
 
 

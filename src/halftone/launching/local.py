@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import signal
-import socket
 import sys
 import time
 import traceback
@@ -19,6 +18,8 @@ import torch.distributed as distributed
 
 from halftone.core.errors import HalftoneError
 from halftone.runtime.device import pick_device, prepare_process
+from halftone.runtime.gpu_check import check_no_gpu_is_lost
+from halftone.runtime.network import backend_for, choose_gloo_interface, loopback_interface
 from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
 from halftone.training.worker import train
@@ -26,15 +27,12 @@ from halftone.training.worker import train
 POLL_SECONDS = 0.1
 
 
-def loopback_interface() -> str:
-    return next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-
-
 def train_in_group(job: Job, rendezvous: str, rank: int, local_rank: int, workers: int) -> None:
+    check_no_gpu_is_lost(job.runtime.device)
     device = pick_device(job.runtime.device, local_rank)
     prepare_process(device, job.runtime.deterministic)
-    backend = distributed.get_default_backend_for_device(device)
-    distributed.init_process_group(backend, rendezvous, rank=rank, world_size=workers)
+    choose_gloo_interface()
+    distributed.init_process_group(backend_for(device), rendezvous, rank=rank, world_size=workers)
     train(job, device, local_rank=local_rank)
     distributed.destroy_process_group()
 
@@ -96,6 +94,7 @@ def _watch(
 def _work(job: Job, rendezvous: str, rank: int, threads: int, failures: "SimpleQueue[HalftoneError]") -> None:
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(variable, loopback_interface())
+    os.environ["LOCAL_WORLD_SIZE"] = str(job.runtime.workers)  # as torchrun and Ray set it
     torch.set_num_threads(threads)
     try:
         train_in_group(job, rendezvous, rank, rank, job.runtime.workers)

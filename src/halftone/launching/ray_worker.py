@@ -20,7 +20,8 @@ import torch
 from filelock import FileLock
 
 from halftone.core.errors import HalftoneError
-from halftone.core.files import PACKAGE_DIR, atomic_path
+from halftone.core.files import PACKAGE_DIR
+from halftone.launching.ray_cluster import Shipped, unpack
 from halftone.training.checkpoints import Checkpoints
 from halftone.training.divergence import Diverged
 from halftone.training.interrupts import Interrupted, Interrupts
@@ -28,11 +29,7 @@ from halftone.training.job import Job
 from halftone.training.worker import train
 
 MODEL_DIR = "model"
-CHUNK_BYTES = 64 * 2**20
 POLL_SECONDS = 0.5
-
-# Each file's chunks in the object store, by relative path.
-Shipped = dict[str, list[Any]]
 
 
 class Mailbox:
@@ -62,25 +59,6 @@ class Shipment:
     progress: Shipped
     mailbox: Any
     threads: int
-
-
-def ship(files: Mapping[str, Path]) -> Shipped:
-    shipped: Shipped = {}
-    for name, file in files.items():
-        shipped[name] = []
-        with file.open("rb") as stream:
-            while chunk := stream.read(CHUNK_BYTES):
-                shipped[name].append(ray.put(chunk))
-    return shipped
-
-
-def _unpack(files: Shipped, folder: Path) -> None:
-    for name, chunks in files.items():
-        if not (folder / name).exists():
-            with atomic_path(folder / name) as partial, partial.open("wb") as stream:
-                for reference in chunks:
-                    chunk: Any = ray.get(reference)
-                    stream.write(chunk)
 
 
 class _DriverInterrupts(Interrupts):
@@ -126,7 +104,7 @@ def work(config: dict[str, Shipment]) -> None:
         shutil.rmtree(inputs, ignore_errors=True)
         return
     with FileLock(cache / "lock"):
-        _unpack(shipment.inputs, inputs)
+        unpack(shipment.inputs, inputs)
     os.environ["DVC_ROOT"] = str(inputs)  # so that what the run caches goes when its inputs do
     rank = context.get_world_rank()
     print(
@@ -159,7 +137,7 @@ def _train(shipment: Shipment, inputs: Path, scratch: Path, leads: bool) -> None
     # After a worker's death, Ray's reports are newer than what the driver sent.
     reports = ray.train.get_all_reported_checkpoints()
     if leads:
-        _unpack(shipment.progress, job.work_dir)
+        unpack(shipment.progress, job.work_dir)
         for report in reports:
             report.checkpoint.to_directory(job.work_dir)
     checkpoints = _ReportedCheckpoints(job.work_dir / "checkpoints")

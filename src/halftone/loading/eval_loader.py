@@ -12,8 +12,8 @@ from halftone.formats.framing import crop_shape
 from halftone.formats.model_card import Preprocessing
 from halftone.formats.packed import PackedSplit
 from halftone.loading.augment import Normalizer
-from halftone.loading.crops import stored_view
-from halftone.loading.prefetch import Request, prefetched
+from halftone.loading.batch_file import BatchFile
+from halftone.loading.prefetch import Prefetcher, Request
 from halftone.runtime.device import upload
 
 Group = tuple[list[int], tuple[int, int]]
@@ -43,7 +43,11 @@ def aspects_of(split: PackedSplit) -> np.ndarray:
 
 
 class EvalLoader:
-    """Yields (rows, images). Kept on the device between passes if it fits in `resident_mb`."""
+    """Yields (rows, images).
+
+    Views stay on the device between passes if they fit in `resident_mb`. Otherwise a loader that `repeats`
+    keeps them in a scratch file, so that each is still decoded only once.
+    """
 
     def __init__(
         self,
@@ -52,19 +56,28 @@ class EvalLoader:
         groups: list[Group],
         device: torch.device,
         resident_mb: int = 0,
+        prefetcher: Prefetcher | None = None,
+        repeats: bool = False,
     ) -> None:
-        self._device, self._normalize = device, Normalizer(view, device)
-        self._requests = [
-            Request(rows, shape, partial(stored_view, split, view=view, shape=shape))
-            for rows, shape in groups
-        ]
+        self._device, self._normalize, self._groups = device, Normalizer(view, device), groups
+        requests = [Request.for_views(rows, view, shape) for rows, shape in groups]
+        self._decode = partial((prefetcher or Prefetcher()).batches, split, requests, device)
         size = sum(3 * len(rows) * height * width for rows, (height, width) in groups)
-        self._resident = list(self._streamed()) if size <= resident_mb * 2**20 else None
+        self._resident: list[Tensor] | None = None
+        self._file: BatchFile | None = None
+        if size <= resident_mb * 2**20:
+            self._resident = [upload(batch, device) for batch in self._decode()]
+        elif repeats:
+            self._file = BatchFile.if_there_is_room(self._decode(), size)
 
     def __iter__(self) -> Iterator[tuple[list[int], Tensor]]:
-        batches: Iterable[Tensor] = self._resident or self._streamed()
-        for request, pixels in zip(self._requests, batches, strict=True):
-            yield list(request.items), self._normalize(pixels)
+        for rows, pixels in self.pixels():
+            yield rows, self._normalize(pixels)
 
-    def _streamed(self) -> Iterator[Tensor]:
-        return (upload(batch, self._device) for batch in prefetched(self._requests, self._device))
+    def pixels(self) -> Iterator[tuple[list[int], Tensor]]:
+        """On the device, and not yet normalised."""
+        batches: Iterable[Tensor] | None = self._resident
+        if batches is None:
+            on_host = self._file.batches(self._device) if self._file else self._decode()
+            batches = (upload(batch, self._device) for batch in on_host)
+        return zip((rows for rows, _ in self._groups), batches, strict=True)

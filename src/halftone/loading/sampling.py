@@ -77,6 +77,14 @@ def boxes(min_area: float, seed: int, epoch: int, heights: np.ndarray, widths: n
     return np.concatenate([corners, corners + sides], axis=1).clip(0, 1).astype(np.float32)
 
 
+def in_pixels(fractions: np.ndarray, heights: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """From `boxes` to (left, top, width, height) in whole pixels."""
+    sides = np.stack([widths, heights], axis=1)
+    corners = np.minimum(fractions[:, :2] * sides, sides - 1).astype(np.int32)
+    lengths = np.rint((fractions[:, 2:] - fractions[:, :2]) * sides).clip(1, sides - corners)
+    return np.concatenate([corners, lengths], axis=1).astype(np.int32)
+
+
 def erased_boxes(probability: float, seed: int, epoch: int, count: int) -> np.ndarray:
     """(left, top, right, bottom) in fractions, of torchvision's sizes. Empty where nothing is erased."""
     random = generator(seed, Stream.ERASE, epoch)

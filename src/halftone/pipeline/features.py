@@ -3,11 +3,16 @@
 Where nothing needs features, it writes empty lists and never imports torch.
 """
 
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
 from halftone.config.plan import Plan, PlannedRun
 from halftone.config.runtime import RuntimeSettings
 from halftone.features.store import update_table
-from halftone.features.views import views_of
-from halftone.formats.features import AUDIT_TABLES, FEATURES_DIR, TableList, tables_of
+from halftone.features.views import FeatureView, views_of
+from halftone.formats.features import AUDIT_TABLES, FEATURES_DIR, FeatureTable, TableList, tables_of
 from halftone.formats.packed import INFO_FILE, PREPARED_DIR, SPLITS, DatasetInfo, PackedSplit
 
 
@@ -22,10 +27,18 @@ def main(plan: Plan) -> None:
         for view, path in zip(views, tables.paths(), strict=True):
             if path not in written:
                 splits = [PackedSplit(PREPARED_DIR, name) for name in SPLITS[: 1 if view.augmented else None]]
-                update_table(path, view, splits, RuntimeSettings.from_params(settings))
+                update_table(path, view, splits, partial(_compute, view, splits, plan))
             written.add(path)
         tables.save(file)
         written.add(file)
     # DVC leaves this output in place, so that it can be added to.
     for path in set(FEATURES_DIR.rglob("*.*")) - written:
         path.unlink()
+
+
+def _compute(
+    view: FeatureView, splits: list[PackedSplit], plan: Plan, keys: np.ndarray
+) -> Iterator[FeatureTable]:
+    from halftone.launching.features import compute_features
+
+    return compute_features(view, splits, keys, RuntimeSettings.from_params(plan.unkeyed()))

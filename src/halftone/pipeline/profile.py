@@ -3,11 +3,13 @@
 import os
 
 from halftone.config.plan import Plan
+from halftone.core.listed_outputs import delete_listed, list_outputs
 from halftone.core.runs import RunName
 from halftone.formats.diagnostics import PROFILE_DIR, PROFILE_FILE, ProfileRecord
 
 
 def main(plan: Plan) -> None:
+    delete_listed(PROFILE_DIR)
     milliseconds = {}
     if variants := plan.settings("profile")["variants"]:
         # Silences the profiler's own log, which reports a missing GPU as an error.
@@ -27,3 +29,4 @@ def main(plan: Plan) -> None:
                 milliseconds[variant] = profile_steps(job, trace)
             print(f"{variant}: {sum(milliseconds[variant].values()):.1f} ms a step; open {trace} in Perfetto")
     ProfileRecord(milliseconds=milliseconds).save(PROFILE_FILE)
+    list_outputs(PROFILE_DIR, [PROFILE_DIR / f"{variant}.trace.json" for variant in milliseconds])

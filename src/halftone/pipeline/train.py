@@ -1,7 +1,6 @@
 """The train stage: starts a run in this process, in local workers, under torchrun or on Ray."""
 
 import os
-import secrets
 import shutil
 from contextlib import nullcontext
 
@@ -9,13 +8,16 @@ from safetensors.torch import save
 
 from halftone.config.plan import Plan
 from halftone.core.files import json_sha256
-from halftone.core.machine import require_extra
 from halftone.core.runs import LIVE_DIR, RunName
+from halftone.formats.features import Extraction, TableList, tables_of
 from halftone.inference.calibration import calibrate
 from halftone.launching.claim import claimed
 from halftone.launching.finished import keep_finished, restore_finished
 from halftone.launching.local import train_in_group, train_locally
-from halftone.runtime.device import pick_device
+from halftone.launching.ray_setup import before_importing_ray
+from halftone.runtime.device import pick_device, prepare_process
+from halftone.runtime.memory import release_cached_memory
+from halftone.runtime.precision import PrecisionPolicy
 from halftone.runtime.sharing import own_share
 from halftone.training.fitted_head import fit_head
 from halftone.training.job import Job
@@ -33,7 +35,16 @@ def main(plan: Plan, run: RunName) -> None:
     share = own_share("cpu") if job.recipe.is_probe else own_share(runtime.device, runtime.workers)
     with share if is_ours else nullcontext():
         if _train(job, run, key):
-            calibrate(job.model_dir, job.data_dir, pick_device(runtime.own_device))
+            _calibrate(job)
+
+
+def _calibrate(job: Job) -> None:
+    """In the state that `evaluate` and `predict` start from, not the one that training left."""
+    device = pick_device(job.runtime.own_device)
+    prepare_process(device, job.runtime.deterministic, autotune=False)
+    PrecisionPolicy("fp32", device).claim_process()
+    release_cached_memory(device, collect=True)
+    calibrate(job.model_dir, job.data_dir, device)
 
 
 def _under_torchrun() -> bool:
@@ -46,7 +57,8 @@ def _train(job: Job, run: RunName, key: str) -> bool:
     if job.recipe.is_probe:  # which takes seconds, in one process
         if is_main:
             with claimed(job):
-                train_probe(job)
+                extraction = Extraction.of_table(TableList.load(tables_of(job.name)).paths()[0])
+                train_probe(job.model_copy(update={"settled_precision": extraction.precision}))
     elif _under_torchrun():
         rank, local_rank, workers = (int(os.environ[key]) for key in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
         with claimed(job) if is_main else nullcontext():
@@ -77,15 +89,7 @@ def _launch(job: Job) -> None:
 
 
 def _train_on_ray(job: Job) -> None:
-    # Ray reads these as it is imported.
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    # Repeated every second wherever Ray runs without its dashboard, and harmless.
-    os.environ.setdefault("RAY_DEDUP_LOGS_SKIP_REGEX", "State API may be temporarily unavailable")
-    if job.runtime.ray.address is None:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: stay on loopback
-        # Ray would keep its token in the home folder, and the embedded Ray starts with a passing one.
-        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    require_extra("ray", "runtime.launcher=ray")
+    before_importing_ray(job.runtime)
     from halftone.launching.ray_driver import train_on_ray
 
     train_on_ray(job)

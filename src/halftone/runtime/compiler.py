@@ -14,8 +14,11 @@ MOST_COMPILATIONS = 256
 
 def compiled(function: Function, device: torch.device) -> Function:
     import torch._dynamo.config as dynamo
+    import torch._functorch.config as functorch
 
     dynamo.recompile_limit = max(dynamo.recompile_limit, MOST_COMPILATIONS)
+    # Steps run the backward pass outside autocast, and the compiler would otherwise trace it inside.
+    functorch.backward_pass_autocast = "off"
     # A step has dozens of small independent kernels, such as one cast for each weight, to merge.
     options: Any = {"combo_kernels": device.type == "cuda"}
     return torch.compile(function, dynamic=False, options=options)  # type: ignore[return-value]

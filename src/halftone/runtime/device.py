@@ -3,16 +3,15 @@
 import ctypes
 import os
 import platform
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import psutil
 import torch
 from torch import Tensor
 
 from halftone.core.errors import HalftoneError
+from halftone.runtime.gpu_check import check_kernels_exist
 
 # The cards that `auto` stands for in a stage that has claimed some.
 CLAIMED_CARDS = "HALFTONE_CLAIMED_CARDS"
@@ -35,7 +34,8 @@ def pick_device(requested: str, local_rank: int = 0) -> torch.device:
             f"runtime.device and runtime.workers ask for {accelerator.type}:{index}, "
             f"but this machine has {count} such device(s)"
         )
-    return torch.device(accelerator.type, index)
+    check_kernels_exist(device := torch.device(accelerator.type, index))
+    return device
 
 
 def prepare_process(device: torch.device, deterministic: bool = False, autotune: bool = True) -> None:
@@ -60,8 +60,8 @@ def without_autotuning() -> Iterator[None]:
 
 
 def memory_format(device: torch.device) -> torch.memory_format:
-    """Ascend has no channels-last, and ROCm's convolutions are very slow in it on Radeon cards."""
-    plain = device.type == "npu" or (device.type == "cuda" and torch.version.hip)
+    """Ascend has no channels-last. Apple's and Radeon's convolutions are very slow in it."""
+    plain = device.type in ("npu", "mps") or (device.type == "cuda" and torch.version.hip)
     return torch.contiguous_format if plain else torch.channels_last
 
 
@@ -98,29 +98,9 @@ def synchronize(device: torch.device) -> None:
         torch.accelerator.synchronize(device)
 
 
-def peak_memory_mb(device: torch.device) -> float:
-    """Tensors on an accelerator; the whole process on a CPU."""
-    if device.type == "mps":  # keeps no peak, but holds on to what it has used
-        return torch.mps.driver_allocated_memory() / 2**20
-    if device.type != "cpu":
-        return torch.get_device_module(device).max_memory_allocated(device) / 2**20
-    if sys.platform == "win32":
-        return psutil.Process().memory_info().peak_wset / 2**20
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
 def seed_device(device: torch.device, seed: int) -> None:
     """Cheap enough for every step, unlike torch.manual_seed."""
     if device.type == "cpu":
         torch.default_generator.manual_seed(seed)
     else:
         torch.get_device_module(device).manual_seed(seed)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    refused = isinstance(error, RuntimeError) and any(
-        text in str(error) for text in ("can't allocate memory", "out of memory", "bad_alloc")
-    )
-    return refused or isinstance(error, torch.OutOfMemoryError | MemoryError)

@@ -39,20 +39,33 @@ def has_tf32(device: torch.device) -> bool:
     return properties.major >= 8
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Before Ampere, bf16 gets neither cuDNN's convolutions nor Inductor. A CPU emulates what it lacks."""
+    return device.type != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def precision_on(device: torch.device, precision: str) -> str:
+    """What `auto` stands for there."""
+    if precision != "auto":
+        return precision
+    return "bf16" if has_bf16(device) else "fp16"
+
+
 class PrecisionPolicy:
     """`with policy.forward():` around the forward pass; the backward pass follows it."""
 
     def __init__(self, precision: str, device: torch.device) -> None:
         self.device = device
+        self.name = precision = precision_on(device, precision)
         self.half = HALF_TYPES.get(precision)
         self.emulated = self.half is not None and device.type == "cpu" and not has_half_kernels(precision)
         # For work that needs few digits and a wide range, where bf16 is the faster.
         fast_bf16 = self.half == torch.bfloat16 and not self.emulated
         self.rough_dtype = torch.bfloat16 if fast_bf16 or has_tf32(device) else torch.float32
         self.tf32 = precision != "fp32" and has_tf32(device)
-        if precision == "bf16" and device.type == "cuda" and not torch.cuda.is_bf16_supported(False):
+        if precision == "bf16" and not has_bf16(device):
             warnings.warn(
-                "this GPU has no bf16 units, so bf16 is slower than fp32: set precision=fp16", stacklevel=2
+                "this GPU has no bf16 units, so bf16 is slower than fp32: set precision=auto", stacklevel=2
             )
         if self.half and not torch.amp.is_autocast_available(device.type):
             raise HalftoneError(f"precision: {device.type} has no mixed precision; valid choices: fp32")

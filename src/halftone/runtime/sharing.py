@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
@@ -12,6 +12,7 @@ import torch
 
 from halftone.core.claims import a_seat, claim_until_exit, seats_taken
 from halftone.runtime.device import CLAIMED_CARDS, pick_device
+from halftone.runtime.gpu_check import check_no_gpu_is_lost
 
 SECONDS_BETWEEN_COUNTS = 1.0
 
@@ -32,6 +33,7 @@ def own_share(requested: str, workers: int = 1) -> Iterator[None]:
 
     Cards stay claimed until the process ends, since only then does it give back their memory.
     """
+    check_no_gpu_is_lost(requested)
     device = pick_device(requested, workers - 1)
     if device.type == "cpu":
         with a_seat("cpu"):
@@ -78,6 +80,9 @@ class OtherLoad:
 
     @staticmethod
     def _times() -> tuple[float, float, float]:
-        machine, own = psutil.cpu_times(), psutil.Process().cpu_times()
+        machine, own = psutil.cpu_times(), [psutil.Process().cpu_times()]
+        for loader in psutil.Process().children():
+            with suppress(psutil.Error):
+                own.append(loader.cpu_times())
         busy = machine.user + machine.system + getattr(machine, "nice", 0) + getattr(machine, "steal", 0)
-        return busy + machine.idle, busy, own.user + own.system
+        return busy + machine.idle, busy, sum(times.user + times.system for times in own)

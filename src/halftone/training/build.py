@@ -11,15 +11,18 @@ from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.files import keep_compiled_code
 from halftone.formats.packed import PackedSplit
+from halftone.loading.prefetch import Prefetcher
 from halftone.loading.timeline import Timeline
 from halftone.loading.train_loader import TrainLoader
 from halftone.networks.build import build_network, to_device
 from halftone.networks.start_weights import load_start_weights
 from halftone.networks.whitening import Whitening
 from halftone.runtime.device import prepare_process
+from halftone.runtime.precision import precision_on
 from halftone.training.distributed import Distributed
 from halftone.training.job import Job
-from halftone.training.runner import StepRunner
+from halftone.training.progress import Setup
+from halftone.training.runner import StepRunner, resident_mb_at_first
 from halftone.training.step import TrainStep
 
 
@@ -42,23 +45,42 @@ class Run:
         return self.recipe.keeping_metric(self.train.info.task)
 
     @property
+    def setup(self) -> Setup:
+        return Setup(
+            precision=self.job.precision, accumulation=self.loader.accumulation, workers=self.distributed.size
+        )
+
+    @property
     def most_epochs(self) -> int:
         return self.recipe.epochs + (self.recipe.stop.extra_epochs if self.recipe.stop.target else 0)
 
 
-def build_run(job: Job, device: torch.device, distributed: Distributed | None = None) -> Run:
+def build_run(
+    job: Job, device: torch.device, distributed: Distributed | None = None, began: Setup | None = None
+) -> Run:
+    """A run that is resumed keeps the setup that it `began` with, whatever this device would choose."""
     distributed = distributed or Distributed()
     keep_compiled_code()
     prepare_process(device, job.runtime.deterministic)
+    # One worker's card without bf16 decides for all.
+    own = distributed.all_gather(precision_on(device, job.plan.precision))
+    precision = began.precision if began else "fp16" if "fp16" in own else own[0]
+    job = job.model_copy(update={"settled_precision": precision})
     recipe = job.recipe
     train, val = PackedSplit(job.data_dir, "train"), PackedSplit(job.data_dir, "val")
     recipe.check_possible(job.variant, len(val) > 0, train.info.task)
     phases = fit_phases(recipe, train.info, job.plan.image_size)
     timeline = Timeline(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)
     place = distributed.rank, distributed.size
-    loader = TrainLoader(train, recipe, timeline, job.plan.seed, device, job.runtime.resident_mb, *place)
+    resident_mb, prefetcher = (
+        resident_mb_at_first(job.runtime, device),
+        Prefetcher(job.runtime.loader_processes),
+    )
+    loader = TrainLoader(train, recipe, timeline, job.plan.seed, device, resident_mb, *place, prefetcher)
+    if began and began.workers == distributed.size:
+        loader.set_accumulation(began.accumulation)
     network = start_network(job, recipe, loader)
-    step = TrainStep(network, recipe, job.plan.precision, loader, distributed)
+    step = TrainStep(network, recipe, precision, loader, distributed)
     runner = StepRunner(step, job.runtime)
     return Run(job, recipe, device, distributed, train, val, phases, timeline, loader, step, runner)
 

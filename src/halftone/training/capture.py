@@ -1,6 +1,10 @@
-"""Steps as CUDA graphs, one for each shape. A graph is used only if its replay matches an eager step."""
+"""Steps as CUDA graphs, for each shape. A graph is used only if its replay matches an eager step.
 
-from collections.abc import Callable, Iterator
+With several workers a step is two graphs, and the gradients are exchanged between them.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from warnings import catch_warnings
 
@@ -8,63 +12,75 @@ import torch
 from torch import Tensor
 
 from halftone.loading.timeline import Step
-from halftone.training.step import StepShape, TrainStep
+from halftone.runtime.memory import release_cached_memory
+from halftone.training.rehearsal import Outcome, Rehearsal, State, StepsOfAShape
+from halftone.training.step import StepShape
 
-# Of the distance that a step moves the state. Kernels that sum in no fixed order differ by far less.
-TOLERANCE = 0.05
-
-State = dict[str, list[Tensor]]
+# Kernels that sum in no fixed order make two eager steps differ. A replay may differ by this many times as
+# much, within these shares of the distance that the step moves the state.
+TIMES_THE_NOISE = 3
+TOLERANCE = (0.05, 0.5)
+# Those kernels are in the backward pass, so the loss is held to far less.
+LOSS_TOLERANCE = 1e-3
 
 
 class ReplayDiffers(Exception):
     pass
 
 
-@contextmanager
-def rehearsal(train_step: TrainStep, step: Step) -> Iterator[StepShape]:
-    """Feed one step, and afterwards undo whatever was done with it."""
-    before = _copy_of(train_step)
-    try:
-        (shape,) = train_step.feed([step])
-        # A scale that overflows would skip the update, and leave nothing to compare.
-        train_step.scale.value.fill_(1)
-        yield shape
-    finally:
-        train_step.zero_grad()
-        for part, tensors in train_step.state().items():
-            for live, saved in zip(tensors.values(), before[part], strict=True):
-                live.detach().copy_(saved)
-
-
 class Graphs:
-    def __init__(self, train_step: TrainStep) -> None:
-        self._train_step, self._stream = train_step, torch.cuda.Stream(train_step.device)
-        self._graphs: dict[StepShape, torch.cuda.CUDAGraph] = {}
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal, self._train_step = rehearsal, rehearsal.train_step
+        self._stream = torch.cuda.Stream(self._train_step.device)
+        self._graphs: dict[StepShape, list[torch.cuda.CUDAGraph]] = {}
+        # A graph leaves nothing in its own memory between replays, so all can share theirs.
+        self._pool = torch.cuda.graph_pool_handle()
 
     def __call__(self, shape: StepShape) -> None:
-        self._graphs[shape].replay()
+        self._train_step.run([graph.replay for graph in self._graphs[shape]])
 
-    def capture(self, step: Step, other: Step) -> None:
-        """Capture `step`, then check the graph on `other`, which has the same shape."""
-        train_step, graph = self._train_step, torch.cuda.CUDAGraph()
-        # A graph leaves nothing in its own memory between replays, so all can share theirs.
-        pool = next((earlier.pool() for earlier in self._graphs.values()), None)
+    def alone(self, shape: StepShape) -> None:
+        for graph in self._graphs[shape]:
+            graph.replay()
+
+    def capture(self, shapes: Sequence[StepsOfAShape]) -> None:
+        """Give the largest shape first: the others then fit into its memory.
+
+        Eager steps cannot use the graphs' memory, so all of them are taken before the first capture.
+        """
+        release_cached_memory(self._train_step.device)
         with self._on_own_stream():
-            # Tunes, compiles and allocates workspaces, none of which a capture may do.
-            with rehearsal(train_step, step) as shape:
-                train_step(shape)
-            # A wait found now is a plain exception. During a capture it would invalidate the stream.
-            expected = self._state_after(other, _refusing_waits(train_step))
-            with rehearsal(train_step, step) as shape, _sound_generator(train_step.device):  # noqa: SIM117
-                with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
-                    train_step(shape)
-        _compare(_copy_of(train_step), expected, self._state_after(other, lambda _: graph.replay()))
-        self._graphs[shape] = graph
+            expected = [self._expected(steps.other) for steps in shapes]
+            for steps in shapes:
+                self._capture(steps.first)
+        for steps, (eager, limits) in zip(shapes, expected, strict=True):
+            _compare(eager, self._rehearsal.outcome(steps.other, self.alone), limits)
 
-    def _state_after(self, step: Step, take: Callable[[StepShape], None]) -> State:
-        with rehearsal(self._train_step, step) as shape:
-            take(shape)
-            return _copy_of(self._train_step)
+    def _expected(self, step: Step) -> tuple[Outcome, dict[str, float]]:
+        """An eager step's outcome, and how far from it each part of the state may be."""
+        # Also tunes, compiles and allocates workspaces, none of which a capture may do.
+        first = self._rehearsal.outcome(step, self._train_step.alone)
+        second = self._rehearsal.outcome(step, self._alone_without_waiting)
+        return second, limits_from(self._rehearsal.start, first.state, second.state)
+
+    def _capture(self, step: Step) -> None:
+        with self._rehearsal.of(step) as shape, _sound_generator(self._train_step.device):
+            self._graphs[shape] = []
+            for part in self._train_step.parts(shape):
+                graph = torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
+                    part()
+                self._graphs[shape].append(graph)
+
+    def _alone_without_waiting(self, shape: StepShape) -> None:
+        """A wait found now is a plain exception. During a capture it would invalidate the stream."""
+        mode = torch.cuda.get_sync_debug_mode()
+        with catch_warnings(action="ignore"):  # that the mode is a prototype
+            torch.cuda.set_sync_debug_mode("error")
+        try:
+            self._train_step.alone(shape)
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
 
     @contextmanager
     def _on_own_stream(self) -> Iterator[None]:
@@ -75,26 +91,6 @@ class Graphs:
                 yield
         finally:
             usual.wait_stream(self._stream)
-
-
-def _copy_of(train_step: TrainStep) -> State:
-    return {
-        part: [tensor.detach().clone() for tensor in tensors.values()]
-        for part, tensors in train_step.state().items()
-    }
-
-
-def _refusing_waits(train_step: TrainStep) -> Callable[[StepShape], None]:
-    def take(shape: StepShape) -> None:
-        mode = torch.cuda.get_sync_debug_mode()
-        with catch_warnings(action="ignore"):  # that the mode is a prototype
-            torch.cuda.set_sync_debug_mode("error")
-        try:
-            train_step(shape)
-        finally:
-            torch.cuda.set_sync_debug_mode(mode)
-
-    return take
 
 
 @contextmanager
@@ -108,19 +104,33 @@ def _sound_generator(device: torch.device) -> Iterator[None]:
         raise
 
 
-def _compare(start: State, eager: State, replayed: State) -> None:
-    def distance(first: list[Tensor], second: list[Tensor]) -> float:
-        # Counters are left out: each would outweigh all the weights' movement.
-        gaps = [
-            (a.float() - b.float()).norm()
-            for a, b in zip(first, second, strict=True)
-            if a.is_floating_point() and a.dim()
-        ]
-        return torch.stack(gaps).norm().item() if gaps else 0.0
-
+def limits_from(start: State, first: State, second: State) -> dict[str, float]:
+    """From two eager steps on one batch."""
+    limits = {}
     for part in start:
-        gap, moved = distance(eager[part], replayed[part]), distance(start[part], eager[part])
-        if not gap <= TOLERANCE * moved:
+        least, most = (share * _distance(start[part], second[part]) for share in TOLERANCE)
+        limits[part] = min(max(least, TIMES_THE_NOISE * _distance(first[part], second[part])), most)
+    return limits
+
+
+def _compare(eager: Outcome, replayed: Outcome, limits: dict[str, float]) -> None:
+    if math.isfinite(eager.loss) and not math.isclose(eager.loss, replayed.loss, rel_tol=LOSS_TOLERANCE):
+        raise ReplayDiffers(
+            f"a replay differs from an eager step: its loss is {replayed.loss:.4g}, not {eager.loss:.4g}"
+        )
+    for part, limit in limits.items():
+        if not (gap := _distance(eager.state[part], replayed.state[part])) <= limit:
             raise ReplayDiffers(
-                f"a replay differs from an eager step by {gap:.2g} in the {part}, which moved {moved:.2g}"
+                f"a replay differs from an eager step by {gap:.2g} in the {part}, "
+                f"where rounding explains {limit:.2g}"
             )
+
+
+def _distance(first: list[Tensor], second: list[Tensor]) -> float:
+    # Counters are left out: each would outweigh all the weights' movement.
+    gaps = [
+        (a.float() - b.float()).norm()
+        for a, b in zip(first, second, strict=True)
+        if a.is_floating_point() and a.dim()
+    ]
+    return torch.stack(gaps).norm().item() if gaps else 0.0

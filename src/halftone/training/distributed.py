@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from halftone.runtime.network import choose_gloo_interface
+
 
 class Distributed:
     def __init__(self, local_rank: int | None = None) -> None:
@@ -16,6 +18,8 @@ class Distributed:
         self.size = dist.get_world_size() if joined else 1
         self.is_main = self.rank == 0
         self.keeps_checkpoints = self.is_main or local_rank == 0
+        if self.size > 1:
+            choose_gloo_interface()
         # Decisions travel between hosts, so that agreeing on one never waits for a GPU.
         self._hosts: Any = dist.new_group(backend="gloo") if self.size > 1 else None
 

@@ -59,7 +59,7 @@ def first_non_finite(train_step: TrainStep, batches: Sequence[Batch], images: in
 
 
 def diverged(run: Run, step: Step) -> Diverged:
-    variant, precision = run.job.variant, run.job.plan.precision
+    variant, precision = run.job.variant, run.job.precision
     where = first_non_finite(run.step, next(run.loader.batches([step])), step.size)
     key = f"recipes.{variant}"
     remedies = [f"lower {key}.optimizer.lr", f"set {key}.clip_norm"]
@@ -85,7 +85,7 @@ def check_kept_epoch(run: Run, row: EpochRow) -> None:
         return
     key = f"recipes.{run.job.variant}"
     raise Diverged(
-        f"{run.job.variant} diverged in {run.job.plan.precision}: {symptom}. The likely cause is a learning "
+        f"{run.job.variant} diverged in {run.job.precision}: {symptom}. The likely cause is a learning "
         f"rate that is too high. Lower {key}.optimizer.lr, now {run.recipe.optimizer.lr:g}, or set "
         f"{key}.clip_norm."
     )

@@ -35,6 +35,12 @@ class Job(BaseModel, frozen=True):
     live_dir: Path | None = None
     # The process whose death should stop the run.
     supervisor: int | None = None
+    # What `precision: auto` became, once the run's device is known.
+    settled_precision: str | None = None
+
+    @property
+    def precision(self) -> str:
+        return self.settled_precision or self.plan.precision
 
     @property
     def variant(self) -> str:

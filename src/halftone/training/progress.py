@@ -34,9 +34,18 @@ class Speed(BaseModel):
     seconds: float = 0
 
 
+class Setup(BaseModel):
+    """What a run chose for its device, and must keep to be resumed exactly."""
+
+    precision: str
+    accumulation: int
+    workers: int
+
+
 class Progress(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
+    setup: Setup | None = None
     step: int = 0
     seconds: float = 0
     history: list[EpochRow] = Field(default_factory=list)

@@ -17,6 +17,8 @@ from halftone.training.progress import Best, Progress
 
 log = logging.getLogger("halftone")
 
+FEW_IMAGES_A_WORKER = 8
+
 
 def hardware(run: Run) -> Hardware:
     return Hardware(
@@ -24,6 +26,7 @@ def hardware(run: Run) -> Hardware:
         name=device_name(run.device),
         threads=torch.get_num_threads(),
         workers=run.distributed.size,
+        accumulation=run.loader.accumulation,
         emulated=run.step.policy.emulated,
         tf32=run.step.policy.tf32,
         compiled=run.runner.compiled,
@@ -36,16 +39,15 @@ def hardware(run: Run) -> Hardware:
 def announce(run: Run) -> None:
     job, machine = run.job, hardware(run)
     log.info(
-        "%s: %s parameters, %s%s on %d × %s (%s), %s %s images, %d steps",
+        "%s: %s parameters, %s%s on %d × %s (%s), %s images, %d steps",
         job.name,
         f"{sum(parameter.numel() for parameter in run.step.network.parameters()):,}",
-        job.plan.precision,
+        job.precision,
         " (emulated: half numerics, but not half speed)" if machine.emulated else "",
         machine.workers,
         run.device.type,
         machine.name,
         f"{len(run.train):,}",
-        "resident" if run.loader.is_resident else "streamed",
         run.timeline.total_steps,
     )
     if run.recipe.fit == "auto" and run.phases[-1].whole:
@@ -58,6 +60,13 @@ def announce(run: Run) -> None:
             "Reduced from its recipe: %s. To run it in full, set preset=full and leave epochs, batch_size, "
             "width and limit null.",
             ", ".join(job.plan.reduced),
+        )
+    smallest = min(phase.batch_size for phase in run.phases) // machine.workers
+    if run.device.type != "cpu" and machine.workers > 1 and smallest < FEW_IMAGES_A_WORKER:
+        log.info(
+            "Each worker gets only %d images of a batch, which leaves its GPU idle. The batch does not grow "
+            "with the workers, since that would change the result: raise batch_size.",
+            smallest,
         )
     if job.quick_keys:
         log.info("The quick preset overrides: %s.", ", ".join(job.quick_keys))

@@ -9,10 +9,25 @@ from torch import Tensor
 from halftone.training import results
 from halftone.training.build import Run
 from halftone.training.checkpoints import Checkpoint, Checkpoints
+from halftone.training.distributed import Distributed
 from halftone.training.interrupts import Interrupted, Interrupts
 from halftone.training.progress import Progress
 
 log = logging.getLogger("halftone")
+
+
+def newest_checkpoint(
+    store: Checkpoints, distributed: Distributed
+) -> tuple[Progress | None, int, Checkpoint | None]:
+    """The furthest that any machine holds, since ranks may differ after a restart, and whose it is.
+
+    Only that rank gets the tensors.
+    """
+    own = store.newest() if distributed.keeps_checkpoints else None
+    texts = distributed.all_gather(own.progress if own else None)
+    found = {rank: Progress.model_validate_json(text) for rank, text in enumerate(texts) if text}
+    source = max(found, key=lambda rank: found[rank].step, default=0)
+    return found.get(source), source, own if source == distributed.rank else None
 
 
 class Checkpointer:
@@ -28,25 +43,21 @@ class Checkpointer:
         self._vote: Callable[[], list[float]] | None = None
 
     def restore(self) -> Progress:
-        """From the newest checkpoint that any machine holds, since ranks may differ after a restart."""
-        own = self._store.newest() if self._distributed.keeps_checkpoints else None
-        texts = self._distributed.all_gather(own.progress if own else None)
-        found = {rank: Progress.model_validate_json(text) for rank, text in enumerate(texts) if text}
-        if not found:
-            return Progress()
-        source = max(found, key=lambda rank: found[rank].step)
-        if own and source == self._distributed.rank:
+        progress, source, own = newest_checkpoint(self._store, self._distributed)
+        if progress is None:
+            return Progress(setup=self._run.setup)
+        if own:
             for name, tensor in self._state.items():
                 tensor.copy_(own.tensors[name])
         self._distributed.broadcast(self._state.values(), source)
         log.info(
             "Resuming %s from its checkpoint at step %d of %d, in epoch %d.",
             self._run.job.name,
-            found[source].step,
+            progress.step,
             self._run.timeline.total_steps,
-            len(found[source].history) + 1,
+            len(progress.history) + 1,
         )
-        return found[source]
+        return progress.model_copy(update={"setup": self._run.setup})
 
     def is_due(self) -> bool:
         """Call after each step. Several workers act on the previous step's vote, so that none waits."""

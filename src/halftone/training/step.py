@@ -1,18 +1,17 @@
 """One training step, for every recipe and precision.
 
 A step takes no number from Python but its shape, and gives none back. Its batch and its schedule come from
-tables on the device, at a counter there, and its statistics go into another. So it can be captured whole.
+tables on the device, at a counter there, and its statistics go into another. So it can be captured whole,
+or with several workers, in two parts around the exchange of gradients.
 """
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
 from halftone.config.recipe import Recipe
 from halftone.loading import sampling
@@ -26,6 +25,7 @@ from halftone.runtime.ranges import profile_range
 from halftone.tasks.classification import Batch, metric_sums, summed_loss
 from halftone.tasks.metrics import SUMMED_METRICS
 from halftone.training.distributed import Distributed
+from halftone.training.exchange import GradientExchange
 from halftone.training.loss_scale import LossScale
 from halftone.training.optimizer import Optimizer
 from halftone.training.schedules import rates_at
@@ -65,15 +65,17 @@ class TrainStep:
             for module in network.modules():
                 if isinstance(module, nn.Conv2d | nn.Linear) and not isinstance(module, Whitening):
                     module.to(self.policy.half)
+        distributed.broadcast([*network.parameters(), *network.buffers()])
         cycles = recipe.schedule.name == "one_cycle"
         self.optimizer = Optimizer(network, recipe.optimizer, cycles, self.policy.rough_dtype)
         self.scale = LossScale(precision, recipe.loss.scale, device)
         self.statistics = RunningStatistics(network)
         self.average = WeightAverage(network) if recipe.average_decay else None
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        self._replica = _replicated(network, recipe) if distributed.size > 1 else network
-        # DDP insists on a gradient for every parameter that it started with; a rate of 0 has the same effect.
-        self._freezes_whitening = recipe.init.whitening_images > 0 and distributed.size == 1
+        self._exchange = None
+        if distributed.size > 1:
+            self._exchange = GradientExchange(self._parameters, len(SUMMED_METRICS), distributed)
+        self._freezes_whitening = recipe.init.whitening_images > 0
 
         slots = loader.timeline.most_steps()
         self._slot = torch.zeros(1, dtype=torch.long, device=device)
@@ -85,31 +87,65 @@ class TrainStep:
     # The device's part.
 
     def __call__(self, shape: StepShape) -> None:
-        # An epoch's one short batch would not repay a compilation of its own.
-        usual = shape.size == min(self.loader.phases[shape.phase].batch_size, len(self.loader.split))
-        make_batch, forward, update = self._compiled if self._compiled and usual else self._eager
+        self.run(self.parts(shape))
+
+    def run(self, parts: Sequence[Callable[[], None]]) -> None:
+        """Takes a step from its `parts`, or from their graphs."""
+        parts[0]()
+        if self._exchange:
+            with profile_range("exchange"):
+                self._exchange.all_reduce()
+            parts[1]()
+
+    def alone(self, shape: StepShape) -> None:
+        """A step on this worker's own gradients, for rehearsals."""
+        for part in self.parts(shape):
+            part()
+
+    def parts(self, shape: StepShape) -> list[Callable[[], None]]:
+        if self._exchange is None:
+            return [lambda: self._apply(shape, self._backward(shape))]
+        return [
+            partial(part, shape, self._exchange) for part in (self._before_exchange, self._after_exchange)
+        ]
+
+    def _before_exchange(self, shape: StepShape, exchange: GradientExchange) -> None:
+        exchange.pack(self._backward(shape))
+        self.zero_grad()
+
+    def _after_exchange(self, shape: StepShape, exchange: GradientExchange) -> None:
+        self._apply(shape, exchange.unpack())
+
+    def _backward(self, shape: StepShape) -> Tensor:
+        """Leaves this worker's part of the global batch's mean gradient, and returns its sums."""
+        make_batch, forward, _ = self._functions(shape)
         if self._freezes_whitening:
             self.network.get_parameter("whitening.bias").requires_grad_(shape.trains_whitening)
-        # DDP averages over workers; the loss must be the mean over the global batch.
-        weight = self.scale.value * (self.distributed.size / shape.size)
-        shares, sums = self.loader.shares(shape.size), []
-        for share in shares:
+        weight, sums = self.scale.value * (1 / shape.size), []
+        for share in self.loader.shares(shape.size):
             with profile_range("data load"):
                 batch = make_batch(self._slot, shape.phase, shape.size, share)
-            holds_back = self._replica is not self.network and share is not shares[-1]
-            with self._replica.no_sync() if holds_back else nullcontext():  # type: ignore[operator]
-                with profile_range("forward"), self.policy.forward():
-                    loss, own_sums = forward(batch)
-                with profile_range("backward"):
-                    loss.backward(weight)
+            with profile_range("forward"), self.policy.forward():
+                loss, own_sums = forward(batch)
+            with profile_range("backward"):
+                loss.backward(weight)
             sums.append(own_sums)
+        return sum(sums[1:], sums[0])
+
+    def _apply(self, shape: StepShape, sums: Tensor) -> None:
+        *_, update = self._functions(shape)
         with profile_range("optimiser"), torch.no_grad():
-            update(sum(sums[1:], sums[0]))
+            update(sums)
         with profile_range("zero grad"):
             self.zero_grad()
 
+    def _functions(self, shape: StepShape) -> tuple[Callable[..., Any], ...]:
+        # An epoch's one short batch would not repay a compilation of its own.
+        usual = shape.size == min(self.loader.phases[shape.phase].batch_size, len(self.loader.split))
+        return self._compiled if self._compiled and usual else self._eager
+
     def _forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        logits = self._replica(batch.images)
+        logits = self.network(batch.images)
         loss = summed_loss(logits, batch, self.recipe.loss.smoothing, self.recipe.loss.smoothing_over)
         return loss, metric_sums(loss.detach(), logits.detach()[batch.counted], batch.labels[batch.counted])
 
@@ -155,11 +191,9 @@ class TrainStep:
 
     def read_stats(self, first: int, last: int) -> list[StepStats]:
         """Of the steps that were fed as numbers `first` to `last`, exclusive. Waits for the device."""
-        table = self._stats[first:last].cpu()
-        sums = self.distributed.all_reduce_sum(table[:, : len(SUMMED_METRICS)].clone())
         return [
-            StepStats(dict(zip(SUMMED_METRICS, values, strict=True)), scale, bool(skipped))
-            for values, (*_, scale, skipped) in zip(sums.tolist(), table.tolist(), strict=True)
+            StepStats(dict(zip(SUMMED_METRICS, sums, strict=True)), scale, bool(skipped))
+            for *sums, scale, skipped in self._stats[first:last].cpu().tolist()
         ]
 
     def set_compiled(self, wanted: bool) -> None:
@@ -192,13 +226,3 @@ class TrainStep:
             "statistics": self.statistics.state(),
             "average": self.average.network.state_dict() if self.average else {},
         }
-
-
-def _replicated(network: nn.Module, recipe: Recipe) -> nn.Module:
-    # torch renamed this argument.
-    known = inspect.signature(DistributedDataParallel).parameters
-    own_buffers: Any = {
-        "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False
-    }
-    foreign = recipe.network.name in ("custom", "pretrained")
-    return DistributedDataParallel(network, find_unused_parameters=foreign, **own_buffers)

@@ -9,7 +9,7 @@ import torch
 
 from halftone.formats.training_record import EpochRow
 from halftone.loading.timeline import Step
-from halftone.runtime.device import peak_memory_mb
+from halftone.runtime.memory import peak_memory_mb
 from halftone.runtime.ranges import profile_range
 from halftone.runtime.sharing import OtherLoad, rebalance
 from halftone.tasks.metrics import MetricSums

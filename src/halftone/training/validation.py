@@ -3,6 +3,7 @@
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,12 +11,15 @@ from torch import Tensor
 
 from halftone.formats.model_card import Preprocessing
 from halftone.formats.packed import DatasetInfo
+from halftone.loading.augment import Normalizer
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_mean_aspect
 from halftone.runtime.device import without_autotuning
+from halftone.runtime.memory import InParts
 from halftone.tasks.metrics import metrics_of
 from halftone.tasks.split_metrics import choose_thresholds, split_metrics
 from halftone.training.build import Run
 from halftone.training.progress import Best
+from halftone.training.step import TrainStep
 
 
 @dataclass(frozen=True)
@@ -49,22 +53,25 @@ def measure(logits: np.ndarray, labels: np.ndarray) -> Validation:
 class Validator:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._loaders: dict[Preprocessing, EvalLoader] = {}
+        # For the current phase.
+        self._view: Preprocessing | None = None
+        self._loader: EvalLoader | None = None
 
     @torch.no_grad()
     def score(self, view: Preprocessing) -> Validation:
         run, network = self._run, self._run.step.result
-        if view not in self._loaders:
-            self._loaders = {view: self._load(view)}
+        if view != self._view or self._loader is None:
+            self._loader = None  # first, to make room for the next
+            self._view, self._loader = view, self._load(view)
+            self._logits = InParts(partial(_logits, run.step, Normalizer(view, run.device)))
         run.distributed.broadcast(network.buffers())
         was_training = network.training
         network.eval()
         own_rows, parts = list[int](), list[Tensor]()
         # Nearly every rectangular batch has a shape of its own.
         with without_autotuning() if view.rectangular else nullcontext():
-            for rows, images in self._loaders[view]:
-                with run.step.policy.forward():
-                    parts.append(network(images).float())
+            for rows, pixels in self._loader.pixels():
+                parts += self._logits(pixels)
                 own_rows += rows
         network.train(was_training)
         logits = torch.zeros(len(run.val), len(run.val.info.classes))
@@ -76,4 +83,11 @@ class Validator:
         run = self._run
         groups = by_mean_aspect(aspects_of(run.val), view, run.recipe.evaluation.batch_size)
         groups = groups[run.distributed.rank :: run.distributed.size]
-        return EvalLoader(run.val, view, groups, run.device, run.job.runtime.resident_mb)
+        resident_mb, prefetcher = run.runner.validation_mb, run.loader.prefetcher
+        return EvalLoader(run.val, view, groups, run.device, resident_mb, prefetcher, repeats=True)
+
+
+def _logits(train_step: TrainStep, normalize: Normalizer, pixels: Tensor) -> Tensor:
+    images = normalize(pixels)
+    with train_step.policy.forward():
+        return train_step.result(images).float()

@@ -1,13 +1,13 @@
 """One worker's part in a run, whoever launched it."""
 
 import logging
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 import torch
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.model_card import LOG_FILE
-from halftone.runtime.device import is_out_of_memory
+from halftone.runtime.memory import is_out_of_memory
 from halftone.training import results
 from halftone.training.build import build_run
 from halftone.training.checkpoints import Checkpoints
@@ -15,6 +15,7 @@ from halftone.training.display import logging_to
 from halftone.training.distributed import Distributed
 from halftone.training.interrupts import Interrupts
 from halftone.training.job import Job
+from halftone.training.resume import newest_checkpoint
 from halftone.training.trainer import Trainer
 
 log = logging.getLogger("halftone")
@@ -33,12 +34,15 @@ def train(
         job.work_dir.mkdir(parents=True, exist_ok=True)
     with logging_to(job.work_dir / LOG_FILE) if distributed.is_main else nullcontext():
         try:
-            run = build_run(job, device, distributed)
-            results.announce(run)
-            run.runner.prepare(run.most_epochs)
             checkpoints = checkpoints or Checkpoints(job.work_dir / "checkpoints")
-            trainer = Trainer(run, checkpoints, interrupts or Interrupts(job.supervisor))
-            progress = trainer.fit()
+            resumed = newest_checkpoint(checkpoints, distributed)[0]
+            run = build_run(job, device, distributed, resumed.setup if resumed else None)
+            with closing(run.loader.prefetcher):
+                results.announce(run)
+                run.runner.prepare(run.most_epochs)
+                log.info("The training images are %s.", "resident" if run.loader.is_resident else "streamed")
+                trainer = Trainer(run, checkpoints, interrupts or Interrupts(job.supervisor))
+                progress = trainer.fit()
         except HalftoneError as error:
             log.debug("error: %s", error)
             raise

@@ -22,6 +22,8 @@ class State:
     sync_debug_mode: str | int = 0
     # The graph being captured.
     capture: object = None
+    # None is the default stream.
+    stream: object = None
 
 
 state = State()

@@ -2,7 +2,6 @@
 
 import ctypes
 import warnings
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import torch
@@ -10,27 +9,13 @@ from torch.utils._pytree import tree_map_only
 
 from simulated_card import devices
 from simulated_card.activity import state, wait
-from simulated_card.graphs import Event, Graph, Stream, capture
+from simulated_card.allocator import allocator
+from simulated_card.collectives import install_collectives
+from simulated_card.graphs import Event, Graph, Stream, capture, new_pool, on_stream
 from simulated_card.kernels import kernel
 from simulated_card.memory import is_pinned, pinned
+from simulated_card.models import PROPERTIES
 
-NAME = "Simulated card (not a GPU)"
-# An H100's, which Inductor consults as it generates code.
-PROPERTIES = SimpleNamespace(
-    name=NAME,
-    gcnArchName=NAME,
-    major=9,
-    minor=0,
-    multi_processor_count=132,
-    total_memory=80 << 30,
-    regs_per_multiprocessor=65536,
-    max_threads_per_multi_processor=2048,
-    max_threads_per_block=1024,
-    warp_size=32,
-    L2_cache_size=50 << 20,
-    shared_memory_per_block=49152,
-    shared_memory_per_block_optin=232448,
-)
 # These touch no memory, so torch's own versions serve.
 METADATA_OPERATORS = {
     *("_unsafe_view", "set_", "lift_fresh", "lift", "detach_"),
@@ -49,6 +34,7 @@ def install():
     _replace_kernels()
     _replace_runtime()
     _replace_allocators()
+    install_collectives()
 
 
 def _claim_a_context():
@@ -91,8 +77,12 @@ def _replace_runtime():
             "is_available": _answer(True),
             "device_count": _answer(devices.COUNT),
             "synchronize": lambda *_: wait("synchronize"),
-            "max_memory_allocated": _answer(0),
-            "empty_cache": _answer(None),
+            "memory_allocated": lambda *_: allocator.settle().allocated,
+            "memory_reserved": lambda *_: allocator.reserved,
+            "max_memory_allocated": lambda *_: allocator.peak_allocated,
+            "max_memory_reserved": lambda *_: allocator.peak_reserved,
+            "reset_peak_memory_stats": lambda *_: allocator.reset_peaks(),
+            "empty_cache": lambda: allocator.empty_cache(),
         }
 
     generator = SimpleNamespace(clone_state=_answer(None), graphsafe_set_state=_answer(None))
@@ -120,7 +110,9 @@ def _replace_runtime():
         graph=capture,
         Stream=Stream,
         current_stream=Stream,
-        stream=nullcontext,
+        stream=on_stream,
+        graph_pool_handle=new_pool,
+        mem_get_info=lambda *_: (PROPERTIES.total_memory - allocator.reserved, PROPERTIES.total_memory),
         Event=Event,
     )
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from simulated_card import devices
+from simulated_card import devices, hollow
 from simulated_card.activity import launch, state, wait
 from simulated_card.memory import HOST, as_card, as_host, is_pinned, mapped, tensors_in
 
@@ -55,6 +55,8 @@ def kernel(operator, name):
 
 
 def compute(operator, name, args, kwargs):
+    if hollow.IS_ON and (spared := hollow.without_computing(operator, args, kwargs)):
+        return spared[0]
     if name in PRODUCTS and "out" not in kwargs:
         types = {tensor.dtype for tensor in tensors_in(args)}
         if len(types) > 1:

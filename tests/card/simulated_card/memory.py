@@ -1,8 +1,12 @@
 """One block of memory, seen as the host's or as the card's."""
 
+import weakref
+
 import torch
 
 from simulated_card import devices
+from simulated_card.activity import state
+from simulated_card.allocator import allocator
 
 HOST = torch.device("cpu")
 
@@ -18,6 +22,8 @@ def as_card(tensor):
     memory, card = tensor.untyped_storage(), devices.current()
     storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), card, memory.nbytes())
     storage.host_memory = memory
+    if memory.nbytes():
+        weakref.finalize(storage, _free, allocator.allocate(memory.nbytes()), memory).atexit = False
     metadata = {
         "nbytes": memory.nbytes(),
         "data_ptr": memory.data_ptr(),
@@ -28,6 +34,12 @@ def as_card(tensor):
         "storage_offset": tensor.storage_offset(),
     }
     return torch._C._construct_CUDA_Tensor_From_Storage_And_Metadata(metadata, storage)
+
+
+def _free(block, memory):
+    allocator.free(block)
+    if state.capture is not None:
+        state.capture.note_free(memory)
 
 
 def pinned(tensor):
