@@ -137,7 +137,12 @@ def test_one_key_changes_a_blocks_kind(variant, preset, block, name):
 
 def test_pretrained_weights_fill_in_only_what_the_recipe_leaves_out():
     def planned(changes):
-        changes = {"network.model": "resnet18.a1_in1k", "evaluation": {}, **changes}
+        changes = {
+            "network.model": "resnet18.a1_in1k",
+            "network.download": False,
+            "evaluation": {},
+            **changes,
+        }
         params = committed({f"recipes.finetune.{key}": value for key, value in changes.items()})
         return LivePlan(params).run(RunName("finetune")).recipe
 

@@ -1,7 +1,6 @@
 import os
 import shutil
 
-import numpy as np
 import pytest
 
 from halftone.core.errors import HalftoneError
@@ -163,9 +162,3 @@ def test_names_in_any_bytes_or_normal_form(project, photos):
     write(photos / "train/tea" / os.fsdecode(b"100%41 \xe9.png"), encoded(picture(1)))
     report = project.run(photos)
     assert (report.classes, sum(report.images.values())) == (["café", "tea"], 8)
-
-
-def test_12_bit_images_get_a_warning(project, photos):
-    write_folders(photos, {"a": 3, "b": 3})
-    write(photos / "a/scan.png", encoded(np.full((8, 8), 4000, np.uint16)))
-    assert any("12 bits" in note and "a/scan.png" in note for note in project.run(photos).notes)

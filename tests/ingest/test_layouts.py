@@ -321,12 +321,18 @@ def test_file_names_that_fit_no_file_are_not_replaced_by_row_numbers(project, ph
     assert re.search(r"such as 0\.png\. It names up/x~11\.png", advice(project, photos)[0])
 
 
-def test_a_table_in_a_code_page_gets_a_note(project, photos):
-    rows = "".join(f"{put(photos, f'{n}.png', n)},{('кот', 'пёс')[n % 2]}\n" for n in range(8))
-    write(photos / "labels.csv", f"file,label\n{rows}".encode("cp1251"))
-    assert any("data.labels_encoding" in note for note in project.run(photos).notes)
-    report = project.run(photos, labels_encoding="cp1251")
-    assert report.classes == ["кот", "пёс"] and not any("labels_encoding" in note for note in report.notes)
+@pytest.mark.parametrize(
+    ("encoding", "classes"), [("cp1251", ["кошка", "пёс"]), ("cp1252", ["crème", "thé"])]
+)
+def test_a_code_page_is_never_guessed(project, photos, encoding, classes):
+    rows = "".join(f"{put(photos, f'part{n // 4}/{n}.png', n)},{classes[n % 2]}\n" for n in range(8))
+    write(photos / "labels.csv", f"file,label\n{rows}".encode(encoding))
+    with pytest.raises(HalftoneError, match=r"labels\.csv is not .* UTF-8.*data\.labels_encoding"):
+        project.run(photos)
+    assert project.run(photos, labels_encoding=encoding).classes == classes
+    write(photos / "labels.csv", f"file,label\n{rows}".encode("utf-8-sig"))
+    for name in ("utf-8-sig", "UTF8"):
+        assert project.run(photos, labels_encoding=name).classes == classes
 
 
 def outline(number):

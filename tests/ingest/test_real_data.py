@@ -88,7 +88,7 @@ def test_a_messy_copy_gives_the_same_classes_and_counts(project, real_data, tmp_
             write(folder / f"cut {number}.jpg", path.read_bytes()[:2000])
     write(root / "README.txt", "Photos")
     if layout == "table":
-        write(root / "labels.csv", "\r\n".join(rows).encode("cp1252"))
+        write(root / "labels.csv", "\r\n".join(rows).encode("utf-8-sig"))
 
     messy = project.run(photos, on_bad_image="skip")
     assert (messy.classes, messy.class_counts) == (clean.classes, clean.class_counts)

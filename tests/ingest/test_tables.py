@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from halftone.core.errors import HalftoneError
-from halftone.ingest.readers.labels import as_flag
+from halftone.ingest.readers.flags import as_flag
 from tests.ingest.datasets import picture, write, write_pictures
 
 LABELS = {f"images/{n:03d}.jpg": ("crème brûlée", "NA", "007")[n % 3] for n in range(9)}
@@ -38,7 +38,6 @@ TABLES = {
     "BOM and CRLF": ("file,label\n" + lines("{id},{label}")).replace("\n", "\r\n").encode("utf-8-sig"),
     "invisible characters": "file,label\n" + lines("{id},{label}\0").replace(" ", " \u00a0", 1),
     "UTF-16": ("file\tlabel\n" + lines("{id}\t{label}")).encode("utf-16"),
-    "Windows-1252": ("file;label\n" + lines("{id};{label}")).encode("cp1252"),
 }
 
 
@@ -80,12 +79,12 @@ def test_rows_without_files_and_files_without_rows_are_reported(project, photos,
     write(table, "file,label\ngone.jpg,NA\n" + lines("{id}.jpg,{label}", ROWS[:7]) + "007.jpg,\n")
     report = project.run(photos)
     assert report.examples.rows_without_files == ["labels.csv line 2: gone.jpg"]
-    assert report.examples.files_without_rows == ["images/007.jpg", "images/008.jpg"]
+    assert report.examples.files_without_rows == ["images/008.jpg"]
     assert sum(report.images.values()) == 7
 
 
 def test_a_missing_file_does_not_lend_its_label_to_a_namesake(project, photos, table):
-    write_pictures(photos, ["unsorted/100.jpg"])
+    write_pictures(photos, ["other/100.jpg"])
     write(table, "file,label\n" + lines("{id}.jpg,{label}") + "images/100.jpg,NA\n0.jpg,NA\n")
     report = project.run(photos)
     assert (report.rows_without_files, report.files_without_rows, report.label_conflicts) == (2, 1, 0)

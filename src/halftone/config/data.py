@@ -33,6 +33,10 @@ class DataSettings(Settings):
     file_column: str | None = None
     label_column: str | list[str] | None = None
     label_separator: str | None = Field(None, min_length=1)
+    # What an uncertain cell in columns of 0 and 1 counts as.
+    uncertain: Annotated[Literal["fail", "negative", "positive", "skip"], AnyCase] = "fail"
+    # The folder names and labels that mean "no label yet". None is the usual ones, such as `no_label`.
+    unlabelled: list[str] | None = None
     group_column: str | None = None
     task: Annotated[Literal["auto", "single_label", "multi_label"], AnyCase] = "auto"
     exclude: list[str] = Field(default_factory=list)
@@ -43,6 +47,11 @@ class DataSettings(Settings):
     @classmethod
     def _one_pattern_or_none(cls, patterns: object) -> object:
         return [patterns] if isinstance(patterns, str) else patterns or []
+
+    @field_validator("unlabelled", mode="before")
+    @classmethod
+    def _one_name_or_several(cls, names: object) -> object:
+        return [names] if isinstance(names, str | int) else names
 
     @field_validator("value_range")
     @classmethod
@@ -55,6 +64,7 @@ class DataSettings(Settings):
     @classmethod
     def _known_encoding(cls, name: str | None) -> str | None:
         try:
+            "".encode(name or "utf-8")  # Also refuses codecs such as `hex`, which are not for text.
             return name and codecs.lookup(name).name
         except LookupError:
             raise ValueError("should be an encoding such as utf-8, cp1252 or shift_jis") from None

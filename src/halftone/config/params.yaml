@@ -54,6 +54,8 @@ data:
   label_column:
   group_column:
   label_separator:
+  uncertain: fail
+  unlabelled:
   task: auto
   exclude: []
   corrections:

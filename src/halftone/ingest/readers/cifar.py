@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -33,11 +34,29 @@ def read_cifar(files: list[SourceFile], spool: Spool, label_column: str | None) 
     if column not in choices:
         raise HalftoneError(f"data.label_column: these batches have no {column!r}, only {', '.join(choices)}")
     samples = [sample for batch in batches for sample in _read_batch(batch, column, spool)]
-    return Source("CIFAR batches", samples, _class_names(files, column), is_records=True)
+    columns = {name: _cells(files, batches, name) for name in choices} if len(choices) > 1 else {}
+    names = _class_names(files, column)
+    return Source("CIFAR batches", samples, names, is_records=True, columns=columns, label_columns=[column])
+
+
+def _cells(files: list[SourceFile], batches: list[SourceFile], column: str) -> dict[str, str]:
+    """Each image's class by `column`, which tells for which of the two a correction was made."""
+    names = _class_names(files, column)
+    with suppress(HalftoneError):  # Batches that others have made may have only one kind of label.
+        return {
+            f"{file.base_name.removesuffix('.bin')} #{row}": names.get(str(label), str(label))
+            for file in batches
+            for row, label in enumerate(_content(file, column)[0])
+        }
+    return {}
+
+
+def _content(file: SourceFile, column: str) -> tuple[list[int], np.ndarray]:
+    return (_binary if file.base_name.endswith(".bin") else _pickled)(file, column)
 
 
 def _read_batch(file: SourceFile, column: str, spool: Spool) -> Iterator[Sample]:
-    labels, planes = (_binary if file.base_name.endswith(".bin") else _pickled)(file, column)
+    labels, planes = _content(file, column)
     batch = file.base_name.removesuffix(".bin")
     split: Split = "test" if batch.startswith("test") else "train"
     for row, (label, image) in enumerate(zip(labels, planes, strict=True)):

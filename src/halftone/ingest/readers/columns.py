@@ -1,6 +1,8 @@
 """Choosing the columns of a table, whether CSV or parquet."""
 
 import re
+from collections.abc import Sequence
+from functools import lru_cache
 
 from halftone.core.errors import HalftoneError
 from halftone.core.params import unknown_choice
@@ -37,9 +39,14 @@ _MEASURES = re.compile(
 )
 
 
+@lru_cache(maxsize=16_384)
 def plain(column: str) -> str:
     """`File Name`, `file_name` and `filename` are one name."""
     return re.sub(r"[\W_]", "", column.casefold())
+
+
+def as_list(columns: str | list[str] | None) -> list[str]:
+    return [columns] if isinstance(columns, str) else columns or []
 
 
 def words(name: str) -> list[str]:
@@ -71,12 +78,16 @@ def is_bookkeeping(column: str) -> bool:
     return bool(_MEASURES.fullmatch(plain(column)))
 
 
+def matching_column(given: str, columns: Sequence[str]) -> str | None:
+    matches = [name for name in columns if name == given] or [n for n in columns if plain(n) == plain(given)]
+    return matches[0] if len(matches) == 1 and given else None
+
+
 def named_column(key: str, given: str, columns: list[str], table: str) -> str:
     """The column that the parameter `key` names."""
-    matches = [name for name in columns if name == given] or [n for n in columns if plain(n) == plain(given)]
-    if len(matches) != 1:
+    if (column := matching_column(given, columns)) is None:
         raise HalftoneError(f"{key}: in {table}, {unknown_choice('column', given, columns[:50])}")
-    return matches[0]
+    return column
 
 
 def likeliest(candidates: list[str], usual_names: set[str]) -> list[str]:

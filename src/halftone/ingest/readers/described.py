@@ -3,12 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
 from halftone.formats.packed import Split
 from halftone.ingest.readers.inventory import Inventory, is_excluded
-from halftone.ingest.readers.rows import Claim, table_claims
+from halftone.ingest.readers.joins import join_tables
+from halftone.ingest.readers.rows import Claim, Scope, table_claims
 from halftone.ingest.samples import Findings, Sample, Source, some_of, tidy_label, without_extension
 from halftone.ingest.source_files import SourceFile
 
@@ -27,28 +29,77 @@ def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto")
             found, missing = table_claims(part, inventory, scope)
             for where, line in missing.items():
                 unmatched[where].append(line)
-            claims += found
-            continue
-        for file, label in scope.values():
-            split = (
-                inventory.root.split_along(file.parts[:-1], label) if part.split == "folders" else part.split
-            )
-            claims.append(Claim(file, (label,) if label else (), split, part))
+        else:
+            found = [_folder_claim(file, label, part, inventory) for file, label in scope.values()]
+        claims += join_tables(found, part, inventory, scope, findings) if part.join else found
     # A row is missing only if no part that reads its table found its file.
     readers = Counter(part.table for part in parts)
     findings.lines["rows_without_files"] += (
         lines[0] for (table, _), lines in unmatched.items() if len(lines) == readers[table]
     )
-    claims = _surest(claims, findings)
-    source = Source(
-        "; ".join(dict.fromkeys(map(_in_words, parts))), _samples(claims, task, findings), findings=findings
-    )
+    claims = _surest(_in_one_spelling(claims, findings), findings)
+    untagged = inventory.untagged.among({label for claim in claims for label in claim.labels})
+    waiting = [claim for claim in claims if claim.is_blank or untagged.intersection(claim.labels)]
+    samples = _samples(_without(untagged, claims), task, findings)
+    source = Source("; ".join(dict.fromkeys(map(_in_words, parts))), samples, findings=findings)
+    source.unlabelled = _unlabelled(waiting, samples, parts, inventory)
     source.class_names = _class_names(parts, inventory, {label for s in source.samples for label in s.labels})
     return source
 
 
-def _scope(part: Part, inventory: Inventory) -> dict[str, tuple[SourceFile, str]]:
-    """The part's images by name, each with the label that its place or name gives it, if any."""
+def _folder_claim(file: SourceFile, label: str, part: Part, inventory: Inventory) -> Claim:
+    split = inventory.root.split_along(file.parts[:-1], label) if part.split == "folders" else part.split
+    return Claim(file, (label,) if label else (), split, part)
+
+
+def _in_one_spelling(claims: list[Claim], findings: Findings) -> list[Claim]:
+    """`Cat` typed into a table is the class `cat`. `A` and `a` stay apart, and so do two folders."""
+    uses = Counter((label, not claim.part.label_column) for claim in claims for label in claim.labels)
+    ranked = sorted(uses, key=lambda use: (use[1], uses[use], use[0]))
+    usual = {label.casefold(): label for label, _ in ranked if sum(map(str.isalpha, label)) > 2}
+    kept = {label for label, is_folder in uses if is_folder}
+    changes = {
+        label: new
+        for label, _ in ranked
+        if label not in kept and (new := usual.get(label.casefold(), label)) != label
+    }
+    if not changes:
+        return claims
+    findings.notes.append(
+        f"Labels that differ only in letter case are one class: "
+        f"{some_of([f'{old!r} is {new!r}' for old, new in changes.items()])}."
+    )
+    return [
+        replace(c, labels=tuple(dict.fromkeys(changes.get(one, one) for one in c.labels))) for c in claims
+    ]
+
+
+def _without(untagged: set[str], claims: list[Claim]) -> list[Claim]:
+    kept = []
+    for claim in claims:
+        if untagged.isdisjoint(claim.labels):
+            kept.append(claim)
+        elif labels := tuple(label for label in claim.labels if label not in untagged):
+            kept.append(replace(claim, labels=labels))
+    return kept
+
+
+def _unlabelled(
+    waiting: list[Claim], samples: list[Sample], parts: Sequence[Part], inventory: Inventory
+) -> list[Sample]:
+    """The images that a row or a folder calls unlabelled, and that nothing else labels."""
+    patterns = [pattern for part in parts for pattern in part.exclude]
+    found = {
+        file.name: Sample(file.name, "", file.content, inventory.root.split_along(file.parts[:-1]))
+        for file in inventory.images
+        if file.name in inventory.untagged_folders and not is_excluded(file.name, patterns)
+    }
+    found |= {c.file.name: Sample(c.file.name, "", c.file.content, c.split, group=c.group) for c in waiting}
+    labelled = {sample.name for sample in samples}
+    return [sample for name, sample in sorted(found.items()) if name not in labelled]
+
+
+def _scope(part: Part, inventory: Inventory) -> Scope:
     steps = part.images.split("/") if part.images else []
     level = steps.index("*") if "*" in steps else len(steps)
     folders = [inventory.root]
@@ -58,6 +109,8 @@ def _scope(part: Part, inventory: Inventory) -> dict[str, tuple[SourceFile, str]
         raise HalftoneError(f"layout: the dataset has no folder {part.images} with images in it")
 
     def label_of(file: SourceFile) -> str:
+        if part.label_pattern and inventory.untagged_folders.get(file.name, ())[len(steps) :]:
+            return ""
         if part.label_pattern:
             found = re.search(part.label_pattern, file.parts[-1])
             return tidy_label(found[1] or "") if found else ""
@@ -75,20 +128,29 @@ def _surest(claims: list[Claim], findings: Findings) -> list[Claim]:
     kept = []
     for rivals in by_file.values():
         strongest = max(rivals, key=lambda claim: claim.strength)
-        for claim in rivals:
-            if claim.part is not strongest.part and claim.split == strongest.split:
-                first, second = (
-                    c.part.table or f"the folder {c.part.images or '.'}" for c in (strongest, claim)
-                )
-                raise HalftoneError(
-                    f"{first} and {second} both label {claim.file.name}. Set data.labels_file to the one to "
-                    f"use, or leave one out with data.exclude"
-                )
-            if claim.strength == strongest.strength or claim.part is not strongest.part:
-                kept.append(claim)
-            else:
-                findings.lines["rows_without_files"].append(claim.where)
+        sure = [c for c in rivals if c.strength == strongest.strength or c.part is not strongest.part]
+        findings.lines["rows_without_files"] += (c.where for c in rivals if all(c is not s for s in sure))
+        kept += sure if len(sure) == 1 else _reconciled(sure)
     return kept
+
+
+def _reconciled(claims: list[Claim]) -> list[Claim]:
+    """Of one file. Parts that agree on it count once, as labels.csv and train.csv beside it do."""
+    by_part = defaultdict(list)
+    for claim in claims:
+        by_part[id(claim.part)].append(claim)
+    kept: list[list[Claim]] = []
+    for own in sorted(by_part.values(), key=lambda own: (not own[0].labels, own[0].split is None)):
+        rival = next((other for other in kept if own[0].split in (None, other[0].split)), None)
+        if rival is None:
+            kept.append(own)
+        elif own[0].labels and {frozenset(c.labels) for c in own} != {frozenset(c.labels) for c in rival}:
+            first, second = (c.part.table or f"the folder {c.part.images or '.'}" for c in (rival[0], own[0]))
+            raise HalftoneError(
+                f"{first} and {second} give {own[0].file.name} different labels. Set data.labels_file to the "
+                f"one to use, or leave one out with data.exclude"
+            )
+    return [claim for own in kept for claim in own]
 
 
 def _samples(claims: list[Claim], task: str, findings: Findings) -> list[Sample]:
@@ -99,8 +161,11 @@ def _samples(claims: list[Claim], task: str, findings: Findings) -> list[Sample]
         )
     if task == "multi_label" or several:
         return _multi_label_samples(claims)
-    if blank := [claim.where for claim in claims if claim.part.label_column and not claim.labels]:
-        findings.notes.append(f"Left out {len(blank):,} row(s) without a label: {some_of(blank, 3)}.")
+    if none := [c.where for c in claims if c.part.label_column and not c.labels and not c.is_blank]:
+        findings.notes.append(
+            f"Left out {len(none):,} row(s) to which no class applies, which data.task=multi_label would "
+            f"keep: {some_of(none, 3)}."
+        )
     labelled = [claim for claim in claims if claim.labels]
     distinct = {(claim.file.name, claim.labels, claim.split): claim for claim in labelled}
     if repeats := len(labelled) - len(distinct):
@@ -152,7 +217,7 @@ def _key(claim: Claim, label: str) -> str:
 
 def _class_names(parts: Sequence[Part], inventory: Inventory, labels: set[str]) -> dict[str, str]:
     for name in {part.class_names for part in parts if part.class_names}:
-        names = listed_names(inventory.text(inventory.find(name, "layout: class_names")[0]))
+        names = listed_names(inventory.catalog.text(inventory.catalog.find(name, "layout: class_names")[0]))
         if (first := first_number(labels, len(names))) is None:
             raise HalftoneError(
                 f"layout: the {len(names)} lines of {name} do not fit the labels {some_of(sorted(labels))}"
@@ -184,4 +249,7 @@ def _in_words(part: Part) -> str:
     details += ["splits from the folders" if part.split == "folders" else f"as {part.split}"] * bool(
         part.split
     )
+    for join in part.join:
+        details += [f"splits from {join.table}"] * bool(join.split or join.split_column)
+        details += [f"groups from {join.table}"] * bool(join.group_column)
     return f"{labels} ({', '.join(details)})" if details else labels

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from halftone.core.errors import HalftoneError
-from halftone.core.params import unknown_choice
+from halftone.config.data import DataSettings
+from halftone.config.layout import Part
 from halftone.formats.packed import Split
-from halftone.ingest.readers.csv_table import Table, parse_table
+from halftone.ingest.readers.catalog import Catalog
+from halftone.ingest.readers.columns import as_list
 from halftone.ingest.readers.file_index import FileIndex
 from halftone.ingest.readers.split_names import splits_among
-from halftone.ingest.readers.text import read_text
+from halftone.ingest.readers.untagged import Untagged
 from halftone.ingest.source_files import SourceFile
 
 
@@ -81,33 +82,39 @@ class Folder:
 
 
 class Inventory:
-    def __init__(self, images: list[SourceFile], others: list[SourceFile], encoding: str | None) -> None:
-        self.images, self.others, self._encoding = images, {file.name: file for file in others}, encoding
-        self.root = Folder.holding(images)
-        # By file, for those that were not in a Unicode encoding.
-        self.assumed_encodings: dict[str, str] = {}
-        self._tables: dict[str, Table | None] = {}
+    def __init__(
+        self,
+        images: list[SourceFile],
+        others: list[SourceFile],
+        settings: DataSettings,
+        layout: Sequence[Part] = (),
+    ) -> None:
+        self.images, self.root = images, Folder.holding(images)
+        self.untagged, self.uncertain = Untagged(settings.unlabelled), settings.uncertain
+        keys = ("file_column", "label_column", "split_column", "group_column")
+        blocks = (settings, *layout, *(join for part in layout for join in part.join))
+        names = [name for block in blocks for key in keys for name in as_list(getattr(block, key, None))]
+        self.catalog = Catalog(images, others, settings.labels_encoding, names)
+
+    @property
+    def index(self) -> FileIndex:
+        return self.catalog.index
 
     @cached_property
-    def index(self) -> FileIndex:
-        return FileIndex(self.images)
+    def untagged_folders(self) -> dict[str, tuple[str, ...]]:
+        """For each image in a folder such as `no_label`, the outermost such folder."""
+        found: dict[str, tuple[str, ...]] = {}
+        folders = [self.root]
+        for folder in folders:
+            for name, inner in folder.folders.items():
+                # Alone and with folders of its own, it only wraps the data.
+                if name in self.untagged and (len(folder.folders) > 1 or not inner.folders):
+                    found.update((image.name, inner.parts) for image in inner.all_images())
+                else:
+                    folders.append(inner)
+        return found
 
-    def find(self, name: str, key: str) -> list[SourceFile]:
-        """By its path, or else by the end of it."""
-        found = [self.others[name]] if name in self.others else []
-        if found := found or [file for path, file in self.others.items() if path.endswith(f"/{name}")]:
-            return found
-        choices = [path for path in self.others if path.lower().endswith((".csv", ".tsv", ".txt", ".jsonl"))]
-        raise HalftoneError(f"{key}: {unknown_choice('file', name, choices[:20])}")
-
-    def text(self, file: SourceFile) -> str:
-        text, assumed = read_text(file, self._encoding)
-        if assumed:
-            self.assumed_encodings[file.name] = assumed
-        return text
-
-    def table(self, file: SourceFile, column_names: Sequence[str] = ()) -> Table | None:
-        """None if nothing in the file refers to the images. `column_names` help to find its header."""
-        if file.name not in self._tables:
-            self._tables[file.name] = parse_table(file.name, self.text(file), self.index, column_names)
-        return self._tables[file.name]
+    @cached_property
+    def tagged(self) -> Folder:
+        """The tree without those folders."""
+        return Folder.holding([image for image in self.images if image.name not in self.untagged_folders])

@@ -1,36 +1,37 @@
 """From a table's cells to an image's labels."""
 
 import ast
+import json
 from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
 
 from halftone.ingest.samples import tidy_label
 
-_WORDS = {"true": True, "yes": True, "false": False, "no": False}
 
-
-def as_flag(cell: str) -> bool | None:
-    """None unless it is such a word, or 0 or 1 in any spelling."""
-    try:
-        return {0.0: False, 1.0: True}.get(float(cell))
-    except ValueError:
-        return _WORDS.get(cell.lower())
-
-
-def is_flag_column(values: Iterable[str]) -> bool:
-    found = set(values)
-    return bool(found) and None not in map(as_flag, found)
+def _parsed(cell: str) -> object:
+    """A list or an object as JSON or Python writes it. Other cells give None."""
+    if cell[:1] + cell[-1:] in ("[]", "{}"):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+                return parse(cell)
+    return None
 
 
 def listed(cell: str) -> list[str] | None:
-    """The items of a list as JSON or Python writes it."""
-    if cell.startswith("[") and cell.endswith("]"):
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
-            items = ast.literal_eval(cell)
-            if isinstance(items, list) and all(isinstance(item, str | int) for item in items):
-                return list(map(str, items))
+    """The items of a list. Label Studio's flat exports put it under `choices`."""
+    items = _parsed(cell)
+    if isinstance(items, dict) and list(items) == ["choices"]:
+        items = items["choices"]
+    if isinstance(items, list) and all(isinstance(item, str | int) for item in items):
+        return list(map(str, items))
     return None
+
+
+def is_nested(cell: str) -> bool:
+    """Whether it holds objects, whose text is no label."""
+    value = _parsed(cell)
+    items = value if isinstance(value, list) else [value]
+    return any(isinstance(item, dict | list) and item for item in items) and listed(cell) is None
 
 
 def labels_in(cell: str, separator: str | None) -> tuple[str, ...]:

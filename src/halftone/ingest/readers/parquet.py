@@ -19,8 +19,10 @@ from halftone.ingest.readers.columns import (
     only_column,
     plain,
 )
-from halftone.ingest.readers.labels import as_flag, labels_in
+from halftone.ingest.readers.flags import Flags
+from halftone.ingest.readers.labels import labels_in
 from halftone.ingest.readers.split_names import split_named
+from halftone.ingest.readers.untagged import Untagged
 from halftone.ingest.samples import Sample, Source, some_of
 from halftone.ingest.source_files import SourceFile
 from halftone.ingest.spool import Spool
@@ -30,14 +32,15 @@ _BATCH_ROWS = 64
 
 def read_parquet(files: list[SourceFile], spool: Spool, settings: DataSettings) -> Source:
     """Files without a column of images are passed over, so the result may have no samples."""
-    source = Source("parquet", [], is_records=True)
+    columns: dict[str, dict[str, str]] = {}
+    source = Source("parquet", [], is_records=True, columns=columns)
     used = []
     for file in files:
         before = len(source.samples)
         try:
             with file.content.open() as stream:
                 table = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-                source.samples += _read_file(file, table, spool, settings, source)
+                source.samples += _read_file(file, table, spool, settings, source, columns)
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None):  # the disk's fault, not the file's
                 raise
@@ -78,7 +81,12 @@ def _check_one_set(files: list[SourceFile], source: Source) -> None:
 
 
 def _read_file(
-    file: SourceFile, table: pq.ParquetFile, spool: Spool, settings: DataSettings, source: Source
+    file: SourceFile,
+    table: pq.ParquetFile,
+    spool: Spool,
+    settings: DataSettings,
+    source: Source,
+    columns: dict[str, dict[str, str]],
 ) -> Iterator[Sample]:
     schema = table.schema_arrow
     pictures = [field.name for field in schema if _holds_images(field.type)]
@@ -88,33 +96,47 @@ def _read_file(
     names = _class_names(schema, label[0]) if len(label) == 1 else {}
     source.class_names.update((name, name) for name in names.values())
     file_split = _split_of(file)
-    wanted = list(dict.fromkeys(filter(None, (image, *label, group, split))))
-    batches = table.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False)
-    for number, row in enumerate(row for batch in batches for row in batch.to_pylist()):
-        name = f"{file.name} #{number}"
-        if all(row[column] in (None, "", -1) for column in label):  # -1 marks a withheld label
-            source.findings.lines["ignored_files"].append(f"{name} (no label)")
+    scalars = [f.name for f in schema if f.name not in pictures and not pa.types.is_nested(f.type)]
+    about = table.read(list(dict.fromkeys([*label, *scalars])), use_threads=False).to_pydict()
+    places = [f"{file.name} #{number}" for number in range(table.metadata.num_rows)]
+    for column in scalars:
+        own = _class_names(schema, column)
+        cells = (own.get(value) or _text(value) for value in about[column])
+        columns.setdefault(column, {}).update(zip(places, cells, strict=True))
+    source.label_columns = label
+    rows = list(zip(*(about[column] for column in label), strict=True))
+    flags = Flags(label, [list(map(_text, row)) for row in rows], settings.uncertain) if label[1:] else None
+    untagged = Untagged(settings.unlabelled)
+    batches = table.iter_batches(_BATCH_ROWS, columns=[image], use_threads=False)
+    for number, picture in enumerate(cell for batch in batches for cell in batch.column(0).to_pylist()):
+        name, row = places[number], rows[number]
+        if flags:
+            tags = flags.labels(list(map(_text, row)), name) if any(v is not None for v in row) else None
+        else:
+            tags = _tags(row[0], names, settings.label_separator)
+        if tags is None or (tags and all(tag in untagged for tag in tags)):
+            source.findings.lines["unlabelled"].append(name)
             continue
-        content = row[image]["bytes"] if isinstance(row[image], dict) else row[image]
-        tags = _tags(name, {column: row[column] for column in label}, names, settings.label_separator)
+        own_split = str(about[split][number]) if split else ""
         yield Sample(
             name,
             tags[0] if tags else "",
-            spool.append(content or b""),
-            (split and split_named(str(row[split]))) or file_split,
+            spool.append((picture["bytes"] if isinstance(picture, dict) else picture) or b""),
+            split_named(own_split) or file_split,
             key=f"{file.base_name} #{number}",
-            group=str(row[group]) if group and row[group] not in (None, "") else None,
+            group=(_text(about[group][number]) or None) if group else None,
             tags=tags,
         )
 
 
-def _tags(name: str, cells: dict[str, Any], names: dict[Any, str], separator: str | None) -> tuple[str, ...]:
-    if len(cells) > 1:
-        flags = {column: as_flag(str(value or 0)) for column, value in cells.items()}
-        if None in flags.values():
-            raise HalftoneError(f"{name}: the columns {some_of(list(cells))} must hold 0 or 1")
-        return tuple(column for column, flag in flags.items() if flag)
-    (cell,) = cells.values()
+def _text(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+def _tags(cell: Any, names: dict[Any, str], separator: str | None) -> tuple[str, ...] | None:
+    """None for a label that is missing, or withheld as -1."""
+    if cell in (None, "", -1):
+        return None
     if separator and isinstance(cell, str):
         return labels_in(cell, separator)
     return tuple(names.get(value) or str(value) for value in (cell if isinstance(cell, list) else [cell]))

@@ -6,14 +6,18 @@ from collections import Counter
 from halftone.config.data import DataSettings
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
+from halftone.ingest.readers.catalog import is_surely_table
+from halftone.ingest.readers.columns import as_list, matching_column
 from halftone.ingest.readers.described import read_layout
 from halftone.ingest.readers.file_index import has_image_suffix
 from halftone.ingest.readers.inventory import Inventory, is_excluded
+from halftone.ingest.readers.joins import with_groups
 from halftone.ingest.readers.labels import separator_of_combinations
 from halftone.ingest.readers.masks import mask_patterns
-from halftone.ingest.readers.proposal import TABLE_NAME, propose
+from halftone.ingest.readers.proposal import propose
 from halftone.ingest.readers.readings import Unclear, is_material
 from halftone.ingest.readers.split_names import is_held_back
+from halftone.ingest.readers.table_cells import TableCells
 from halftone.ingest.samples import Source, some_of
 from halftone.ingest.source_files import SourceFile
 
@@ -26,28 +30,28 @@ def read_photos(
 ) -> Source:
     notes: list[str] = []
     if layout:
-        inventory = Inventory(images, others, settings.labels_encoding)
-        common = {key: getattr(settings, key) for key in ("group_column", "label_separator")}
+        inventory = Inventory(images, others, settings, layout)
         parts = [
-            p.changed(**{key: getattr(p, key) or value for key, value in common.items()}) if p.table else p
-            for p in layout
+            part.changed(label_separator=part.label_separator or settings.label_separator)
+            if part.table
+            else part
+            for part in layout
         ]
-        if settings.group_column and not any(part.table for part in parts):
-            raise HalftoneError("data.group_column is set, but no part of the layout has a table")
+        parts = with_groups(parts, settings.group_column, inventory)
         if unused := [key for key in _DETECTION_KEYS if getattr(settings, key)]:
             notes.append(f"The layout is read as it stands, without data.{', data.'.join(unused)}.")
         source = read_layout(parts, inventory, settings.task)
+        _check_untagged(source, inventory)
     else:
         masks = mask_patterns(images)
-        inventory = Inventory(
-            [i for i in images if not is_excluded(i.name, masks)], others, settings.labels_encoding
-        )
+        inventory = Inventory([i for i in images if not is_excluded(i.name, masks)], others, settings)
         if masks:
             count = len(images) - len(inventory.images)
             notes.append(f"Left out {count:,} masks of the other images: {some_of(masks)}.")
         try:
-            parts = propose(inventory, settings, notes)
+            parts = with_groups(propose(inventory, settings, notes), settings.group_column, inventory)
             source = read_layout(parts, inventory, settings.task)
+            _check_untagged(source, inventory)
             _check_accounts(source, parts, inventory, settings)
         except Unclear as unclear:
             readings = unclear.readings | _by_file_names(inventory)
@@ -61,13 +65,22 @@ def read_photos(
             ) from None
     _note_the_rest(source, parts, images, inventory)
     source.findings.notes[:0] = notes
+    source.columns = TableCells(inventory, parts)
+    given = (name for part in parts for name in as_list(part.label_column))
+    source.label_columns = list(dict.fromkeys(matching_column(n, list(source.columns)) or n for n in given))
     return source
+
+
+def _check_untagged(source: Source, inventory: Inventory) -> None:
+    folders = (inventory.untagged_folders.get(sample.name) for sample in source.unlabelled)
+    classes = {label for sample in source.samples for label in sample.labels}
+    inventory.untagged.check({folder[-1] for folder in folders if folder}, classes)
 
 
 def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, settings: DataSettings) -> None:
     labels = {label for sample in source.samples for label in sample.labels}
     if len(labels) < 2 and not any(part.label_column for part in parts):
-        _explain_missing_labels(inventory, labels)
+        _explain_missing_labels(inventory, labels, len(source.unlabelled))
     in_cells = [part for part in parts if isinstance(part.label_column, str) and not part.label_separator]
     if in_cells and settings.task != "single_label" and (found := separator_of_combinations(labels)):
         separated = [part.changed(label_separator=found[0]) if part in in_cells else part for part in parts]
@@ -76,16 +89,21 @@ def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, set
             {"If a cell holds several labels": separated, "If each cell is one label": parts},
         )
     used = {sample.name for sample in source.samples}
-    left = [i for i in inventory.images if i.name not in used and not any(map(is_held_back, i.parts[:-1]))]
+    known = used | {sample.name for sample in source.unlabelled}
+    left = [i for i in inventory.images if i.name not in known and not any(map(is_held_back, i.parts[:-1]))]
     lost_split = next((i for i in left if inventory.root.split_along(i.parts[:-1])), None)
     splits_in_use = {inventory.root.split_along(name.split("/")[:-1]) for name in used}
     whole_split = lost_split and inventory.root.split_along(lost_split.parts[:-1]) not in splits_in_use
-    if used and (whole_split or is_material(len(left), len(inventory.images))):
+    if used and (whole_split or is_material(len(left), len(inventory.images) - len(source.unlabelled))):
         places = [
             folder or "the top folder"
             for folder, _ in Counter(i.name.rpartition("/")[0] for i in left).most_common()
         ]
         readings = {"If they should be left out": parts}
+        if all(isinstance(part.label_column, list) for part in parts) and settings.task == "auto":
+            advice = ". If rows without a 1 are examples of no class, set data.task=multi_label"
+        else:
+            advice = ""
         if lists := [part for part in parts if part.table and not part.label_column]:
             pool = lists[0].changed(
                 table=None, file_column=None, split_column=None, group_column=None, split="train"
@@ -100,21 +118,18 @@ def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, set
         raise Unclear(
             f"{len(left):,} of {len(inventory.images):,} images would be left out, such as {left[0].name}, "
             f"since no class folder or row labels them. They lie in {some_of(places, 3)}. Label them, or "
-            f"name them in data.exclude",
+            f"name them in data.exclude{advice}",
             readings,
         )
     if settings.label_separator and not any(part.label_column for part in parts):
         raise HalftoneError("data.label_separator is set, but the labels do not come from a table")
 
 
-def _explain_missing_labels(inventory: Inventory, labels: set[str]) -> None:
-    others, example = inventory.others.values(), inventory.images[0].name
-    if tables := [file for file in others if TABLE_NAME.fullmatch(file.base_name)]:
-        cells = (
-            cell
-            for cell in re.split(r'[,;\t"\s]+', inventory.text(tables[0])[:10_000])
-            if has_image_suffix(cell)
-        )
+def _explain_missing_labels(inventory: Inventory, labels: set[str], unlabelled: int) -> None:
+    catalog, example = inventory.catalog, inventory.images[0].name
+    if not catalog.tables and (tables := list(filter(is_surely_table, catalog.files.values()))):
+        grids = [] if tables[0].name in catalog.failures else catalog.grids(tables[0])
+        cells = (cell for grid in grids for row in grid.rows for cell in row.cells if has_image_suffix(cell))
         theirs = f" It names {cell}." if (cell := next(cells, None)) else ""
         raise Unclear(
             f"there are no class folders, and no column of {some_of([file.name for file in tables])} names "
@@ -122,13 +137,10 @@ def _explain_missing_labels(inventory: Inventory, labels: set[str]) -> None:
             {},
         )
     found = f"only the class {labels.pop()!r}" if labels else "no labelled images"
-    books = [
-        file.name for file in others if file.base_name.endswith((".xlsx", ".xls", ".ods", ".json", ".xml"))
-    ]
-    advice = f". If {books[0]} holds the labels, save them as CSV" if books else ""
+    found += f", and {unlabelled:,} unlabelled images" if unlabelled else ""
     raise Unclear(
-        f"found {found}. A classifier needs two classes or more: a folder for each, or a CSV with a file "
-        f"column and a label column{advice}",
+        f"found {found}. A classifier needs two classes or more: a folder for each, or a table with a file "
+        f"column and a label column",
         {},
     )
 
@@ -154,7 +166,7 @@ def _by_file_names(inventory: Inventory) -> dict[str, list[Part]]:
 
 
 def _note_the_rest(source: Source, parts: list[Part], images: list[SourceFile], inventory: Inventory) -> None:
-    findings, used = source.findings, {sample.name for sample in source.samples}
+    findings, used = source.findings, {sample.name for sample in (*source.samples, *source.unlabelled)}
     known = {image.name for image in inventory.images}
     left = [image.name for image in inventory.images if image.name not in used]
     findings.lines["ignored_files"] += (image.name for image in images if image.name not in known)
@@ -163,10 +175,6 @@ def _note_the_rest(source: Source, parts: list[Part], images: list[SourceFile], 
     elif left:
         findings.lines["ignored_files"] += left
         findings.notes.append(f"Left out {len(left):,} image(s) in no class folder: {some_of(left, 3)}.")
-    read = {name for part in parts for name in (part.table, part.class_names)}
-    findings.lines["ignored_files"] += (name for name in inventory.others if name not in read)
-    for name in sorted(read & inventory.assumed_encodings.keys(), key=str):
-        findings.notes.append(
-            f"{name} is not Unicode, and was read as Windows-1252. If its labels look garbled, set "
-            f"data.labels_encoding, for example to cp1251 or shift_jis."
-        )
+    tables = [table.table for part in parts for table in (part, *part.join) if table.table]
+    read = {*map(inventory.catalog.file_of, tables), *(part.class_names for part in parts)}
+    findings.lines["ignored_files"] += (name for name in inventory.catalog.files if name not in read)

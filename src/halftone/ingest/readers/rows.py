@@ -1,19 +1,25 @@
 """What a table's rows say about the images."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
 from halftone.formats.packed import Split
-from halftone.ingest.readers.columns import FILE_NAMES, named_column, only_column
-from halftone.ingest.readers.csv_table import Row, Table
+from halftone.ingest.readers.columns import FILE_NAMES, as_list, named_column, only_column
 from halftone.ingest.readers.file_index import Likeness
+from halftone.ingest.readers.flags import Flags
 from halftone.ingest.readers.inventory import Inventory
-from halftone.ingest.readers.labels import as_flag, labels_in
-from halftone.ingest.readers.split_names import split_named
+from halftone.ingest.readers.labels import is_nested, labels_in
+from halftone.ingest.readers.split_names import column_splits
+from halftone.ingest.readers.table import Row, Table
+from halftone.ingest.readers.untagged import UNLABELLED
 from halftone.ingest.samples import some_of, tidy_label, without_extension
 from halftone.ingest.source_files import SourceFile
+
+# A part's images by name, each with the label that its place or name gives it, if any.
+Scope = dict[str, tuple[SourceFile, str]]
 
 
 @dataclass(slots=True)
@@ -27,20 +33,16 @@ class Claim:
     group: str | None = None
     where: str = ""
     strength: tuple[int, Likeness] = (0, Likeness.NAME)
+    # Its label cell is empty, unlike a row of zeros or `[]`, which say that no class applies.
+    is_blank: bool = False
 
 
 def table_claims(
-    part: Part, inventory: Inventory, scope: dict[str, tuple[SourceFile, str]]
+    part: Part, inventory: Inventory, scope: Scope
 ) -> tuple[list[Claim], dict[tuple[str, int], str]]:
     """The claims on files in `scope`, and a line for each row that names none of them."""
     assert part.table is not None
-    label_names = [part.label_column] if isinstance(part.label_column, str) else part.label_column or []
-    given = [*label_names, *filter(None, (part.file_column, part.split_column, part.group_column))]
-    table = inventory.table(inventory.find(part.table, "layout: table")[0], given)
-    if table is None:
-        raise HalftoneError(
-            f"layout: no column of {part.table} names any image, such as {inventory.images[0].name}"
-        )
+    table = inventory.catalog.only(part.table, "layout: table")
 
     def column(key: str) -> Any:
         name = getattr(part, key)
@@ -50,10 +52,12 @@ def table_claims(
         "file_column", table.file_columns, FILE_NAMES, table.name
     )
     label_columns = [
-        named_column("layout: label_column", name, table.columns, table.name) for name in label_names
+        named_column("layout: label_column", name, table.columns, table.name)
+        for name in as_list(part.label_column)
     ]
-    split_column, group_column = column("split_column"), column("group_column")
-    claims, missing, in_scope = [], {}, f"in {part.images} without {part.exclude}"
+    labels_of = label_reader(table, label_columns, part.label_separator, inventory.uncertain)
+    split_of, group_column = _split_reader(table, column("split_column")), column("group_column")
+    claims, missing, in_scope = [], {}, f"in {part.images} without {part.exclude}, {part.rest}"
     for row in table.rows:
         cell = table.value(row, file_column)
         where, match = f"{table.name} line {row.line}", inventory.index.match(cell)
@@ -61,76 +65,107 @@ def table_claims(
         if not match or not files:
             missing[part.table, row.line] = f"{where}: {cell or '(no file name)'}"
             continue
-        if isinstance(part.label_column, list) and len(label_columns) > 1:
-            labels = _flagged(table, row, label_columns)
-        else:
-            labels = _named(table, row, label_columns[0], part.label_separator) if label_columns else ()
-        split = _row_split(table, row, split_column) or (None if part.split == "folders" else part.split)
+        labels = labels_of(row)
+        split = split_of(row) or (None if part.split == "folders" else part.split)
         label = labels[0] if len(labels) == 1 else ""
-        file = _choose(files, inventory, cell, table.name, split, label, where)
+        file, *namesakes = _narrowed(files, inventory, cell, table, row, split, label)
+        if namesakes:
+            raise HalftoneError(
+                f"{where}: {cell!r} could be any of {some_of([one.name for one in (file, *namesakes)])}. "
+                f"Give the folder and the extension in that column, or leave some out with data.exclude"
+            )
         if not label_columns and (label := scope[file.name][1]):
             labels = (label,)
         if split is None and part.split == "folders":
             split = inventory.root.split_along(file.parts[:-1], label)
         group = table.value(row, group_column) if group_column else ""
-        claims.append(Claim(file, labels, split, part, group or None, f"{where}: {cell}", match.strength))
+        is_blank = len(label_columns) == 1 and not table.value(row, label_columns[0])
+        claims.append(
+            Claim(file, labels, split, part, group or None, f"{where}: {cell}", match.strength, is_blank)
+        )
     return claims, missing
 
 
+def named_files(table: Table, part: Part, inventory: Inventory) -> Iterator[tuple[Row, SourceFile]]:
+    """Each row that names a file, with the likeliest of its namesakes."""
+    for row in table.rows:
+        if match := inventory.index.match(cell := table.value(row, part.file_column or "")):
+            yield row, _narrowed(match.files, inventory, cell, table, row, part.split, "")[0]
+
+
+def label_reader(
+    table: Table, columns: list[str], separator: str | None, uncertain: str
+) -> Callable[[Row], tuple[str, ...]]:
+    """From a row to its labels: the one column's, or the names of the columns that say yes."""
+    if len(columns) < 2:
+        return lambda row: _named(table, row, columns[0], separator) if columns else ()
+
+    def cells(row: Row) -> list[str]:
+        return [table.value(row, column) for column in columns]
+
+    flags = Flags(list(map(tidy_label, columns)), list(map(cells, table.rows)), uncertain)
+
+    def flagged(row: Row) -> tuple[str, ...]:
+        labels = flags.labels(cells(row), f"{table.name} line {row.line}")
+        return (UNLABELLED,) if labels is None else labels
+
+    return flagged
+
+
 def _named(table: Table, row: Row, column: str, separator: str | None) -> tuple[str, ...]:
-    if "\n" in (cell := table.value(row, column)) and separator != "\n":
+    if is_nested(cell := table.value(row, column)):
+        raise HalftoneError(
+            f"{table.name} line {row.line}: column {column!r} holds nested values, which are no labels. "
+            f"Export the labels as CSV, with a column for the file and one for its label"
+        )
+    if "\n" in cell and separator != "\n":
         raise HalftoneError(
             f"{table.name} line {row.line}: the label runs over several lines. Is a quote left open above it?"
         )
     return labels_in(cell, separator)
 
 
-def _flagged(table: Table, row: Row, columns: list[str]) -> tuple[str, ...]:
-    flags = {column: as_flag(table.value(row, column) or "0") for column in columns}
-    for column in (column for column, flag in flags.items() if flag is None):
-        raise HalftoneError(
-            f"{table.name} line {row.line}: {table.value(row, column)!r} in column {column!r} is not 0 or 1"
-        )
-    return tuple(tidy_label(column) for column, flag in flags.items() if flag)
+def _split_reader(table: Table, column: str | None) -> Callable[[Row], Split | None]:
+    splits = column_splits(column, table.values(column)) if column else {}
 
-
-def _row_split(table: Table, row: Row, column: str | None) -> Split | None:
-    if not column or not (value := table.value(row, column)):
+    def split_of(row: Row) -> Split | None:
+        if column and (value := table.value(row, column)):
+            if value not in splits:
+                raise HalftoneError(
+                    f"{table.name} line {row.line}: {value!r} in column {column!r} is not train, val or test"
+                )
+            return splits[value]
         return None
-    # A column such as `is_valid` or `is_training` says whether the row is in the split that it names.
-    if (flag := as_flag(value)) is not None and (named := split_named(column.replace("isv", "is v"))):
-        return named if flag else "test" if named == "train" else "train"
-    if (split := split_named(value)) is None:
-        raise HalftoneError(
-            f"{table.name} line {row.line}: {value!r} in column {column!r} is not train, val or test"
-        )
-    return split
+
+    return split_of
 
 
-def _choose(
+def _narrowed(
     files: list[SourceFile],
     inventory: Inventory,
     cell: str,
-    table: str,
-    split: Split | None,
+    table: Table,
+    row: Row,
+    split: str | None,
     label: str,
-    where: str,
-) -> SourceFile:
-    """Of files with the same name, the one that the table's place, the split or the label points to."""
-    folder, path = table[: table.rfind("/") + 1], cell.replace("\\", "/")
+) -> list[SourceFile]:
+    """Of files with the same name, those that the table's place, the split or the row's cells point to."""
+    if len(files) == 1:
+        return files
+    folder, path = table.name[: table.name.rfind("/") + 1], cell.replace("\\", "/")
     traits: tuple[tuple[str, Any, object], ...] = (
         (f"under {folder}", lambda file: [file.name.startswith(folder)], True),
         ("split", lambda file: [inventory.root.split_along(file.parts[:-1]) or ""], split),
         ("path", lambda file: [file.name, without_extension(file.name)], folder + path),
+        ("tagged", lambda file: [file.name not in inventory.untagged_folders], True),
         ("folders", lambda file: file.parts[:-1], label),
         ("name", lambda file: [file.parts[-1]], path.rpartition("/")[2]),
     )
     for trait, of, wanted in traits:
         if len(files) > 1:
             files = inventory.index.narrowed(files, trait, of, wanted) or files
-    if len(files) > 1:
-        raise HalftoneError(
-            f"{where}: {cell!r} could be any of {some_of([file.name for file in files])}. "
-            f"Give the folder and the extension in that column, or leave some out with data.exclude"
-        )
-    return files[0]
+    # Another cell, such as a patient's number, may name the folder. Two that differ settle nothing.
+    others = set(row.cells) - {cell}
+    found = [inventory.index.narrowed(files, "folders", lambda f: f.parts[:-1], other) for other in others]
+    single = {own[0].name: own for own in found if len(own) == 1}
+    return single.popitem()[1] if len(single) == 1 else files

@@ -8,6 +8,7 @@ from halftone.config.data import DataSettings
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
 from halftone.formats.image_files import is_hidden, is_image
+from halftone.ingest.added import added_samples, is_added
 from halftone.ingest.archives import ARCHIVE_SUFFIX, DAMAGE_ERRORS, Opening, read_archive
 from halftone.ingest.manifest import Manifest, decode_path
 from halftone.ingest.readers.cifar import is_cifar, read_cifar
@@ -15,6 +16,7 @@ from halftone.ingest.readers.idx import is_idx, read_idx
 from halftone.ingest.readers.inventory import is_excluded
 from halftone.ingest.readers.photos import read_photos
 from halftone.ingest.readers.text import read_text
+from halftone.ingest.readers.untagged import UNLABELLED
 from halftone.ingest.samples import Source, some_of
 from halftone.ingest.source_files import OnDisk, SourceFile, printable
 from halftone.ingest.spool import Spool
@@ -28,6 +30,7 @@ def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanu
     root = Path(decode_path(manifest.root))
     paths = ((decode_path(path), digest) for path, digest in manifest.files.items())
     files = [SourceFile(printable(path), OnDisk(root, path, digest)) for path, digest in paths]
+    added, files = [f for f in files if is_added(f.name)], [f for f in files if not is_added(f.name)]
     hidden = [printable(decode_path(path)) for path in manifest.hidden]
     left_out, patterns = list[str](), [*settings.exclude, *manifest.exclude]
 
@@ -47,11 +50,13 @@ def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanu
         layout = settings.layout or manifest.layout
         records = None if layout else _read_records(visible, settings, spool)
         source = records or _read_images(visible, settings, layout)
+        source.samples += added_samples([f for f in added if not excluded(f)], source.samples)
     except FileNotFoundError as error:
         raise HalftoneError(f"{error.filename} is missing: run `dvc repro -f download`") from None
     except DAMAGE_ERRORS as error:
         raise HalftoneError(f"dataset: the archive is damaged ({error})") from None
     source.findings.lines["ignored_files"] += hidden + left_out
+    source.findings.lines["unlabelled"] += (sample.name for sample in source.unlabelled)
     source.findings.notes += opening.notes
     if patterns:
         source.findings.notes.append(
@@ -70,7 +75,8 @@ def _with_archives_opened(files: list[SourceFile], opening: Opening) -> list[Sou
     """Archives are the data, unless they lie beside data that is already unpacked."""
     archives = [file for file in files if ARCHIVE_SUFFIX.search(file.name)]
     others = [file for file in files if not ARCHIVE_SUFFIX.search(file.name)]
-    if any(_is_records(file) or is_image(file.name, file.content.open) for file in others):
+    unpacked = (file for file in others if not (archives and file.parts[0] == UNLABELLED))
+    if any(_is_records(file) or is_image(file.name, file.content.open) for file in unpacked):
         return files
     if len(files) == 1 and not files[0].base_name.endswith(_TEXT_SUFFIXES):
         return read_archive(files[0], opening)  # Downloads often lose their extension.
@@ -123,6 +129,6 @@ def _listed_names(files: list[SourceFile], source: Source, settings: DataSetting
     """Names for the labels of IDX and parquet files, one a line from label 0."""
     for file in files:
         if source.is_records and file.base_name == _CLASS_NAMES_FILE:
-            names = read_text(file, settings.labels_encoding)[0].strip().splitlines()
+            names = read_text(file, settings.labels_encoding).strip().splitlines()
             return {str(label): name.strip() for label, name in enumerate(names) if name.strip()}
     return {}

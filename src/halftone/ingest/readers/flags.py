@@ -1,0 +1,79 @@
+"""Tables with a column for each class, whose cells say yes, no, or that nobody is sure."""
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
+
+from halftone.core.errors import HalftoneError
+
+_YES = {"true", "yes", "y", "x", "✓", "✔"}
+_NO = {"false", "no", "n"}
+_UNSURE = {"?", "u", "uncertain", "unsure", "maybe", "unknown", "na", "n/a", "#n/a", "nan"}
+
+
+@lru_cache(maxsize=256)
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace("−", "-").replace(",", "."))
+    except ValueError:
+        return None
+
+
+def as_flag(cell: str) -> bool | None:
+    """None unless it is such a word, or 0 or 1 in any spelling."""
+    if (word := cell.lower()) in _YES or word in _NO:
+        return word in _YES
+    return bool(number) if (number := _number(cell)) in (0, 1) else None
+
+
+def _is_unsure(cell: str) -> bool:
+    return cell.lower() in _UNSURE or _number(cell) in (-1, 0.5)
+
+
+def is_flag_column(values: Iterable[str]) -> bool:
+    """`values` are the filled cells. X and Y are letters, where they stand together."""
+    found = set(values)
+    words = {cell.lower() for cell in found}
+    if {"x", "y"} <= words or words <= _UNSURE:
+        return False
+    return all(as_flag(cell) is not None or _is_unsure(cell) for cell in found)
+
+
+class Flags:
+    """Reads rows of such cells. What -1 and a blank mean follows from what else the table writes.
+
+    Beside 0, -1 is uncertain and a blank is no. Without any 0, -1 is no and a blank is uncertain.
+    """
+
+    def __init__(self, columns: Sequence[str], rows: Collection[Sequence[str]], uncertain: str) -> None:
+        self._columns, self._uncertain = columns, uncertain
+        cells = {cell for row in rows for cell in row}
+        has_zero = any(as_flag(cell) is False for cell in cells)
+        self._signed = not has_zero and any(_number(cell) == -1 for cell in cells)
+        # Where rows are filled in whole, an empty one has not been looked at yet.
+        filled = [row for row in rows if any(row)]
+        self._fills_rows = (has_zero or self._signed) and 2 * sum(map(all, filled)) > len(filled)
+
+    def labels(self, cells: Sequence[str], where: str) -> tuple[str, ...] | None:
+        """None for an image that is to count as unlabelled."""
+        if self._fills_rows and not any(cells):
+            return None
+        flags = [self._flag(cell, column, where) for cell, column in zip(cells, self._columns, strict=True)]
+        return (
+            None if None in flags else tuple(c for c, flag in zip(self._columns, flags, strict=True) if flag)
+        )
+
+    def _flag(self, cell: str, column: str, where: str) -> bool | None:
+        if (flag := as_flag(cell)) is not None:
+            return flag
+        if _number(cell) == -1 if self._signed else not cell:
+            return False
+        if cell and not _is_unsure(cell):
+            raise HalftoneError(f"{where}: {cell!r} in column {column!r} is not 0 or 1")
+        if self._uncertain == "fail":
+            beside = "-1 and 1" if self._signed else "0 and 1"
+            raise HalftoneError(
+                f"{where}: beside {beside}, {repr(cell) if cell else 'a blank'} in column {column!r} is "
+                f"uncertain. Set data.uncertain to negative or positive, or to skip to leave such images "
+                f"unlabelled"
+            )
+        return None if self._uncertain == "skip" else self._uncertain == "positive"
