@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from halftone.core.params import load_params, yaml_text
-from halftone.formats.data_report import DATA_REPORT_FILE, FILES_LIST, DataReport
+from halftone.formats.data_report import FILES_LIST, FULL_REPORT_FILE, DataReport
 from halftone.formats.packed import PREPARED_DIR, SPLITS, PackedSplit
 from halftone.pipeline import download, preprocess
 from halftone.planning.plans import LivePlan
@@ -63,7 +63,7 @@ class Project:
         self.configure(dataset, limit, **data)
         self.download()
         self.preprocess()
-        return DataReport.load(DATA_REPORT_FILE)
+        return DataReport.load(FULL_REPORT_FILE)
 
     def split(self, name):
         return PackedSplit(PREPARED_DIR, name)

@@ -19,16 +19,16 @@ def mixed_sizes(photos):
     for label in "ab":
         for n in range(16):
             size = (100, 80) if n % 2 else (120, 180)
-            smooth = Image.fromarray(picture((label, n), 3, 3)).resize(size, Image.Resampling.BICUBIC)
+            smooth = Image.fromarray(picture((label, n), 4, 4)).resize(size, Image.Resampling.BICUBIC)
             write(photos / label / f"{n}.jpg", encoded(smooth, "JPEG"))
     return photos
 
 
 @pytest.mark.parametrize("storage", ["raw", "jpeg", "auto"])
 def test_held_out_images_are_exactly_what_prediction_will_see(project, mixed_sizes, storage):
-    # Shorter names take their originals to other splits than were expected before decoding.
+    # Copies follow their originals to other splits than their own pixels led decoding to expect.
     for n in range(10, 16):
-        shutil.copy(mixed_sizes / f"a/{n}.jpg", mixed_sizes / f"a/{chr(n + 97)}.jpg")
+        Image.open(mixed_sizes / f"a/{n}.jpg").save(mixed_sizes / f"a/{n}-copy.jpg", quality=50)
     project.run(mixed_sizes, stored_size=80, storage=storage, val_fraction=0.3)
     expected = [shrink(read_image(path), 80) for path in find_images(mixed_sizes)]
     for name in SPLITS:

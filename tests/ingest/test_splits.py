@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from halftone.ingest.samples import Sample
-from halftone.ingest.splits import SplitRules, apply_limit, assign_splits
+from halftone.ingest.splits import SplitRules, apply_limit, assign_splits, limit_draws
 
 CUTS = {"val": 0.1, "test": 0.2}
 SEEDS = st.integers(0, 1000)
@@ -82,10 +82,10 @@ def test_the_seed_changes_the_split_but_val_fraction_leaves_test_alone(exact):
 def test_limit_draws_evenly_and_keeps_the_order(sizes, limit, seed):
     samples = samples_of(sizes)
     everything = {"train": list(range(len(samples)))}
-    rows = apply_limit(samples, everything, limit, seed)["train"]
+    rows = apply_limit(samples, everything, limit, limit_draws(samples, seed))["train"]
     assert len(rows) == min(limit, len(samples))
     assert rows == sorted(set(rows))
-    assert set(rows) <= set(apply_limit(samples, everything, limit + 7, seed)["train"])
+    assert set(rows) <= set(apply_limit(samples, everything, limit + 7, limit_draws(samples, seed))["train"])
     counts = Counter(samples[row].label for row in rows)
     for label, size in enumerate(sizes):
         assert counts[str(label)] >= min(size, max(counts.values()) - 1)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy import fft, ndimage
 
 SIDE = 48
@@ -15,20 +15,71 @@ MIDDLE = 0.8
 SCALES = 1.07 ** -np.arange(9)
 # The correlation of their fine detail from which two pictures are copies.
 LEAST_MATCH = 0.76
+# Around a scale that is roughly known, as the logarithm of a ratio.
+SCALE_REACH = 0.11
+# The correlation of their grey values from which two pictures are the same as they stand.
+LEAST_PLAIN_MATCH = 0.988
+# Grey levels within which two pixels are alike, and the share of a plain shape's picture that is background.
+ALIKE, LEAST_BACKGROUND = 3, 0.2
+# Pixels of a sketch with fine detail. Fashion-MNIST and drawn shapes have fewer, and photos on white more.
+LEAST_DETAILED = 700
+# The share of its pixels with even coarse detail, below which a picture is a gradient.
+LEAST_UNEVEN = 0.02
 
 
-def are_copies(first: Image.Image, second: Image.Image) -> bool:
-    return any(match >= LEAST_MATCH for match in _matches(first, second))
+def are_copies(first: Image.Image, second: Image.Image, scale: float | None = None) -> bool:
+    """`scale` shortens the search: about which share of the first's side the second shows."""
+    first, second = first.convert("L"), second.convert("L")
+    # So small a copy has lost the detail that would be compared.
+    tiny = min(own.width * own.height for own in (first, second)) < (SIDE / 2) ** 2
+    return (tiny and are_the_same(first, second)) or any(
+        match >= LEAST_MATCH for match in _matches(first, second, scale)
+    )
 
 
-def _matches(first: Image.Image, second: Image.Image) -> Iterator[float]:
+def is_plain(sketch: Image.Image) -> bool:
+    """Only a gradient, or little more than an outline on a blank background, as a digit is."""
+    grey = np.asarray(sketch, np.int16)
+
+    def lost_at(scale: float) -> np.ndarray:
+        way = Image.Resampling.LANCZOS
+        smaller = sketch.resize([max(1, int(length * scale)) for length in sketch.size], way)
+        return np.abs(grey - np.asarray(smaller.resize(sketch.size, way))) > ALIKE
+
+    if lost_at(1 / 4).mean() < LEAST_UNEVEN:
+        return True
+    border = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
+    blank = np.abs(grey - np.bincount(border).argmax()) <= ALIKE
+    # A sky is blank too, but does not reach the lower corners.
+    on_blank = blank.mean() >= LEAST_BACKGROUND and blank[np.ix_([0, -1], [0, -1])].sum() >= 3
+    return bool(on_blank and lost_at(2 / 3).sum() < LEAST_DETAILED)
+
+
+def are_the_same(first: Image.Image, second: Image.Image) -> bool:
+    """Of grey pictures: but for their size, brightness and mirroring."""
+    return max(_plain_match(first, own) for own in (second, ImageOps.mirror(second))) >= LEAST_PLAIN_MATCH
+
+
+def _plain_match(*images: Image.Image) -> float:
+    """The correlation at the smaller one's size, whichever filter made it."""
+
+    def unit(image: Image.Image) -> np.ndarray:
+        values = np.asarray(image, float).ravel() - np.mean(image)
+        return values / (np.linalg.norm(values) + 1e-9)
+
+    smaller, larger = sorted(images, key=lambda image: image.width * image.height)
+    return max(float(unit(smaller) @ unit(larger.resize(smaller.size, way))) for way in Image.Resampling)
+
+
+def _matches(first: Image.Image, second: Image.Image, near: float | None) -> Iterator[float]:
     """The likeliest alignments first. The very first takes one picture for the other, stretched."""
-    first, second = (_scaled(image.convert("L"), 2 * SIDE) for image in (first, second))
+    first, second = (_scaled(image, 2 * SIDE) for image in (first, second))
     both = [(_detail(_scaled(whole, SIDE)), part) for whole, part in ((first, second), (second, first))]
     yield _best_match(both[0][0], _detail(second.resize(both[0][0].shape[::-1])))
     for scale in SCALES:
-        for whole, part in both:
-            yield _best_match(whole, _detail(_scaled(part, SIDE * scale)))
+        for (whole, part), ratio in zip(both, (scale, 1 / scale), strict=True):
+            if near is None or abs(math.log(ratio / near)) < SCALE_REACH:
+                yield _best_match(whole, _detail(_scaled(part, SIDE * scale)))
 
 
 def _scaled(image: Image.Image, side: float) -> Image.Image:

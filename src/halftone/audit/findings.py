@@ -9,10 +9,11 @@ from halftone.audit.duplicates import likely_copies
 from halftone.audit.suspects import doubt_labels
 from halftone.formats.audit import AuditFindings, NearDuplicate, Picture, Suspect
 from halftone.formats.features import FeatureTable
-from halftone.formats.packed import PREPARED_DIR, SPLITS, PackedSplit, names_of
+from halftone.formats.leaks import Leaks
+from halftone.formats.packed import PREPARED_DIR, SPLITS, PackedSplit, Split, names_of
 
 
-def audit(table: FeatureTable, backbone: str) -> AuditFindings:
+def audit(table: FeatureTable, backbone: str) -> tuple[AuditFindings, Leaks]:
     splits = {name: PackedSplit(PREPARED_DIR, name) for name in SPLITS}
     places = [(name, row) for name, split in splits.items() for row in range(len(split))]
     features = np.concatenate([table.of(split) for split in splits.values()])
@@ -30,9 +31,18 @@ def audit(table: FeatureTable, backbone: str) -> AuditFindings:
         return ids[first] == ids[second] or are_copies(*images)
 
     pairs = [pair for pair in likely_copies(features, ids) if confirmed(pair.first, pair.second)]
-    ends = np.array([pair[:2] for pair in pairs], np.int64).reshape(-1, 2).T
-    _, groups = connected_components(coo_array((np.ones(len(pairs)), tuple(ends)), (len(places),) * 2), False)
-    doubts = doubt_labels(features, labels, len(classes), known, groups)
+    links = [(pair.first, pair.second) for pair in pairs]
+    numbers = [number for split in splits.values() for number in split.files.groups or ()]
+    firsts: dict[int, int] = {}
+    in_groups = [(firsts.setdefault(number, row), row) for row, number in enumerate(numbers)]
+    doubts = doubt_labels(features, labels, len(classes), known, _joined(links + in_groups, len(places)))
+    copies, trained = _joined(links, len(places)), len(splits["train"])
+    leaked: dict[Split, list[int]] = {
+        "val": np.flatnonzero(np.isin(copies[trained:known], copies[:trained])).tolist(),
+        "test": np.flatnonzero(np.isin(copies[known:], copies[:known])).tolist(),
+    }
+    info = splits["test"].info
+    left_out = {name: rows for name, rows in leaked.items() if rows and name in info.without_copies}
     suspects = [
         Suspect(
             picture=picture(number),
@@ -41,7 +51,7 @@ def audit(table: FeatureTable, backbone: str) -> AuditFindings:
         )
         for number in np.argsort(-doubts.scores, kind="stable")[: (doubts.scores > 0).sum()].tolist()
     ]
-    return AuditFindings(
+    findings = AuditFindings(
         backbone=backbone,
         suspect_count=len(suspects),
         duplicate_count=len(pairs),
@@ -50,5 +60,12 @@ def audit(table: FeatureTable, backbone: str) -> AuditFindings:
             NearDuplicate(first=picture(first), second=picture(second), similarity=round(similarity, 4))
             for first, second, similarity in pairs
         ],
-        leaked_test_rows=np.flatnonzero(np.isin(groups[known:], groups[:known])).tolist(),
+        leaked_test_rows=sorted({*leaked["test"], *(splits["test"].files.leaked or ())}),
     )
+    return findings, Leaks(data_digest=info.digest, rows=left_out) if left_out else Leaks()
+
+
+def _joined(links: list[tuple[int, int]], images: int) -> np.ndarray:
+    """A number for each image, which linked ones share."""
+    ends = np.array(links, np.int64).reshape(-1, 2).T
+    return connected_components(coo_array((np.ones(len(links)), tuple(ends)), (images, images)), False)[1]

@@ -13,6 +13,8 @@ from halftone.tasks.classification import image_losses, probabilities
 FOLDS = 5
 # Folds enough for this many choose the regularisation. A few images may hold no wrong label to warn of.
 IMAGES_TO_TUNE_ON = 800
+# A head that has seen fewer images of a class doubts every one, so it is no judge of that class.
+FEWEST_EXAMPLES = 3
 
 
 class Doubts(NamedTuple):
@@ -42,14 +44,19 @@ def doubt_labels(
     decay, heads = _best(zip(*(fits(rows, DECAYS) for rows in tuning), strict=True), tuning, features, labels)
     heads += [next(fits(rows, (decay,))) for rows in held_out[len(tuning) :]]
     shares = np.zeros((len(labels), classes), np.float32)
+    flags = labels if multi_label else np.eye(classes, dtype=bool)[labels]
+    examples, unjudged = flags[:known].sum(0), flags.copy()
+    unjudged[known:] &= examples < FEWEST_EXAMPLES
     for head, rows in zip(heads, held_out, strict=True):
+        unjudged[rows] &= examples - flags[rows].sum(0) < FEWEST_EXAMPLES
         shares[rows] = shares_of(head, rows)
         shares[known:] += shares_of(head, slice(known, None)) / len(heads)
     if multi_label:
+        shares[unjudged] = 1
         return Doubts(2 * np.abs(shares - labels).max(1) - 1, shares > 0.5)
     given = shares[np.arange(len(labels)), labels]
     shares[np.arange(len(labels)), labels] = 0
-    return Doubts(shares.max(1) - given, shares.argmax(1))
+    return Doubts(np.where(unjudged.any(1), 0, shares.max(1) - given), shares.argmax(1))
 
 
 def _folds(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

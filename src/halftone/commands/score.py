@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from halftone.commands.predict import TrustCode
 from halftone.core.errors import HalftoneError
 from halftone.core.params import PARAMS_FILE, load_params, parse_yaml, split_assignment, validate, with_values
 
@@ -20,28 +21,38 @@ def score(
     split: Annotated[
         SplitName | None, typer.Option(case_sensitive=False, help="Only this of the data's own splits.")
     ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Also count the images that the project trains or validates on.")
+    ] = False,
     changes: Annotated[
         list[str] | None,
         typer.Option("--set-param", "-S", help="How to read it, as in data.label_column=kind."),
     ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    trust_code: TrustCode = False,
 ) -> None:
     """Score a model on labelled data. Unreadable files are named at the end, and the exit code is then 1."""
     from halftone.config.data import DataSettings
+    from halftone.documents.blocks import paragraph
     from halftone.documents.terminal import print_document
     from halftone.inference.predict import open_classifier
     from halftone.labelled import presentation
     from halftone.labelled.score import score_data
+    from halftone.labelled.seen import seen_ids
 
     settings = validate(DataSettings, _data_block(data, changes or []), "data", "-S")
-    classifier = open_classifier(model, device)
-    scored = score_data(classifier, data, settings, split and split.value)  # type: ignore[arg-type]
+    classifier = open_classifier(model, device, trust_code)
+    seen = set() if everything or split in ("train", "val") else seen_ids(model)
+    scored = score_data(classifier, data, settings, split and split.value, seen or ())  # type: ignore[arg-type]
     task = "multi_label" if classifier.thresholds else "single_label"
     if as_json:
         print(json.dumps(presentation.as_json(scored, classifier.classes, task), indent=2))
     else:
         print_document(presentation.as_document(scored, classifier.classes, task))
     print_document(presentation.remarks(scored, task), stderr=as_json)
+    if seen is None:
+        unknown = "No project lists this model's training images, so any of them in this data count too."
+        print_document([paragraph(unknown)], stderr=as_json)
     if scored.unreadable:
         raise HalftoneError(
             "\n  ".join([f"{len(scored.unreadable)} file(s) could not be read:", *scored.unreadable])

@@ -1,7 +1,8 @@
 """How figures are written, the same in every table and picture."""
 
-from halftone.formats.run_record import RunRecord
+from halftone.formats.run_record import RunRecord, Scores
 from halftone.scoring.intervals import wilson_interval
+from halftone.tasks.metrics import CLASS_MEANS
 
 WEAK_FROM_SCRATCH = (
     "“Unknown” is weak for a small network trained from scratch, which lets many strangers pass; "
@@ -13,9 +14,20 @@ def percent(fraction: float | None, digits: int = 2) -> str | None:
     return None if fraction is None else f"{100 * fraction:.{digits}f} %"
 
 
-def accuracy_interval(accuracy: float, images: int) -> str:
+def accuracy_interval(accuracy: float, images: float) -> str:
     low, high = wilson_interval(accuracy, images)
     return f"{100 * low:.1f} to {100 * high:.1f}"
+
+
+def class_scope(metric: str, scores: Scores) -> str:
+    """To follow a mean over classes that lacks some, and would pass for one over all."""
+    images = scores.per_class.images
+    present = sum(map(bool, images))
+    return (
+        f" ({present:,} of {len(images):,} classes)"
+        if metric in CLASS_MEANS and present < len(images)
+        else ""
+    )
 
 
 def amount(value: float) -> str:

@@ -39,5 +39,5 @@ class AuditFindings(Versioned):
     # The first of each.
     suspects: list[Suspect] = Field(default_factory=list)
     duplicates: list[NearDuplicate] = Field(default_factory=list)
-    # Rows of the test split that have a copy in train or validation.
+    # Rows of the whole test split that have a copy in train or validation.
     leaked_test_rows: list[int] = Field(default_factory=list)

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, model_validator
 
 from halftone.formats.arrays import narrowest, packed, unpacked
+from halftone.formats.leaks import counted_split
 from halftone.formats.packed import SPLITS, PackedSplit, Split
 from halftone.formats.versioned import Versioned
 
@@ -16,6 +17,10 @@ IMAGE_LIST_FILE = Path("metrics/images.json")
 ID_LETTERS = 6
 
 Labels = tuple[str, ...]
+
+
+def short_id(content_id: str) -> str:
+    return base64.b64encode(bytes.fromhex(content_id)).decode()[:ID_LETTERS]
 
 
 class SplitImages(BaseModel):
@@ -34,12 +39,17 @@ class ImageList(Versioned):
 
     @classmethod
     def of(cls, prepared: Path) -> Self:
-        test = PackedSplit(prepared, "test")
-        parts = {name: PackedSplit(prepared, name) for name in SPLITS if all(test.files.ids)}
+        test = counted_split(prepared, "test")
+        # Validation is listed whole: it tells a review what a model may have seen.
+        parts = {
+            name: test if name == "test" else PackedSplit(prepared, name)
+            for name in SPLITS
+            if all(test.files.ids)
+        }
         return cls.pack(
             test.info.digest,
             {name: list(zip(own.files.ids, own.label_names(), strict=True)) for name, own in parts.items()},
-            test.files.groups,
+            test.groups,
         )
 
     @classmethod
@@ -51,7 +61,7 @@ class ImageList(Versioned):
         numbers, splits = {labels: number for number, labels in enumerate(label_sets)}, {}
         for name, own in images.items():
             splits[name] = SplitImages(
-                ids="".join(base64.b64encode(bytes.fromhex(id)).decode()[:ID_LETTERS] for id, _ in own),
+                ids="".join(short_id(id) for id, _ in own),
                 labels=packed(
                     np.array([numbers[tuple(sorted(each))] for _, each in own], narrowest(len(numbers)))
                 ),

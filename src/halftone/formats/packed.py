@@ -11,7 +11,7 @@ from typing import Literal, Self
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from halftone.core.files import json_sha256
 from halftone.formats.images import decode_image, shrink
@@ -52,7 +52,7 @@ INDEX_DTYPE = np.dtype(
 
 
 class DatasetInfo(Versioned):
-    VERSION = 2
+    VERSION = 3
 
     classes: list[str]
     images: dict[Split, int]
@@ -70,6 +70,8 @@ class DatasetInfo(Versioned):
     crop_loss: float = 0.0
     # Small enough for each machine to keep its pixels decoded.
     unpacks: bool = False
+    # The splits that were cut here so that none of their images has an altered copy in another.
+    without_copies: list[Split] = Field(default_factory=list)
     # The values of deep images that became black and white.
     value_range: tuple[float, float] | None = None
 
@@ -92,8 +94,10 @@ class Files(BaseModel):
     names: list[str]
     # The start of the SHA-256 of its pixels, which survives renaming.
     ids: list[str]
-    # With data.group_column, a number that the images of one group share.
+    # A number that the images of one group or family of copies share, over all splits.
     groups: list[int] | None = None
+    # In a published test split, the rows that have a copy in train or validation.
+    leaked: list[int] | None = None
 
 
 def files_path(folder: Path, split: Split) -> Path:
@@ -117,7 +121,7 @@ class PackedSplit:
         self.index: np.ndarray = np.load(index_path(folder, split))
         self.labels = self.index["label"].astype(np.int64)
         self._folder, self._split = folder.resolve(), split
-        self._unpacked = PixelCache() if self.info.unpacks else None
+        self._unpacked = PixelCache(self.info.value_range) if self.info.unpacks else None
         self._records: list[bytes] | None = None
         shards = np.unique(self.index["shard"]).tolist()
         self._paths = {shard: str(shard_path(self._folder, shard)) for shard in shards}
@@ -143,6 +147,23 @@ class PackedSplit:
         if self.info.task == "single_label":
             return self.labels
         return np.load(targets_path(self._folder, self._split))
+
+    @property
+    def groups(self) -> list[int] | None:
+        """None where no two of this split's images belong together."""
+        groups = self.files.groups
+        return groups if groups and len(set(groups)) < len(groups) else None
+
+    def leave_out(self, rows: list[int]) -> None:
+        """The later rows move up."""
+        kept, files = np.delete(np.arange(len(self)), rows), self.files
+        self.targets, self.index, self.labels = self.targets[kept], self.index[kept], self.labels[kept]
+        self.files = Files(
+            names=[files.names[row] for row in kept],
+            ids=[files.ids[row] for row in kept],
+            groups=files.groups and [files.groups[row] for row in kept],
+        )
+        self.info.images[self._split] = len(kept)
 
     def part(self, rows: Sequence[int] | np.ndarray, with_records: bool = False) -> Self:
         """The images of some rows, small enough to send to another process.

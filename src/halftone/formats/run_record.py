@@ -127,7 +127,6 @@ class Coverage(BaseModel):
 
 class Mistake(BaseModel):
     row: int  # in the test split
-    file: str | None = None
     # Lists for multi-label data.
     label: int | list[int]
     prediction: int | list[int]

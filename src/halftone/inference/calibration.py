@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from halftone.formats.leaks import counted_split
 from halftone.formats.model_card import CARD_FILE, REFERENCE_FILE
 from halftone.formats.packed import PackedSplit
 from halftone.inference.distance import fit_reference
@@ -23,7 +24,7 @@ REFERENCE_IMAGES, REFERENCE_IMAGES_A_CLASS = 2000, 10
 
 def calibrate(folder: Path, data: Path, device: torch.device) -> None:
     """Completes a newly written model folder. Without validation images, it stays as it is."""
-    train, val = PackedSplit(data, "train"), PackedSplit(data, "val")
+    train, val = PackedSplit(data, "train"), counted_split(data, "val")
     if not len(val):
         return
     card, recipe = read_card(folder)

@@ -1,6 +1,7 @@
 """Writing the format that `halftone.formats.packed` reads."""
 
 import hashlib
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,6 +11,7 @@ from halftone.core.files import write_text
 from halftone.formats.packed import (
     INDEX_DTYPE,
     INFO_FILE,
+    SPLITS,
     DatasetInfo,
     Files,
     Split,
@@ -20,7 +22,8 @@ from halftone.formats.packed import (
 )
 from halftone.ingest.decoding import DecodedSamples
 from halftone.ingest.records import content_id
-from halftone.ingest.splits import Splits
+from halftone.ingest.samples import Sample
+from halftone.ingest.splits import Splits, related
 
 SHARD_BYTES = 256_000_000
 # On average. DVC pushes a changed shard whole, but is slow with very many files.
@@ -54,17 +57,23 @@ def _images_a_shard(images: int) -> int:
     return max(FEWEST_IMAGES_A_SHARD, 1 << (images // MOST_SHARDS).bit_length())
 
 
-def _group_numbers(groups: list[str | None]) -> list[int] | None:
-    """An image in no group is one by itself."""
-    numbers: dict[str | int, int] = {}
-    own = [
-        numbers.setdefault(row if group is None else group, len(numbers)) for row, group in enumerate(groups)
-    ]
-    return own if len(numbers) < len(groups) else None
+def _group_numbers(samples: Sequence[Sample], families: Sequence[Hashable], splits: Splits) -> dict[int, int]:
+    """By row. An image with no group and no copy is a group by itself. Empty where all are."""
+    rows = [row for split in reversed(SPLITS) for row in splits[split]]
+    groups = list(related(samples, families, rows))
+    return (
+        {row: number for number, own in enumerate(groups) for row in own} if len(groups) < len(rows) else {}
+    )
 
 
 def pack(
-    folder: Path, decoded: DecodedSamples, splits: Splits, classes: list[str], grows: bool
+    folder: Path,
+    decoded: DecodedSamples,
+    splits: Splits,
+    classes: list[str],
+    families: Sequence[Hashable],
+    without_copies: list[Split],
+    grows: bool,
 ) -> DatasetInfo:
     """Data that `grows` gets small shards that end where the content says, so that a new image changes one.
 
@@ -79,6 +88,9 @@ def pack(
     spacing = _images_a_shard(sum(map(len, splits.values())))
     indexes: dict[Split, np.ndarray] = {}
     digests: dict[Split, str] = {}
+    groups = _group_numbers(decoded.samples, families, splits)
+    seen = {families[row] for row in (*splits["train"], *splits["val"])}
+    leaked = [position for position, row in enumerate(splits["test"]) if families[row] in seen]
     shards = _ShardWriter(folder)
     try:
         for split, rows in splits.items():
@@ -103,7 +115,8 @@ def pack(
             files = Files(
                 names=[decoded.samples[row].name for row in rows],
                 ids=[content_id(decoded.digests[row]) for row in rows],
-                groups=_group_numbers([decoded.samples[row].group for row in rows]),
+                groups=[groups[row] for row in rows] if groups else None,
+                leaked=leaked if leaked and split == "test" else None,
             )
             write_text(files_path(folder, split), files.model_dump_json(exclude_none=True))
             digests[split] = digest.hexdigest()
@@ -124,6 +137,8 @@ def pack(
         task="multi_label" if multi_label else "single_label",
         crop_loss=round(1 - float(np.mean(short_sides / long_sides)), 3),
         unpacks=decoded.storage.unpacks,
+        value_range=decoded.storage.value_range,
+        without_copies=without_copies,
     )
     info.save(folder / INFO_FILE)
     return info

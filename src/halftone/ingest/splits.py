@@ -1,13 +1,15 @@
 """Sharing samples out between train, validation and test.
 
-Samples that must stay together form a unit. Each unit draws a number from its name and the seed alone, so
-neither the order of the files nor the presence of others changes the draw.
+Samples that must stay together form a unit. Each unit draws a number from itself and the seed alone, so
+neither the order of the files nor the presence of others changes the draw. Records draw by their names, which
+are their numbers, and files as `halftone.ingest.draws` says.
 """
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from halftone.formats.packed import SPLITS, Split
 from halftone.ingest.samples import Sample
@@ -45,15 +47,21 @@ def settle_given_splits(samples: Sequence[Sample]) -> list[str]:
 
 
 def assign_splits(
-    samples: Sequence[Sample], rules: SplitRules, digests: Sequence[bytes] | None = None
+    samples: Sequence[Sample],
+    rules: SplitRules,
+    families: Sequence[Hashable] | None = None,
+    draws: Callable[[list[int]], float] | None = None,
 ) -> Splits:
-    """Rows of `samples` for each split, in their own order. Samples with equal digests stay together."""
-    units = _units(samples, digests, rules.seed)
+    """Rows of `samples` for each split, in their own order. Groups and families of copies stay together."""
+    pool = [row for row, sample in enumerate(samples) if sample.split in (None, "train")]
+    draws = draws or partial(_draw_by_name, samples, rules.seed)
+    units = [_Unit(draws(rows), rows) for rows in related(samples, families, pool)]
+    units.sort(key=lambda unit: unit.draw)
     if rules.exact:
         _cut_each_class(units, samples, rules.cuts)
     else:
         for unit in units:
-            unit.split = _split_at(unit.draw, rules.cuts)
+            unit.split = split_at(unit.draw, rules.cuts)
     _fill_gaps(units, samples, rules.cuts)
     splits: Splits = {split: [] for split in SPLITS}
     for row, sample in enumerate(samples):
@@ -64,7 +72,9 @@ def assign_splits(
     return {split: sorted(rows) for split, rows in splits.items()}
 
 
-def apply_limit(samples: Sequence[Sample], splits: Splits, limit: int | None, seed: int) -> Splits:
+def apply_limit(
+    samples: Sequence[Sample], splits: Splits, limit: int | None, draws: Callable[[int], float]
+) -> Splits:
     """At most `limit` rows a split, taken from the classes in turn."""
 
     def limited(rows: list[int]) -> list[int]:
@@ -72,7 +82,7 @@ def apply_limit(samples: Sequence[Sample], splits: Splits, limit: int | None, se
             return rows
         taken: Counter[str] = Counter()
         turns: list[tuple[int, int, int]] = []
-        for row in sorted(rows, key=lambda row: _draw(f"limit {_key(samples[row])}", seed)):
+        for row in sorted(rows, key=draws):
             taken[samples[row].label] += 1
             turns.append((taken[samples[row].label], len(turns), row))
         return sorted(row for *_, row in sorted(turns)[:limit])
@@ -80,16 +90,28 @@ def apply_limit(samples: Sequence[Sample], splits: Splits, limit: int | None, se
     return {split: limited(rows) for split, rows in splits.items()}
 
 
+def limit_draws(samples: Sequence[Sample], seed: int) -> Callable[[int], float]:
+    """By name."""
+    return lambda row: draw(f"limit {_key(samples[row])}", seed)
+
+
 def _key(sample: Sample) -> str:
     return sample.key or sample.name
 
 
-def _draw(key: str, seed: int) -> float:
+def draw(key: str, seed: int) -> float:
     return int.from_bytes(hashlib.sha256(f"{seed} {key}".encode()).digest()[:6]) / 2**48
 
 
-def _units(samples: Sequence[Sample], digests: Sequence[bytes] | None, seed: int) -> list[_Unit]:
-    """The training pool, joined by group and by pixels, in the order of the draws."""
+def _draw_by_name(samples: Sequence[Sample], seed: int, rows: list[int]) -> float:
+    groups = [group for row in rows if (group := samples[row].group) is not None]
+    return draw(min(groups or [_key(samples[row]) for row in rows], key=lambda key: (len(key), key)), seed)
+
+
+def related(
+    samples: Sequence[Sample], families: Sequence[Hashable] | None, rows: list[int]
+) -> Iterable[list[int]]:
+    """The rows, joined by group and by family."""
     leader = list(range(len(samples)))
 
     def find(row: int) -> int:
@@ -98,26 +120,22 @@ def _units(samples: Sequence[Sample], digests: Sequence[bytes] | None, seed: int
             row = leader[row]
         return row
 
-    pool = [row for row, sample in enumerate(samples) if sample.split in (None, "train")]
-    first_with: dict[Hashable, int] = {}
-    for row in pool:
-        for tie in (samples[row].group, digests[row] if digests else None):
+    by_group: dict[Hashable, int] = {}
+    by_family: dict[Hashable, int] = {}
+    for row in rows:
+        for first_with, tie in (
+            (by_group, samples[row].group),
+            (by_family, families[row] if families else None),
+        ):
             if tie is not None:
                 leader[find(row)] = find(first_with.setdefault(tie, row))
     members = defaultdict(list)
-    for row in pool:
+    for row in rows:
         members[find(row)].append(row)
-
-    def name(rows: list[int]) -> str:
-        groups = [group for row in rows if (group := samples[row].group) is not None]
-        # The shortest, because a copy is usually called `x (1)` or `x copy`, and should follow `x`.
-        return min(groups or [_key(samples[row]) for row in rows], key=lambda key: (len(key), key))
-
-    units = [_Unit(_draw(name(rows), seed), rows) for rows in members.values()]
-    return sorted(units, key=lambda unit: unit.draw)
+    return members.values()
 
 
-def _split_at(position: float, cuts: dict[Split, float]) -> Split:
+def split_at(position: float, cuts: dict[Split, float]) -> Split:
     """Test takes the low end and validation the high end, so each depends only on its own fraction."""
     if position < cuts.get("test", 0):
         return "test"
@@ -133,7 +151,7 @@ def _cut_each_class(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Sp
         total = sum(len(unit.rows) for unit in members)
         before = 0
         for unit in members:
-            unit.split = _split_at((before + len(unit.rows) / 2) / total, cuts)
+            unit.split = split_at((before + len(unit.rows) / 2) / total, cuts)
             before += len(unit.rows)
 
 
@@ -154,10 +172,12 @@ def _fill_gaps(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, 
             if unit := next(movable, None):
                 unit.split = split
 
-    for label in sorted(by_class):
-        fill("train", by_class[label][::-1], donors=("val", "test"))
+    # Not in the order of their names, which may change.
+    classes = sorted(by_class.values(), key=lambda members: [unit.draw for unit in members])
+    for members in classes:
+        fill("train", members[::-1], donors=("val", "test"))
     if cuts.get("test"):
-        for label in sorted(by_class):
-            fill("test", by_class[label], donors=("train", "val"))
+        for members in classes:
+            fill("test", members, donors=("train", "val"))
     if cuts.get("val"):
         fill("val", units[::-1], donors=("train",))

@@ -1,7 +1,7 @@
 """What `halftone score` prints."""
 
-from halftone.documents.blocks import Block, paragraph, table, warning
-from halftone.documents.wording import counted, percent
+from halftone.documents.blocks import Block, Code, paragraph, table, warning
+from halftone.documents.wording import class_scope, counted, percent
 from halftone.formats.run_record import Scores
 from halftone.labelled.score import Scored
 from halftone.report.class_sections import class_table
@@ -19,6 +19,7 @@ def as_json(scored: Scored, classes: list[str], task: str) -> dict[str, object]:
             name: {key: own[row] for key, own in per_class.items()} for row, name in enumerate(classes)
         },
         "splits": {name: figures(scores) for name, scores in scored.splits.items()},
+        "seen": scored.seen,
         "missing_classes": scored.missing_classes,
         "unreadable": scored.unreadable,
     }
@@ -32,21 +33,32 @@ def as_document(scored: Scored, classes: list[str], task: str) -> list[Block]:
         {
             "Split": split,
             "Images": f"{scores.images:,}",
-            **{label: percent(getattr(scores, name)) for name, label in labels.items()},
+            **{
+                label: f"{percent(getattr(scores, name))}{class_scope(name, scores)}"
+                for name, label in labels.items()
+            },
             "Loss": f"{scores.loss:.4f}",
             "Calibration error": percent(scores.calibration.error, 1),
         }
-        for split, scores in [("all", scored.overall), *scored.splits.items()]
+        for split, scores in [("unseen" if scored.seen else "all", scored.overall), *scored.splits.items()]
     ]
     return [
         table(rows),
         class_table(classes, scored.overall.per_class),
-        paragraph("Every image counts, even one that the model was trained on."),
     ]
 
 
 def remarks(scored: Scored, task: str) -> list[Block]:
     blocks: list[Block] = [paragraph(note) for note in scored.notes]
+    if scored.seen:
+        blocks.append(
+            paragraph(
+                f"The overall and class scores leave out {counted(scored.seen, 'image')} that the project "
+                "trains or validates on. ",
+                Code("--all"),
+                " counts them.",
+            )
+        )
     if scored.missing_classes:
         names = ", ".join(
             f"{name} ({counted(images, 'image')})" for name, images in scored.missing_classes.items()

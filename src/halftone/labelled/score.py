@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Container
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,15 +14,17 @@ from halftone.config.data import DataSettings
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
 from halftone.formats.image_files import is_hidden
+from halftone.formats.image_list import short_id
 from halftone.formats.images import BadImage
 from halftone.formats.packed import Split
 from halftone.formats.run_record import Scores
 from halftone.inference.predict import Classifier, run_views
-from halftone.ingest.corrections import apply_corrections, read_corrections
+from halftone.ingest.conversion import pixel_digest
+from halftone.ingest.corrections import apply_corrections, take_corrections
 from halftone.ingest.location import check_exists
 from halftone.ingest.progress import progress
 from halftone.ingest.readers.source import read_source
-from halftone.ingest.records import decode_sample, read_content
+from halftone.ingest.records import content_id, decode_sample, read_content
 from halftone.ingest.samples import Sample, Source, some_of
 from halftone.ingest.spool import Spool
 from halftone.ingest.stocktaking import take_stock
@@ -37,9 +40,14 @@ class Scored:
     missing_classes: dict[str, int]
     unreadable: list[str]
     notes: list[str]
+    # Images that `overall` leaves out, because the model was trained or chosen on them.
+    seen: int
 
 
-def score_data(model: Classifier, data: Path, settings: DataSettings, split: Split | None) -> Scored:
+def score_data(
+    model: Classifier, data: Path, settings: DataSettings, split: Split | None, seen: Container[str] = ()
+) -> Scored:
+    """`seen` has the short ids of the images to leave out. A test split of the data's own stays whole."""
     with ExitStack() as cleanup:
         source = _read(data, settings, model.classes, cleanup)
         if not source.samples:
@@ -61,7 +69,7 @@ def score_data(model: Classifier, data: Path, settings: DataSettings, split: Spl
                 )
             samples = [sample for sample in samples if sample.labels[0] in numbers]
         unreadable: list[str] = []
-        samples, logits = _logits(model, samples, unreadable)
+        samples, ids, logits = _logits(model, samples, unreadable)
     targets = np.zeros(logits.shape, bool)
     for row, sample in enumerate(samples):
         targets[row, [numbers[label] for label in sample.labels if label in numbers]] = True
@@ -69,8 +77,14 @@ def score_data(model: Classifier, data: Path, settings: DataSettings, split: Spl
     rows = defaultdict(list)
     for row, sample in enumerate(samples):
         rows[sample.split or "train"].append(row)
+    fresh = [row for row, sample in enumerate(samples) if ids[row] not in seen or sample.split == "test"]
+    if not fresh:
+        raise HalftoneError(
+            f"all {len(samples):,} images are among the project's training and validation images, so their "
+            "score would say nothing about new ones. Give other images, or --all to score these"
+        )
     return Scored(
-        score(logits, labels, thresholds=model.thresholds),
+        score(logits[fresh], labels[fresh], thresholds=model.thresholds),
         {
             name: score(logits[own], labels[own], None, model.thresholds)
             for name, own in rows.items()
@@ -79,6 +93,7 @@ def score_data(model: Classifier, data: Path, settings: DataSettings, split: Spl
         dict(sorted(missing.items())),
         unreadable,
         [f"Read {source.layout}.", *source.findings.notes],
+        len(samples) - len(fresh),
     )
 
 
@@ -93,7 +108,8 @@ def _read(data: Path, settings: DataSettings, classes: list[str], cleanup: ExitS
     if settings.corrections:
         if not (file := Path(settings.corrections)).is_file():
             raise HalftoneError(f"data.corrections: {file} not found")
-        corrections, everything = read_corrections(source.samples, settings, file), range(len(source.samples))
+        corrections = take_corrections(source, settings, file)
+        everything = range(len(source.samples))
         kept = apply_corrections(corrections, source.samples, {"test": list(everything)}, source.findings)
         source = replace(source, samples=[source.samples[row] for row in kept["test"]])
     return source
@@ -113,14 +129,16 @@ def _numbers(labels: set[str], classes: list[str]) -> dict[str, int]:
 
 def _logits(
     model: Classifier, samples: list[Sample], unreadable: list[str]
-) -> tuple[list[Sample], np.ndarray]:
-    read, logits = [], []
+) -> tuple[list[Sample], list[str], np.ndarray]:
+    read, ids, logits = [], [], []
     with progress("Scoring", len(samples)) as show:
         for start in range(0, len(samples), model.batch_size):
             views = []
             for sample in samples[start : start + model.batch_size]:
                 try:
-                    views.append(model.framed(decode_sample(sample, read_content(sample)).pixels))
+                    decoded = decode_sample(sample, content := read_content(sample), model.value_range)
+                    ids.append(short_id(content_id(pixel_digest(sample, content, decoded))))
+                    views.append(model.framed(decoded.pixels))
                     read.append(sample)
                 except BadImage as error:
                     unreadable.append(f"{sample.name}: {error}")
@@ -128,4 +146,4 @@ def _logits(
             show(len(read) + len(unreadable))
     if not read:
         raise HalftoneError(f"none of the images can be read, such as {unreadable[0]}")
-    return read, np.stack(logits)
+    return read, ids, np.stack(logits)

@@ -1,26 +1,30 @@
-"""The audit stage: suspect labels and near-duplicates. It changes no data, and no model depends on it."""
+"""The audit stage: suspect labels and near-duplicates. Held-out copies that it finds stop counting."""
 
 from halftone.config.plan import Plan
 from halftone.core.files import write_text
 from halftone.core.spreadsheets import csv_text
 from halftone.formats.audit import DUPLICATES_FILE, FINDINGS_FILE, SUSPECTS_FILE, AuditFindings
 from halftone.formats.features import AUDIT_TABLES, FeatureTable, TableList
+from halftone.formats.leaks import LEAKS_FILE, Leaks
 from halftone.formats.packed import TAG_SEPARATOR
 
 SUSPECTS_SHOWN, DUPLICATES_SHOWN = 36, 18
 
 
 def main(plan: Plan) -> None:
-    backbone, findings = plan.settings("audit")["backbone"], AuditFindings()
+    backbone, findings, leaks = plan.settings("audit")["backbone"], AuditFindings(), Leaks()
     if backbone:
         from halftone.audit.findings import audit
 
-        findings = audit(FeatureTable.load(TableList.load(AUDIT_TABLES).paths()[0]), backbone)
+        findings, leaks = audit(FeatureTable.load(TableList.load(AUDIT_TABLES).paths()[0]), backbone)
         print(
             f"{findings.suspect_count:,} suspect label(s) in {SUSPECTS_FILE}\n"
             f"{findings.duplicate_count:,} pair(s) of near-duplicates in {DUPLICATES_FILE}; "
             f"{len(findings.leaked_test_rows):,} test image(s) have a copy in another split"
         )
+        for split, rows in leaks.rows.items():
+            print(f"{len(rows):,} {split} image(s) are left out of all scores, since they have such a copy")
+    leaks.save(LEAKS_FILE)
     suspects = (
         (picture.file, picture.split, *map(TAG_SEPARATOR.join, (picture.labels, one.suggested)), one.score)
         for one in findings.suspects

@@ -8,10 +8,14 @@ import torch
 
 from halftone.config.plan import Plan
 from halftone.config.runtime import RuntimeSettings
+from halftone.core.errors import HalftoneError
 from halftone.core.files import file_sha256, json_sha256, write_text
 from halftone.core.runs import HEAT_MAPS_DIR, NUMERICS_FILE, PREDICTIONS_FILE, RECORD_FILE, RunName
 from halftone.core.spreadsheets import csv_text
 from halftone.diagnostics.examine import examine
+from halftone.documents.wording import class_scope
+from halftone.formats.audit import DUPLICATES_FILE
+from halftone.formats.leaks import counted_split
 from halftone.formats.model_card import WEIGHTS_FILE, ModelCard
 from halftone.formats.packed import PREPARED_DIR, TAG_SEPARATOR, PackedSplit, names_of
 from halftone.formats.run_record import RunRecord
@@ -43,7 +47,12 @@ def main(plan: Plan, run: RunName) -> None:
 
 def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
     (card, recipe), training = read_card(run.model_dir), TrainingRecord.load(run.model_dir / TRAINING_FILE)
-    val, test = PackedSplit(PREPARED_DIR, "val"), PackedSplit(PREPARED_DIR, "test")
+    val, test = counted_split(PREPARED_DIR, "val"), counted_split(PREPARED_DIR, "test")
+    if not len(test):
+        raise HalftoneError(
+            f"every test image has a copy in train or validation, as {DUPLICATES_FILE} shows. Add other "
+            "images, or keep related ones together with data.group_column"
+        )
     device = pick_device(runtime.own_device)
     prepare_process(device, runtime.deterministic, autotune=False)
     model = cache(partial(load_model, run.model_dir, device))
@@ -60,8 +69,6 @@ def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
         reference.usual.threshold() if reference else None,
     )
     scores.per_image = pack_per_image(training.metric, logits, test.targets)
-    for mistake in scores.mistakes:
-        mistake.file = test.files.names[mistake.row]
     rows = [*_answers("val", val, val_logits, card), *_answers("test", test, logits, card)]
     write_text(run.scores_dir / PREDICTIONS_FILE, csv_text(PREDICTION_COLUMNS, rows))
     on_val = split_metrics(val_logits, val.targets, card.thresholds) if len(val) else {}
@@ -98,7 +105,10 @@ def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
 
 def _print(record: RunRecord) -> None:
     scores = record.test
-    shown = {name: f"{label} {getattr(scores, name):.2%}" for name, label in metrics_of(record.task).items()}
+    shown = {
+        name: f"{label} {getattr(scores, name):.2%}{class_scope(name, scores)}"
+        for name, label in metrics_of(record.task).items()
+    }
     if scores.plain_top1 is not None:
         shown["top1"] += f" ({scores.plain_top1:.2%} without test-time augmentation)"
     print(f"{record.run}: test {', '.join(shown.values())}, loss {scores.loss:.4f}, {scores.images:,} images")

@@ -1,38 +1,58 @@
 """The `preprocess` stage: read, split, audit and pack the data."""
 
 import sys
-from contextlib import ExitStack
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 from halftone.config.data import DataParams, DataSettings
 from halftone.config.plan import Plan
 from halftone.core.errors import HalftoneError
-from halftone.core.files import text_checksum, write_text
-from halftone.core.params import Params
+from halftone.core.files import text_checksum, write_json, write_text
 from halftone.core.spreadsheets import csv_text
-from halftone.formats.data_report import DATA_REPORT_FILE, FILES_LIST, MAX_EXAMPLES, DataReport, Examples
+from halftone.formats.data_report import (
+    DATA_REPORT_FILE,
+    FILES_LIST,
+    FULL_REPORT_FILE,
+    MAX_EXAMPLES,
+    DataReport,
+    Examples,
+)
+from halftone.formats.images import BadImage, open_image
 from halftone.formats.packed import (
-    INFO_FILE,
     PREPARED_DIR,
     SPLITS,
     TAG_SEPARATOR,
-    DatasetInfo,
     PackedSplit,
     Split,
 )
-from halftone.ingest.audit import audit_classes, audit_copies, audit_groups, count_classes
+from halftone.ingest.audit import audit_copies, audit_groups, class_notes, count_classes, without_scenes
 from halftone.ingest.classes import list_classes
-from halftone.ingest.corrections import apply_corrections, read_corrections
+from halftone.ingest.corrections import Corrections, apply_corrections, take_corrections
 from halftone.ingest.decoding import DecodedSamples
+from halftone.ingest.draws import ContentDraws, likely_split, named_group
+from halftone.ingest.group_columns import likely_groups
 from halftone.ingest.manifest import CORRECTIONS_FILE, MANIFEST_FILE, Manifest
 from halftone.ingest.packing import pack
+from halftone.ingest.pinning import load_pins
 from halftone.ingest.readers.source import read_source
 from halftone.ingest.record_cache import RecordCache
-from halftone.ingest.records import choose_storage
-from halftone.ingest.samples import Source, some_of
-from halftone.ingest.splits import SplitRules, apply_limit, assign_splits, settle_given_splits
+from halftone.ingest.records import choose_storage, content_id, read_content
+from halftone.ingest.samples import Findings, Source, some_of
+from halftone.ingest.sketches import sketch, sketched
+from halftone.ingest.splits import (
+    SplitRules,
+    Splits,
+    apply_limit,
+    assign_splits,
+    limit_draws,
+    settle_given_splits,
+)
 from halftone.ingest.spool import Spool
+
+_BENCHMARK_SIDE = 64
 
 
 def main(plan: Plan) -> None:
@@ -43,35 +63,117 @@ def main(plan: Plan) -> None:
         source = read_source(Manifest.load(MANIFEST_FILE), chosen.data, spool, cleanup)
         # People add to their own files, and not to published records.
         cache = None if source.is_records else RecordCache(params["code"], chosen.data.short_side)
-        classes, class_counts, images = _prepare(source, chosen.data, chosen.limit, cache)
+        report = _prepare(source, chosen.data, chosen.limit, cache)
     _list_files()
-    report = _report(source, classes, class_counts, images, params)
-    report.digest = DatasetInfo.load(PREPARED_DIR / INFO_FILE).digest
+    report.params = {key: params.get(key) for key in DataParams.model_fields}
     report.corrections_digest = (
         text_checksum(CORRECTIONS_FILE.read_bytes()) if chosen.data.corrections else None
     )
-    report.save(DATA_REPORT_FILE)
-    _print_summary(report, source.findings.lines["skipped"])
+    _print_summary(_save_reports(report, source.findings), source.findings.lines["skipped"])
 
 
 def _prepare(
     source: Source, settings: DataSettings, limit: int | None, cache: RecordCache | None
-) -> tuple[list[str], dict[Split, list[int]], dict[Split, int]]:
+) -> DataReport:
+    """The report lacks the source's own findings."""
     findings, declared = source.findings, list(source.class_names.values())
     if settings.task == "multi_label":
         source.samples = [
             s if s.tags is not None else replace(s, label="", tags=s.labels) for s in source.samples
         ]
-    corrections = read_corrections(source.samples, settings, CORRECTIONS_FILE)
-    findings.notes += settle_given_splits(source.samples)
+    corrections = take_corrections(source, settings, CORRECTIONS_FILE)
+    notes, warnings = settle_given_splits(source.samples), list[str]()
     list_classes(source.samples, declared)  # Refuses a hopeless layout before the slow part.
     rules = _split_rules(source, settings)
     if cut := [split for split, share in rules.cuts.items() if share]:
-        findings.notes.append(f"The {' and '.join(cut)} images are cut from the training images.")
+        notes.append(f"The {' and '.join(cut)} images are cut from the training images.")
 
-    expected = apply_limit(source.samples, assign_splits(source.samples, rules), limit, rules.seed)
-    storage = choose_storage(source.samples, sum(map(len, expected.values())), settings)
-    decoded = DecodedSamples(source.samples, expected, storage, findings, cache)
+    decoded, searched = _decode(source, settings, rules, limit, cache)
+    _check_readable(decoded, corrections, findings, settings)
+    samples, digests = decoded.samples, decoded.digests
+    families: Sequence[Hashable] = digests
+    if searched:
+        from halftone.audit.families import find_families  # scipy is slow to import
+
+        found = find_families(digests, lambda row: sketched(decoded.fingerprints[row]))
+        families = without_scenes(samples, found, digests, warnings)
+    groups = {named_group(sample) for sample in samples} - {None}
+    splits, for_limit = _cut(source, decoded, families, rules, notes)
+
+    tested = {row: samples[row].labels for row in splits["test"]}
+    splits = apply_corrections(corrections, samples, splits, findings)
+    classes = list_classes([samples[row] for row in sorted(chain(*splits.values()))], declared)
+    if not splits["test"]:
+        raise HalftoneError(
+            "dataset: no image is left for the test split. Some class needs two readable images that are no "
+            "copies of each other, from different groups if data.group_column is set"
+            + ". If pictures that match pixel by pixel show different things, set data.copies=exact"
+            * (len(set(families)) < len(set(digests)))
+        )
+    if changed := len(tested) - sum(samples[row].labels == tested[row] for row in splits["test"]):
+        warnings.append(
+            f"Corrections relabel or drop {changed:,} of {len(tested):,} test images. If a model's answers "
+            "picked them, that alone has raised the score."
+        )
+    if not groups:
+        train, test = ([samples[row] for row in splits[name]] for name in ("train", "test"))
+        warnings += map(str, likely_groups(source, train, test))
+    if rules.cuts.get("val") and not splits["val"]:
+        notes.append("There are too few images for a validation split.")
+    audit_copies(samples, digests, families, splits, findings)
+    audit_groups(samples, splits, findings)
+
+    splits = apply_limit(samples, splits, limit, for_limit)
+    notes += class_notes(classes, counts := count_classes(samples, splits, classes))
+    decoded.make_records(splits)
+    info = pack(PREPARED_DIR, decoded, splits, classes, families, cut * searched, grows=not source.is_records)
+    if info.task == "multi_label":
+        notes.append("The data is multi-label: an image may have several labels, or none.")
+    return DataReport(
+        classes=classes,
+        images=info.images,
+        class_counts=counts,
+        cut=cut,
+        groups=len(groups) or None,
+        layout=source.layout,
+        label_column=source.label_columns[0] if len(source.label_columns) == 1 else None,
+        notes=notes,
+        warnings=warnings,
+        digest=info.digest,
+    )
+
+
+def _decode(
+    source: Source, settings: DataSettings, rules: SplitRules, limit: int | None, cache: RecordCache | None
+) -> tuple[DecodedSamples, bool]:
+    """And whether the images have sketches, to search for altered copies."""
+    samples, split_of = source.samples, None
+    expected = apply_limit(samples, assign_splits(samples, rules), limit, limit_draws(samples, rules.seed))
+    storage = choose_storage(samples, kept := sum(map(len, expected.values())), settings)
+    if not source.is_records:  # only decoding tells where the others go
+        expected = {
+            name: [row for row in rows if samples[row].split == name != "train"]
+            for name, rows in expected.items()
+        }
+        split_of = partial(likely_split, rules) if 2 * kept > len(samples) else None
+    search = settings.copies == "altered" and not _is_benchmark(source, rules)
+    fingerprint = sketch if search else None
+    return DecodedSamples(samples, expected, storage, source.findings, cache, split_of, fingerprint), search
+
+
+def _is_benchmark(source: Source, rules: SplitRules) -> bool:
+    """Tiny records with a test split, as CIFAR's are. They keep the splits that results were measured on."""
+    if not source.is_records or "test" in rules.cuts:
+        return False
+    first = source.samples[0]
+    with suppress(BadImage):
+        return max(first.shape or open_image(read_content(first)).size) <= _BENCHMARK_SIDE
+    return False
+
+
+def _check_readable(
+    decoded: DecodedSamples, corrections: Corrections, findings: Findings, settings: DataSettings
+) -> None:
     # Dropping a file is also a way to deal with one that cannot be read.
     dropped = tuple(f"{name}: " for name, labels in corrections.items() if labels is None)
     findings.lines["skipped"] = [line for line in findings.lines["skipped"] if not line.startswith(dropped)]
@@ -80,25 +182,20 @@ def _prepare(
         listing = "".join(f"\n  {line}" for line in bad)
         raise HalftoneError(f"{len(bad):,} image(s) cannot be read:{listing}\nReplace or remove them{remedy}")
 
-    samples = decoded.samples
-    splits = assign_splits(samples, rules, decoded.digests)
-    splits = apply_corrections(corrections, samples, splits, findings)
-    classes = list_classes([samples[row] for row in sorted(chain(*splits.values()))], declared)
-    if not splits["test"]:
-        raise HalftoneError(
-            "dataset: no image is left for the test split. Some class needs two different, readable images, "
-            "from different groups if data.group_column is set"
-        )
-    if rules.cuts.get("val") and not splits["val"]:
-        findings.notes.append("There are too few images for a validation split.")
-    audit_copies(samples, decoded.digests, splits, findings)
-    audit_groups(samples, splits, findings)
 
-    splits = apply_limit(samples, splits, limit, rules.seed)
-    audit_classes(classes, counts := count_classes(samples, splits, classes), findings)
-    if pack(PREPARED_DIR, decoded, splits, classes, grows=not source.is_records).task == "multi_label":
-        findings.notes.append("The data is multi-label: an image may have several labels, or none.")
-    return classes, counts, {split: len(rows) for split, rows in splits.items()}
+def _cut(
+    source: Source, decoded: DecodedSamples, families: Sequence[Hashable], rules: SplitRules, notes: list[str]
+) -> tuple[Splits, Callable[[int], float]]:
+    """The splits, and the order in which `limit` takes their rows."""
+    samples = decoded.samples
+    if source.is_records:
+        return assign_splits(samples, rules, families), limit_draws(samples, rules.seed)
+    ids = [content_id(digest) for digest in decoded.digests]
+    draws = ContentDraws(samples, ids, rules.seed, load_pins(samples, ids, rules))
+    splits = assign_splits(samples, rules, families, draws.for_split)
+    if moved := draws.moved(splits):
+        notes.append(f"{moved:,} image(s) left their pinned split, for a copy, a group or a new fraction.")
+    return splits, draws.for_limit
 
 
 def _list_files() -> None:
@@ -124,26 +221,17 @@ def _split_rules(source: Source, settings: DataSettings) -> SplitRules:
     )
 
 
-def _report(
-    source: Source,
-    classes: list[str],
-    class_counts: dict[Split, list[int]],
-    images: dict[Split, int],
-    params: Params,
-) -> DataReport:
-    lines = {kind: source.findings.lines[kind] for kind in Examples.model_fields}
-    return DataReport.model_validate(
-        {
-            "classes": classes,
-            "images": images,
-            "class_counts": class_counts,
-            **{kind: len(found) for kind, found in lines.items()},
-            "examples": {kind: found[:MAX_EXAMPLES] for kind, found in lines.items()},
-            "layout": source.layout,
-            "notes": source.findings.notes,
-            "params": {key: params.get(key) for key in DataParams.model_fields},
-        }
-    )
+def _save_reports(report: DataReport, findings: Findings) -> DataReport:
+    """Returns the full one. Git's has no examples, and no list after a finding's colon: both name files."""
+    lines = {kind: findings.lines[kind] for kind in Examples.model_fields}
+    counts = {kind: len(found) for kind, found in lines.items()}
+    brief = [f"{note.partition(': ')[0].removesuffix('.')}." for note in findings.notes]
+    public = report.model_copy(update={**counts, "notes": brief + report.notes})
+    write_json(DATA_REPORT_FILE, {key: value for key, value in public.content().items() if key != "examples"})
+    examples = Examples(**{kind: found[:MAX_EXAMPLES] for kind, found in lines.items()})
+    full = public.model_copy(update={"examples": examples, "notes": findings.notes + report.notes})
+    full.save(FULL_REPORT_FILE)
+    return full
 
 
 def _print_summary(report: DataReport, skipped: list[str]) -> None:
@@ -155,4 +243,5 @@ def _print_summary(report: DataReport, skipped: list[str]) -> None:
             shown = skipped if kind == "skipped" else examples[:3]
             lines += [f"{kind.replace('_', ' ').capitalize()}: {count:,}", *(f"  {line}" for line in shown)]
     # stderr escapes the names that the terminal's encoding lacks; stdout would raise.
-    print(*lines, *report.notes, sep="\n", file=sys.stderr)
+    warnings = (f"warning: {text}" for text in report.warnings)
+    print(*lines, *report.notes, *warnings, sep="\n", file=sys.stderr)

@@ -9,7 +9,11 @@ from halftone.report.results import Results
 
 def audit(results: Results) -> list[Block]:
     data, found = results.data, results.audit
-    counts = {"Exact copies": data.duplicates, "Across splits": data.leaks}
+    counts = {
+        "Exact copies": data.duplicates,
+        "Altered copies": data.altered_copies,
+        "Across splits": data.leaks,
+    }
     counts |= {"With two labels": data.label_conflicts, "Unreadable": data.skipped}
     if found.backbone:
         counts = {
@@ -24,8 +28,7 @@ def audit(results: Results) -> list[Block]:
         )
     else:
         note = warning(
-            "The audit has not run, so wrong labels and resized or recompressed copies would not show here. "
-            "To look for them, set ",
+            "The audit has not run, so wrong labels would not show here. To look for them, set ",
             Code("audit.enabled"),
             " to true.",
         )
@@ -33,15 +36,21 @@ def audit(results: Results) -> list[Block]:
 
 
 def relabelling_rows(results: Results) -> str:
-    suspects = results.audit.suspects
+    """None for the test split: to give it a model's answers as labels raises that model's score."""
+    suspects = (one for one in results.audit.suspects if one.picture.split != "test")
     rows = ((one.picture.file, TAG_SEPARATOR.join(one.suggested) or NO_LABELS) for one in suspects)
-    return csv_text(["file", "label"], rows)
+    return csv_text(_header(results), rows)
 
 
 def dropping_rows(results: Results) -> str:
-    """Of each pair, the one in the earlier split, so that the test split stays as it is."""
-    files = dict.fromkeys(pair.first.file for pair in results.audit.duplicates)
-    return csv_text(["file", "label"], ((file, "") for file in files))
+    """Of each pair, the one in the earlier split, and never a test image."""
+    files = dict.fromkeys(pair.first.file for pair in results.audit.duplicates if pair.first.split != "test")
+    return csv_text(_header(results), ((file, "") for file in files))
+
+
+def _header(results: Results) -> list[str]:
+    """A header that names the column ties the corrections to it."""
+    return ["file", results.data.label_column or "label"]
 
 
 def data(results: Results) -> list[Block]:
@@ -56,6 +65,7 @@ def data(results: Results) -> list[Block]:
         "Ignored files": data.ignored_files,
         "Rows without files": data.rows_without_files,
         "Files without rows": data.files_without_rows,
+        "Unlabelled": data.unlabelled,
     }
     counts |= {name: count for name, count in strays.items() if count}
     blocks: list[Block] = [table([{name: f"{count:,}" for name, count in counts.items()}])]
@@ -67,13 +77,15 @@ def data(results: Results) -> list[Block]:
 
 def data_details(results: Results) -> dict[str, Table]:
     """Tables too long for the Markdown report, by title."""
-    data = results.data
+    data = results.full_data
     counts = [
         [name, *(f"{data.class_counts[split][index]:,}" for split in SPLITS)]
         for index, name in enumerate(data.classes)
     ]
     details = {"Images in each class": Table(["Class", "Train", "Validation", "Test"], counts)}
-    if examples := [[kind.replace("_", " "), line] for kind, lines in data.examples for line in lines]:
+    examples = [[kind.replace("_", " "), line] for kind, lines in data.examples for line in lines]
+    examples += [["note", note] for note in data.notes if note not in results.data.notes]
+    if examples:
         details["Examples of what was found"] = Table(
             ["Finding", "Example"], examples, frozenset({"Example"})
         )

@@ -38,6 +38,7 @@ def html_report(results: Results, pictures: dict[str, bytes]) -> str:
         run_sections=run_sections,
         pictures={name: _data_uri(png, "png") for name, png in pictures.items()},
         image=lambda split, row: _image(packed(split), row),
+        test_image=partial(_image, results.test_split),
         heat_map=_heat_map,
     )
 

@@ -1,18 +1,25 @@
 """Everything that the plot stage reads, loaded once."""
 
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Self
 
 import numpy as np
 
 from halftone.config.selection import Runs
 from halftone.core.errors import HalftoneError
+from halftone.documents.wording import accuracy_interval
 from halftone.formats.audit import FINDINGS_FILE, AuditFindings
-from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
+from halftone.formats.data_report import DATA_REPORT_FILE, FULL_REPORT_FILE, DataReport
 from halftone.formats.diagnostics import NUMERICS_DIR, PROFILE_FILE, NumericsRecord, ProfileRecord
+from halftone.formats.leaks import counted_split
 from halftone.formats.packed import PREPARED_DIR, PackedSplit
 from halftone.formats.run_record import RunRecord
+from halftone.scoring.intervals import effective_images
+from halftone.scoring.per_image import per_image
 from halftone.scoring.seeds import SeedRuns
+from halftone.tasks.metrics import HEADLINE_METRICS
+from halftone.tasks.split_metrics import average_precision
 
 
 @dataclass(frozen=True)
@@ -22,16 +29,19 @@ class Results:
     numerics: dict[str, NumericsRecord]
     profile: dict[str, dict[str, float]]
     data: DataReport
+    # With file names, for the page alone: Git keeps the other report.
+    full_data: DataReport
     audit: AuditFindings
+    # The images that count.
     test_split: PackedSplit
 
     @classmethod
     def load(cls, selection: Runs) -> Self:
         """Only what `selection` names: deselected runs stay on disk, and must not be reported."""
         records = {run: RunRecord.load(run.record_file) for run in selection.runs()}
-        test_split = PackedSplit(PREPARED_DIR, "test")
+        test_split = counted_split(PREPARED_DIR, "test")
         for run, record in records.items():
-            if record.test_digest != test_split.info.digests["test"]:
+            if (record.test_digest, record.test.images) != (test_split.info.digests["test"], len(test_split)):
                 raise HalftoneError(
                     f"{run.record_file} was scored on another test set than {PREPARED_DIR}: run `dvc repro`"
                 )
@@ -46,23 +56,51 @@ class Results:
             },
             profile={name: profile[name] for name in names if profile.get(name)},
             data=DataReport.load(DATA_REPORT_FILE),
+            full_data=DataReport.load(FULL_REPORT_FILE if FULL_REPORT_FILE.is_file() else DATA_REPORT_FILE),
             audit=AuditFindings.load(FINDINGS_FILE) if FINDINGS_FILE.is_file() else AuditFindings(),
             test_split=test_split,
         )
 
     @property
     def ranked(self) -> list[SeedRuns]:
-        return sorted(self.variants.values(), key=lambda runs: -runs.headline)
+        """By validation, or as params.yaml has them: the best test score of several is partly luck."""
+        metric = HEADLINE_METRICS[self.task]
+        return sorted(self.variants.values(), key=lambda runs: -(runs.on_validation(metric) or 0))
 
     @property
     def task(self) -> str:
         return self.main_runs[0].task
 
-    def without_leaks(self, runs: SeedRuns) -> float | None:
-        """Top-1 on the test images with no copy in another split. None if that is unknown or none."""
-        correct = np.stack([record.test.outcomes.correct for record in runs.records])
-        clean = np.delete(correct, self.audit.leaked_test_rows, axis=1)
-        return float(clean.mean()) if self.audit.backbone and clean.size else None
+    @property
+    def leaked_rows(self) -> list[int]:
+        """Those that count although they have a copy in another split, as in a published one."""
+        if "test" in self.test_split.info.without_copies:
+            return []
+        return self.audit.leaked_test_rows or self.test_split.files.leaked or []
+
+    def without_leaks(self, runs: SeedRuns, metric: str = "top1") -> float | None:
+        """Top-1 or mAP on the other test images. None if nobody has looked for leaks, or all images leak."""
+        clean = np.delete(np.arange(len(self.test_split)), self.leaked_rows)
+        if not len(clean) or not (self.audit.backbone or self.leaked_rows):
+            return None
+        if metric == "top1":
+            return fmean(record.test.outcomes.correct[clean].mean() for record in runs.records)
+        if not self.leaked_rows:
+            return runs.accuracy(metric)
+        precisions = [
+            average_precision(levels.astype(float), flags)
+            for record in runs.records
+            for levels, flags in zip(
+                per_image(record.test, metric)[clean].T, record.test.outcomes.labels[clean].T, strict=True
+            )
+            if flags.any()
+        ]
+        return fmean(precisions) if precisions else None
+
+    def interval(self, *records: RunRecord) -> str:
+        """Of their mean top-1. The images of a group, or the copies of one image, are not independent."""
+        correct = np.mean([record.test.outcomes.correct for record in records], 0)
+        return accuracy_interval(float(correct.mean()), effective_images(correct, self.test_split.groups))
 
     @property
     def main_runs(self) -> list[RunRecord]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from halftone.documents.blocks import BLANK, Block, Table, paragraph, table, warning
-from halftone.documents.wording import accuracy_interval, amount, percent, precision_name, speed
+from halftone.documents.wording import amount, percent, precision_name, speed
 from halftone.formats.diagnostics import NumericsRecord
 from halftone.formats.run_record import RunRecord
 from halftone.report.results import Results
@@ -56,7 +56,7 @@ def precision_comparison(results: Results) -> list[Block]:
             "Precision": precision_name(record),
             "mAP": percent(getattr(record.test, "map", None)),
             metrics_of(results.task)["top1"].capitalize(): percent(record.test.top1),
-            "95 % interval": accuracy_interval(record.test.top1, record.test.images),
+            "95 % interval": results.interval(record),
             "img/s": speed(record.training.images_per_s, record.training.hardware.emulated),
             "Speed against fp32": _speed_ratio(record, baselines.get(record.variant)),
             "Peak MB": amount(record.training.peak_memory_mb),

@@ -1,13 +1,15 @@
 """The order of the reports, and their first part: the result."""
 
 from halftone.documents.blocks import Block, Code, paragraph, table, warning
-from halftone.documents.wording import accuracy_interval, amount, counted, percent, precision_name, speed
+from halftone.documents.wording import amount, class_scope, counted, percent, precision_name, speed
 from halftone.report import class_sections, data_sections, run_sections, trust_sections
 from halftone.report.results import Results
 from halftone.report.run_sections import EMULATION_NOTE
+from halftone.scoring.seeds import SeedRuns
 from halftone.tasks.metrics import HEADLINE_METRICS, METRICS, metrics_of
 
 SAMPLE = "data/sources/sample.yaml"
+ABSENT_SHOWN, FEW_GROUPS = 8, 20
 
 
 def outline(results: Results) -> dict[str, list[Block]]:
@@ -28,15 +30,7 @@ def outline(results: Results) -> dict[str, list[Block]]:
 
 
 def headline(results: Results) -> list[Block]:
-    best = results.ranked[0]
-    classes = counted(len(best.main.classes), "class", "classes")
-    metric = metrics_of(results.task)[HEADLINE_METRICS[results.task]]
-    lead = f"Highest test {metric}: {best.main.variant}," if len(results.variants) > 1 else f"Test {metric}:"
-    blocks: list[Block] = [
-        paragraph(
-            f"{lead} {percent(best.headline)} on {counted(best.main.test.images, 'image')} of {classes}."
-        )
-    ]
+    blocks: list[Block] = [paragraph(_score(results)), *map(warning, _doubts(results))]
     blocks += [warning(f"{run.variant}: {' '.join(run.hints)}") for run in results.main_runs if run.hints]
     reduced = sum(bool(record.reduced) for record in results.main_runs)
     if reduced:
@@ -58,20 +52,96 @@ def headline(results: Results) -> list[Block]:
     return blocks
 
 
+def _score(results: Results) -> str:
+    best, name = results.ranked[0], HEADLINE_METRICS[results.task]
+    test, lead = best.main.test, f"Test {metrics_of(results.task)[name]}"
+    if len(results.variants) > 1:
+        why = "the first variant" if best.on_validation(name) is None else "the best on validation"
+        lead += f" of {best.main.variant}, {why}"
+    classes = counted(sum(map(bool, test.per_class.images)), "class", "classes")
+    text = f"{lead}: {percent(best.headline)} on {counted(test.images, 'image')} of {classes}."
+    if leaked := len(results.leaked_rows):
+        clean = percent(results.without_leaks(best, name))
+        text += f" Without the {leaked:,} that have a copy in another split: {clean}." * bool(clean)
+    return text
+
+
+def _doubts(results: Results) -> list[str]:
+    """Why the score may say less than it seems to."""
+    record, found = results.ranked[0].main, list(results.data.warnings)
+    if len(results.leaked_rows) == record.test.images:
+        found.append(
+            "Every test image has a copy in another split, so the score says nothing about new images."
+        )
+    if absent := [
+        name for name, n in zip(record.classes, record.test.per_class.images, strict=True) if not n
+    ]:
+        more = f" and {len(absent) - ABSENT_SHOWN:,} more" if len(absent) > ABSENT_SHOWN else ""
+        found.append(
+            f"No score covers {', '.join(absent[:ABSENT_SHOWN])}{more}: the test split has no such image."
+        )
+    if (groups := results.test_split.groups) and (count := len(set(groups))) < FEW_GROUPS:
+        interval = results.interval(*results.ranked[0].records)
+        found.append(
+            f"The test images are only {counted(count, 'group')} of related images or copies, so the 95 % "
+            f"interval of {metrics_of(results.task)['top1']} is {interval}."
+        )
+    return found
+
+
+def _without_leaks(results: Results, runs: SeedRuns) -> str | None:
+    if not results.leaked_rows:
+        return None
+    return percent(results.without_leaks(runs, HEADLINE_METRICS[results.task])) or "no image left"
+
+
+def _with_scope(runs: SeedRuns, name: str) -> str | None:
+    shown = percent(runs.accuracy(name))
+    return shown and shown + class_scope(name, runs.main.test)
+
+
+def _split_notes(results: Results) -> list[str]:
+    notes, groups = [], results.test_split.groups
+    if results.data.groups:
+        cut = "test" in results.data.cut
+        notes.append(
+            f"The split is grouped: each of the {results.data.groups:,} groups lies on one side."
+            if cut
+            else f"The images form {results.data.groups:,} groups, and the test split is the data's own."
+        )
+    if groups:
+        notes.append(
+            f"The test images form {counted(len(set(groups)), 'group')} of related images or copies, and the "
+            "interval allows for that."
+        )
+    if leaked := len(results.leaked_rows):
+        notes.append(
+            f"“Without leaks” leaves out {counted(leaked, 'test image')} with a copy in another split."
+        )
+    if left_out := results.data.images["test"] - len(results.test_split):
+        notes.append(
+            f"All scores leave out {counted(left_out, 'test image')} that the audit found to be copies."
+        )
+    return notes
+
+
 def leaderboard(results: Results) -> list[Block]:
     seeds, labels = len(results.ranked[0].records), metrics_of(results.task)
     rows = [
         {
             "Variant": runs.main.variant,
             "Precision": precision_name(runs.main),
-            "mAP": percent(runs.accuracy("map")),
+            "mAP": _with_scope(runs, "map"),
             labels["top1"].capitalize(): percent(runs.top1),
-            "95 % interval": accuracy_interval(runs.top1, runs.main.test.images),
+            "95 % interval": results.interval(*runs.records),
             "Seed s.d.": f"{100 * runs.top1_spread:.2f}" if seeds > 1 else None,
-            "Without leaks": percent(results.without_leaks(runs)) if results.audit.leaked_test_rows else None,
+            "Without leaks": _without_leaks(results, runs),
+            "On validation": percent(runs.on_validation(HEADLINE_METRICS[results.task]))
+            if len(results.variants) > 1
+            else None,
             "Without TTA": percent(runs.plain_top1),
             **{
-                label[0].upper() + label[1:]: percent(runs.accuracy(name))
+                label[0].upper() + label[1:]: _with_scope(runs, name)
                 for name, label in labels.items()
                 if name not in ("map", "top1") and len(runs.main.classes) >= METRICS[name].least_classes
             },
@@ -84,10 +154,7 @@ def leaderboard(results: Results) -> list[Block]:
     notes = ["The interval covers the choice of test images, not the choice of seed."]
     if seeds > 1:
         notes.append(f"Figures are means over {seeds} seeds; curves and mistakes are the main seed's.")
-    if leaked := len(results.audit.leaked_test_rows):
-        notes.append(
-            f"“Without leaks” leaves out {counted(leaked, 'test image')} with a copy in another split."
-        )
+    notes += _split_notes(results)
     if any(row["Without TTA"] for row in rows):
         notes.append("Top-1 includes test-time augmentation (TTA) where the recipe has it.")
     blocks: list[Block] = [table(rows, ("Precision",)), paragraph(" ".join(notes))]

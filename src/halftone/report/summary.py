@@ -24,6 +24,8 @@ def _figures(results: Results, runs: SeedRuns) -> dict[str, float]:
     shares = {name: runs.accuracy(name) for name in others}
     shares |= {f"val_{name}": runs.on_validation(name) for name in ("top1", "map")}
     shares["top1_without_leaks"] = results.without_leaks(runs)
+    if results.task == "multi_label":
+        shares["map_without_leaks"] = results.without_leaks(runs, "map")
     return {
         "top1": round(runs.top1, 4),
         "loss": round(runs.loss, 4),

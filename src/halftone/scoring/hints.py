@@ -62,8 +62,12 @@ def _near_chance(
     )
     if getattr(scores, name) >= bar and not (unlearnt and last.epoch > 1):
         return []
-    subject = "The result is" if getattr(scores, name) < bar else "Training stayed"
-    found = [f"{subject} near chance, which is {chance:.0%}."]
+    if (value := getattr(scores, name)) >= bar:
+        found = [f"Training's top-1 stayed near chance, which is {chance:.0%}."]
+    else:
+        found = [f"The test {METRICS[name].label} of {value:.0%} is near chance, which is {chance:.0%}."]
+    if not card.multi_label and (commonest := max(present) / scores.images) > chance + NEAR_CHANCE / 2:
+        found.append(f"Always giving the commonest class scores a top-1 of {commonest:.1%}.")
     if recipe.augment.flip != "none" or recipe.augment.flip_vertical:
         found.append("Training mirrors the images. If that swaps your classes, set training.flip=none.")
     if recipe.augment.rotate or recipe.augment.randaugment:

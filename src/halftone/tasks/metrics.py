@@ -28,6 +28,8 @@ METRICS = {
 # Those that are sums over images, which a training step can keep.
 ACCURACIES = ("top1", "top5")
 SUMMED_METRICS = ("loss", *ACCURACIES)
+# Those that are means over the classes that a split has.
+CLASS_MEANS = ("map", "balanced_top1", "macro_f1")
 HEADLINE_METRICS = {"single_label": "top1", "multi_label": "map"}
 
 

@@ -8,6 +8,7 @@ import torch
 
 from halftone.features.linear import DECAYS, USUAL_PENALTY, Head, Regression
 from halftone.formats.features import Extraction, FeatureTable, TableList, tables_of
+from halftone.formats.leaks import counted_split
 from halftone.formats.packed import PackedSplit
 from halftone.formats.training_record import EpochRow
 from halftone.tasks.balance import class_weights
@@ -32,7 +33,7 @@ class FittedHead:
 
 def fit_head(job: Job) -> FittedHead:
     recipe, started = job.recipe, time.perf_counter()
-    train, val = PackedSplit(job.data_dir, "train"), PackedSplit(job.data_dir, "val")
+    train, val = PackedSplit(job.data_dir, "train"), counted_split(job.data_dir, "val")
     recipe.check_possible(job.variant, len(val) > 0, train.info.task)
     tables = [FeatureTable.load(path) for path in TableList.load(tables_of(job.name)).paths()]
     features, held_out = np.concatenate([table.of(train) for table in tables]), tables[0].of(val)
