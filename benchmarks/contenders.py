@@ -19,7 +19,7 @@ from benchmarks.meter import Meter
 from benchmarks.workspace import job_for, params_with
 from halftone.config.geometry import fit_phases
 from halftone.core.params import load_params
-from halftone.features.extract import Extractor
+from halftone.features.extract import Extractor, parts_of
 from halftone.features.views import views_of
 from halftone.formats.features import image_keys
 from halftone.formats.packed import PackedSplit
@@ -93,12 +93,13 @@ def halftone_synthetic(job: Job, device: torch.device, meter: Meter) -> None:
 def halftone_features(job: Job, device: torch.device, meter: Meter) -> None:
     split = PackedSplit(job.data_dir, "train")
     planned = with_sources(job.plan, job.variant)
-    extractor = Extractor(views_of(planned, split.info, code="")[0], job.runtime)
+    extractor = Extractor(views_of(planned, split.info, code="")[0], job.runtime, device)
+    parts = parts_of([split], np.unique(image_keys(split)))
     # A tick is a part of the table, which is many batches.
     meter.warm_up_steps = min(meter.warm_up_steps, 4)
     while True:
-        for part in extractor.parts(split, np.argsort(image_keys(split))):
-            meter.tick(len(part.keys))
+        for table in extractor.tables(parts):
+            meter.tick(len(table.keys))
 
 
 def _train(run: Run, meter: Meter, source: str = "streamed") -> None:

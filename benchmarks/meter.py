@@ -7,7 +7,8 @@ import psutil
 import torch
 
 from benchmarks.race import report
-from halftone.runtime.device import peak_memory_mb, synchronize
+from halftone.runtime.device import synchronize
+from halftone.runtime.memory import peak_memory_mb
 
 
 class Meter:
