@@ -37,7 +37,7 @@ def write_model(
         network_size=phases[-1].view.input_size,
         recipe=job.recipe.model_dump(mode="json"),
         plan=job.plan.model_dump(mode="json"),
-        precision=job.plan.precision,
+        precision=job.precision,
         seed=job.plan.seed,
         backbone=_backbone(job),
     ).save(folder / CARD_FILE)
