@@ -1,4 +1,4 @@
-# Posts a pull request's metrics with a verdict, and fails when accuracy got worse.
+# Posts a pull request's metrics with a verdict, and fails when accuracy got worse or the change was not run.
 # It reads committed results only: it trains nothing, and needs neither PyTorch nor a DVC remote.
 name: Review
 
@@ -18,6 +18,8 @@ jobs:
     timeout-minutes: 15
     env:
       DVC_NO_ANALYTICS: "1"
+      # The folder of params.yaml.
+      PROJECT_DIR: .
     outputs:
       written: ${{ steps.compare.outputs.written }}
     steps:
@@ -31,31 +33,47 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
-          cache-dependency-path: pyproject.toml
+          cache-dependency-path: |
+            **/constraints.txt
+            **/stages/code.yaml
 
       - name: Install everything but PyTorch
+        id: install
+        env:
+          # For a project without src/halftone: a Git URL, or a wheel's URL or path.
+          HALFTONE_SOURCE: ${{ vars.HALFTONE_SOURCE }}
         run: |
+          cd "$PROJECT_DIR"
+          if [ -d src/halftone ]; then
+            HALFTONE_SOURCE=.
+            if [ -f constraints.txt ]; then export PIP_CONSTRAINT="$PWD/constraints.txt"; fi
+          elif [ -z "$HALFTONE_SOURCE" ]; then
+            echo "::error::Say where Halftone is installed from: gh variable set HALFTONE_SOURCE --body git+URL@COMMIT"
+            exit 1
+          fi
+          python -m pip install --quiet --no-deps "$HALFTONE_SOURCE"
           python - > "$RUNNER_TEMP/requirements.txt" <<'PYTHON'
-          import tomllib
-          with open("pyproject.toml", "rb") as file:
-              needs = tomllib.load(file)["project"]["dependencies"]
+          from importlib.metadata import requires
+          needs = [need for need in requires("halftone-pipeline") if "extra ==" not in need]
           print(*(need for need in needs if not need.startswith(("torch", "timm"))), sep="\n")
           PYTHON
-          if [ -f constraints.txt ]; then export PIP_CONSTRAINT="$PWD/constraints.txt"; fi
-          python -m pip install --quiet --requirement "$RUNNER_TEMP/requirements.txt"
-          python -m pip install --quiet --no-deps --editable .
+          python -m pip install --quiet --no-warn-conflicts --requirement "$RUNNER_TEMP/requirements.txt"
 
       - name: Compare with the base branch
         id: compare
         run: |
+          cd "$PROJECT_DIR"
           git tag --force base HEAD^1
           status=0
           {
             : > "$RUNNER_TEMP/errors.txt"
             if [ -n "$(git ls-tree base metrics/runs; git ls-tree HEAD metrics/runs)" ]; then
-              halftone review base HEAD --md --fail-on worse 2> "$RUNNER_TEMP/errors.txt" || status=$?
-            else
+              halftone review base HEAD --md --fail-on worse --fail-on stale 2> "$RUNNER_TEMP/errors.txt" || status=$?
+            elif git diff --quiet base HEAD -- params.yaml dvc.yaml corrections.csv custom data src stages; then
               echo "There are no results to review yet."
+            else
+              echo "This change has not been run. Run dvc repro, and commit dvc.lock and metrics/."
+              status=1
             fi
             printf '\n### dvc metrics diff\n\n'
             dvc metrics diff --md base HEAD 2>> "$RUNNER_TEMP/errors.txt" || true

@@ -24,11 +24,16 @@ def simulate(rng, seeds, spreads, images=500, shift=0.0):
     return tuple(sides)
 
 
+def evidence(before, after):
+    """As for two classes of one size, where a run is nearest to guessing."""
+    return Evidence(before, after, leads=(before - 0.5, after - 0.5))
+
+
 def reviews(trials, variants, seeds, spreads, **options):
     rng = np.random.default_rng(0)
     for _ in range(trials):
         sides = {
-            str(variant): Evidence(*simulate(rng, seeds, spreads, **options)) for variant in range(variants)
+            str(variant): evidence(*simulate(rng, seeds, spreads, **options)) for variant in range(variants)
         }
         yield list(judge(sides, MARGIN).values())
 

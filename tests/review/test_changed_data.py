@@ -52,17 +52,20 @@ def test_a_week_of_new_photos_is_paired_by_image(photos, tmp_path, monkeypatch):
     assert "leaves out 1 relabelled test image" in shown and "1 test image that one side trained on" in shown
 
 
-def results(ids, classes, skill, groups=None):
+def results(ids, classes, skill, groups=None, train=()):
     """One variant on test images with these numbers, whose labels go round the classes."""
     set_params(variants=["small"])
     digest = str(ids)
     record = run_record("small", classes, len(ids), skill, luck=len(ids), data_digest=digest)
     record.save(Path("metrics/runs/small.json"))
-    test = [
-        (f"{id * 0x9E3779B97F4A7C15 % 2**64:016x}", [classes[row % len(classes)]])
-        for row, id in enumerate(ids)
-    ]
-    ImageList.pack(digest, {"train": [], "val": [], "test": test}, groups).save(IMAGE_LIST_FILE)
+    test, train = (
+        [
+            (f"{id * 0x9E3779B97F4A7C15 % 2**64:016x}", [classes[row % len(classes)]])
+            for row, id in enumerate(own)
+        ]
+        for own in (ids, train)
+    )
+    ImageList.pack(digest, {"train": train, "val": [], "test": test}, groups).save(IMAGE_LIST_FILE)
     return dict(zip(ids, record.test.outcomes.correct, strict=True))
 
 
@@ -76,6 +79,16 @@ def test_rows_and_class_numbers_may_all_differ_and_groups_widen_the_interval():
     results(ids, ["b", "a"], 1.5, groups=[int(after[id]) - before.get(id, 0) + 1 for id in ids])
     assert json.loads(review("--json").stdout)["small"]["low"] < row["low"] - 0.2
     assert "400 shared images in 3 groups" in review().stdout
+
+
+def test_an_image_whose_copy_one_side_trained_on_counts_on_neither():
+    results(range(100), ["a", "b"], 1, train=range(100, 120))
+    commit()
+    # The first ten had copies in train, which have now joined them.
+    results(range(110), ["a", "b"], 1, groups=[*range(100), *range(10)], train=range(110, 120))
+    for sides, left_out in (("HEAD workspace", 20), ("workspace HEAD", 10)):
+        row = json.loads(review(*sides.split(), "--json").stdout)["small"]
+        assert (row["paired"], row["left_out"]["trained_on"]) == (90, left_out)
 
 
 def test_records_stay_small_at_100_000_test_images():

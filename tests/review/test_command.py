@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer
 import yaml
@@ -12,6 +13,7 @@ from typer.testing import CliRunner
 
 from halftone.commands.review import review
 from halftone.core.errors import HalftoneError
+from halftone.formats.run_record import RunRecord
 from tests.review.project import commit, cripple_small, git, recipe, set_params, train
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -79,6 +81,23 @@ def test_extra_seeds_make_the_verdict_cover_seed_noise():
     assert json.loads(run("--json").stdout)["small"]["seeds"] == [3, 2]
 
 
+def test_one_collapsed_seed_of_three_fails_the_gate():
+    set_params(extra_seeds=[1, 2])
+    train()
+    commit()
+    record = RunRecord.load(path := Path("metrics/runs/small.seed-2.json"))
+    labels = record.test.outcomes.labels
+    record.test.outcomes = record.test.outcomes.pack(labels, np.zeros_like(labels), len(record.classes))
+    record.model_digest, record.test.loss = None, 1.1
+    record.save(path)
+    done = run("--json", "--fail-on", "worse")
+    row = json.loads(done.stdout)["small"]
+    assert (done.exit_code, row["verdict"], row["collapsed"]) == (1, "worse", [0, 1]) and row["high"] > 0
+    assert "| 1 of 3 runs collapsed |" in run("--md").stdout
+    mended = run("workspace", "HEAD", "--md", "--fail-on", "worse")
+    assert mended.exit_code == 0 and "0 of 3 runs collapsed, and 1 of 3 runs before" in mended.stdout
+
+
 def test_another_seed_is_inconclusive_until_the_margin_is_wide():
     set_params(seed=7)
     train()
@@ -90,14 +109,14 @@ def test_another_seed_is_inconclusive_until_the_margin_is_wide():
 
 
 def test_a_narrow_terminal_keeps_figures_and_remarks_whole(monkeypatch):
-    set_params(seed=7)
-    cripple_small()
+    set_params(seed=7, recipes={"small": recipe(0.2), "big": recipe()})
+    train()
     row = json.loads(run("--json").stdout)["small"]
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "80")
     shown = run().stdout
-    assert f"{100 * row['low']:.2f} to {100 * row['high']:.2f}" in shown
+    assert f"{100 * row['low']:+.2f} to {100 * row['high']:+.2f}" in shown
     assert "small: it would take seed noise of" in shown
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from scipy import optimize, special, stats
+from scipy import linalg, optimize, special, stats
 from statsmodels.stats.contingency_tables import mcnemar
 
 from halftone.review.estimates import Estimate, TwoModels, estimate_change, image_noise, seed_noise
@@ -98,6 +98,34 @@ def test_a_handful_of_images_proves_nothing_even_when_all_seeds_agree(images):
     estimate = estimate_change(np.zeros((3, images)), np.ones((3, images)))
     assert estimate.interval(0.05)[0] < 0
     assert estimate.p_value() > 0.05
+
+
+@given(sizes=st.lists(st.integers(1, 30), min_size=2, max_size=12))
+def test_grouped_degrees_of_freedom_are_bell_and_mccaffreys_by_their_definition(sizes):
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    residual = np.eye(len(groups)) - 1 / len(groups)
+    columns = [
+        residual[:, own] @ np.linalg.inv(linalg.sqrtm(residual[np.ix_(own, own)])).sum(1).real
+        for own in (groups == group for group in range(len(sizes)))
+    ]
+    values = np.linalg.eigvalsh(np.inner(columns, columns))
+    freedom = image_noise(np.zeros(len(groups)), groups).freedom
+    assert freedom == pytest.approx(values.sum() ** 2 / (values**2).sum())
+
+
+@pytest.mark.parametrize(
+    ("sizes", "error", "freedom"),
+    [
+        ([3, 40], 0.3240526405, 1),
+        ([1, 2, 3, 5, 8, 13, 21, 34], 0.2596771895, 3.193211954),
+        ([60, *[2, 5, 9] * 12, 30], 0.2254543825, 12.9340801),
+    ],
+)
+def test_uneven_groups_give_what_rs_estimatr_does(sizes, error, freedom):
+    """The values are of `lm_robust(y ~ 1, clusters = g, se_type = "CR2")` in its version 1.0.6."""
+    groups = np.repeat(np.arange(len(sizes)) + 1, sizes)
+    noise = image_noise(np.sin(np.arange(len(groups)) + 1) + np.cos(3 * groups), groups)
+    assert (noise.error, noise.freedom) == pytest.approx((error, freedom))
 
 
 def test_groups_of_one_size_give_scipys_t_interval_over_their_means():

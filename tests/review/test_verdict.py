@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
+from halftone.review.contributions import lead_over_guessing
 from halftone.review.estimates import class_trading
 from halftone.review.verdict import Evidence, judge, verdict_of
 from tests.review.simulation import GROUP_SIZES, MARGIN, false_alarms, group_coverage, reviews, simulate
@@ -32,9 +33,17 @@ def test_even_when_seed_noise_dwarfs_all_other_noise(seeds):
     assert false_alarms(1500, 6, seeds, (6, 6)) <= five_percent_within_monte_carlo_error(1500)
 
 
+def judged(before, after, labels, trading=0.0):
+    """From whether each run got each image right."""
+    leads = tuple(
+        np.stack([lead_over_guessing(labels, np.where(run, labels, -1)) for run in side])
+        for side in (before, after)
+    )
+    return judge({"a": Evidence(1.0 * before, 1.0 * after, trading=trading, leads=leads)}, MARGIN)["a"]
+
+
 def one_seed_verdict(before, after, labels):
-    evidence = Evidence(1.0 * before[None], 1.0 * after[None], trading=class_trading(before, after, labels))
-    return judge({"a": evidence}, MARGIN)["a"].verdict
+    return judged(before[None], after[None], labels, class_trading(before, after, labels)).verdict
 
 
 def test_real_seeds_seldom_raise_an_alarm_and_a_real_loss_is_found():
@@ -56,6 +65,35 @@ def test_two_classes_may_trade_but_not_collapse():
     assert one_seed_verdict(balanced, place < np.where(labels, 440, 365), labels) == "inconclusive"
     assert one_seed_verdict(balanced, place < 402, labels) == "worse"
     assert one_seed_verdict(balanced, labels == 1, labels) == "worse"
+
+
+@pytest.mark.parametrize(
+    ("classes", "before", "after", "collapsed"),
+    [
+        (10, [90], [10], (0, 1)),
+        (10, [90], [10, 20], (0, 2)),
+        (10, [90], [45, 60], (0, 2)),
+        (10, [90, 89], [90, 10], (0, 1)),
+        (10, [90, 91, 89], [90, 10, 91], (0, 1)),
+        (10, [90] * 5, [90] * 19 + [10], (0, 1)),
+        (10, [90, 10, 89], [10, 12, 11], (1, 3)),
+        (2, [68, 66, 69], [67, 50, 68], (0, 1)),
+        (10, [90, 10, 89], [91, 90, 11], (1, 1)),
+        (10, [90, 91], [88, 78], (0, 0)),
+        (10, [12], [10, 9], (0, 0)),
+    ],
+)
+def test_a_collapse_fails_the_gate_with_any_number_of_seeds(classes, before, after, collapsed):
+    rng = np.random.default_rng(0)
+    sides = [np.stack([rng.permutation(1000) < 10 * score for score in side]) for side in (before, after)]
+    change = judged(*sides, np.arange(1000) % classes)
+    assert (change.collapsed, change.verdict == "worse") == (collapsed, collapsed[1] > collapsed[0])
+
+
+@pytest.mark.parametrize(("rare", "verdict"), [(30, "worse"), (2, "inconclusive")])
+def test_always_giving_the_commonest_class_is_a_collapse_where_the_test_set_can_tell(rare, verdict):
+    labels = 1 * (np.arange(300) < rare)
+    assert one_seed_verdict(np.arange(300) < 285, labels == 0, labels) == verdict
 
 
 def test_the_noise_that_would_explain_a_change_is_the_formulas():

@@ -34,6 +34,7 @@ def review(
     from halftone.core.params import load_params, validate
     from halftone.documents.markdown import to_markdown
     from halftone.documents.terminal import print_document
+    from halftone.planning.provenance import changes_not_run
     from halftone.review import presentation
     from halftone.review.comparison import Comparison
     from halftone.review.revisions import Revision
@@ -42,9 +43,10 @@ def review(
     if markdown and as_json:
         raise HalftoneError("give --md or --json, not both")
     settings = validate(ReviewSettings, load_params().get("review"), "review")
-    baseline, after = Revision.find(a), Side.load(Revision.find(b))
+    first, second = Revision.find(a), Revision.find(b)
+    after = Side.load(second, changes_not_run(second))
     try:
-        comparison = Comparison.of(Side.load(baseline), after, settings.margin / 100)
+        comparison = Comparison.of(Side.load(first, changes_not_run(first)), after, settings.margin / 100)
     except NoResults:
         comparison = None
     document = presentation.as_document(comparison) if comparison else presentation.first_results(a, after)

@@ -17,6 +17,7 @@ from halftone.planning.sources import user_files
 from halftone.review.revisions import Revision
 
 SCORING_STAGES = ("download", "preprocess", "features", "train", "evaluate")
+OWN_CODE = Path("src/halftone")
 FILES_NAMED = 3
 
 
@@ -39,7 +40,7 @@ def _project_files(runs: list[PlannedRun]) -> Iterator[Path]:
     modules = [f"halftone.pipeline.{stage}" for stage in SCORING_STAGES]
     modules += {f"halftone.networks.{run.recipe.network.name}" for run in runs}
     # CODE_FILE stands for an installed Halftone, which may well lie in the project's .venv.
-    has_own_code = Path("src/halftone").resolve() == PACKAGE_DIR
+    has_own_code = OWN_CODE.resolve() == PACKAGE_DIR
     files = {file for module in modules if has_own_code for file in imported_files(module)}
     files |= {CODE_FILE, *(Path(f"stages/{name}.py") for name in ("_bootstrap", *SCORING_STAGES))}
     for file in (file for run in runs for file in user_files(run.plan.recipe)):
@@ -47,7 +48,8 @@ def _project_files(runs: list[PlannedRun]) -> Iterator[Path]:
         files |= {file, *(Path(f"{path}.dvc") for path in (file, *file.parents))}
     root = Path.cwd()
     for file in {file.absolute() for file in files}:
-        if file.is_file() and file.is_relative_to(root) and ".." not in file.parts:
+        # Of a link, Git has only the name of its target.
+        if file.is_file() and file.is_relative_to(root) and file == file.resolve():
             yield file.relative_to(root)
 
 

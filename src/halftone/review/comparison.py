@@ -7,7 +7,7 @@ import numpy as np
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.run_record import RunRecord
-from halftone.review.contributions import answers_on, can_give, contributions
+from halftone.review.contributions import answers_on, can_give, contributions, lead_over_guessing
 from halftone.review.estimates import class_trading
 from halftone.review.pairing import Pairing, pair
 from halftone.review.side import Side
@@ -113,7 +113,12 @@ def _evidence(old: SeedRuns, new: SeedRuns, pairing: Pairing, metric: str) -> Ev
     identical = sorted(map(model, old.records)) == sorted(map(model, new.records))
     identical = identical and bool(np.allclose(before.mean(0), after.mean(0)))
     trading = None if all(record.is_probe for record in records) else _trading(old.main, new.main, pairing)
-    return Evidence(before, after, pairing.groups, trading, identical, metric == "loss")
+    leads = _leads(old, pairing.before, pairing.classes), _leads(new, pairing.after, pairing.classes)
+    return Evidence(before, after, pairing.groups, trading, identical, metric == "loss", leads)
+
+
+def _leads(runs: SeedRuns, rows: np.ndarray, classes: list[str]) -> np.ndarray:
+    return np.stack([lead_over_guessing(*answers_on(record, rows, classes)) for record in runs.records])
 
 
 def _trading(old: RunRecord, new: RunRecord, pairing: Pairing) -> float:

@@ -48,6 +48,19 @@ def balanced_top1(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     )
 
 
+def lead_over_guessing(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """Balanced top-1 less that of any answers that ignore the image. With several labels, their mean.
+
+    These are weighted outcomes and no influences, by which a class of one image would seem certain.
+    """
+    if labels.ndim == 2:
+        varied = [own for own in zip(labels.T, predictions.T, strict=True) if 0 < own[0].sum() < len(labels)]
+        leads = (lead_over_guessing(flags.astype(int), answers) for flags, answers in varied)
+        return sum(leads, np.zeros(len(labels))) / max(1, len(varied))
+    images = np.bincount(labels)
+    return ((labels == predictions) * len(labels) / images[labels] - 1) / np.count_nonzero(images)
+
+
 def macro_f1(labels: np.ndarray, predictions: np.ndarray, class_count: int) -> np.ndarray:
     images, predicted, found = class_counts(labels, predictions, class_count)
     weight = (images > 0) / (images + predicted).clip(1)

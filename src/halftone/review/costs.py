@@ -63,6 +63,8 @@ def _work(record: RunRecord) -> dict[str, object]:
     return record.plan | {
         "seed": None,
         "reduced": None,
+        # What `auto` became.
+        "precision": record.precision,
         "recipe": recipe | free,
         "hardware": record.training.hardware.model_dump(),
     }

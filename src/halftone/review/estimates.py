@@ -140,9 +140,12 @@ def image_noise(changes: np.ndarray, groups: np.ndarray | None = None) -> Noise:
     if len(shares) == 1:
         return Noise(1.0, 1)
     sums = np.bincount(numbers, changes - changes.mean()) / len(changes)
-    freedom = min(float((shares**2).sum() ** 2 / (shares**4).sum()), len(shares)) - 1
+    # Their degrees of freedom are tr(M)² / tr(M²). For a mean, M has the shares on its diagonal, and the
+    # squares of its other entries are products of two of these.
+    weights = shares**2 / (1 - shares)
+    freedom = 1 / float((shares**2).sum() + weights.sum() ** 2 - (weights**2).sum())
     # On a handful of images all may move alike, which is no proof that others would.
-    return Noise(max(math.sqrt((sums**2 / (1 - shares)).sum()), 1 / len(changes)), max(freedom, 1))
+    return Noise(max(math.sqrt((sums**2 / (1 - shares)).sum()), 1 / len(changes)), freedom)
 
 
 def class_trading(before: np.ndarray, after: np.ndarray, labels: np.ndarray) -> float:
@@ -176,7 +179,7 @@ def seed_noise(before: np.ndarray, after: np.ndarray) -> tuple[Noise, ...]:
         return (student,)
     variances = squares / (counts - 1) / counts
     welch_freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()
-    # Only a side of two seeds can fall below 2, where the interval grows so wide that it hides a collapse.
+    # Only a side of two seeds can fall below 2, where the interval grows too wide to say anything.
     return student, Noise(math.sqrt(variances.sum()), max(float(welch_freedom), 2))
 
 

@@ -92,12 +92,16 @@ def _by_id(first: ImageList, second: ImageList, old: RunRecord, new: RunRecord) 
     for row, (id, labels) in reversed(list(enumerate(first.images("test")))):
         waiting[id, tuple(name for name in labels if name not in ignored)].append(row)
     tested_first = {id for id, _ in waiting}
+    # A model that learnt from one image of a group knows something of the others, such as its copies.
+    tainted = _in_groups_with(second, seen_first - seen_second) | _in_groups_with(
+        first, seen_second - seen_first
+    )
     pairs, fresh, relabelled, trained_on = [], [], 0, 0
     for row, (id, labels) in enumerate(second.images("test")):
         partners = waiting[id, tuple(name for name in labels if name not in ignored)]
         if id not in tested_first and id not in seen_first:
             fresh.append(row)
-        elif (id in seen_first) != (id in seen_second) or id not in tested_first:
+        elif id in tainted or id not in tested_first:
             trained_on += 1
         elif partners:
             pairs.append((partners.pop(), row))
@@ -110,6 +114,14 @@ def _by_id(first: ImageList, second: ImageList, old: RunRecord, new: RunRecord) 
     return Pairing(
         rows_before, rows_after, classes, groups, np.array(fresh, int), relabelled, trained_on, change
     )
+
+
+def _in_groups_with(side: ImageList, ids: set[str]) -> set[str]:
+    """Its test images that are among `ids`, or share a group with one that is."""
+    tested = [id for id, _ in side.images("test")]
+    groups = range(len(tested)) if (own := side.test_groups) is None else own.tolist()
+    touched = {group for id, group in zip(tested, groups, strict=True) if id in ids}
+    return {id for id, group in zip(tested, groups, strict=True) if group in touched}
 
 
 def _data_change(first: ImageList, second: ImageList, old: RunRecord, new: RunRecord) -> DataChange:

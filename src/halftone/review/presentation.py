@@ -32,6 +32,7 @@ def as_json(comparison: Comparison) -> dict[str, dict[str, Any]]:
             "scores": variant.scores(variant.metric),
             "top1": variant.scores("top1"),
             "seeds": list(variant.change.seeds),
+            "collapsed": list(variant.change.collapsed),
             "covers_seed_noise": variant.change.covers_seed_noise,
             "assumed_noise": variant.change.assumed_noise,
             "explaining_noise": variant.change.explaining_noise,
@@ -66,21 +67,25 @@ def first_results(baseline: str, side: Side) -> list[Block]:
         label = metrics_of(records[0].task)[HEADLINE_METRICS[records[0].task]]
         rows.append({"Variant": name, f"Test {label}": percent(SeedRuns(records).headline)})
     text = f"{baseline} has no results, so there is nothing to compare. Those of {side.name} are the first."
-    return [Heading(f"Review: {baseline} → {side.name}"), paragraph(text), table(rows)]
+    return [Heading(f"Review: {baseline} → {side.name}"), *_staleness(side), paragraph(text), table(rows)]
 
 
 def warnings(comparison: Comparison) -> list[Paragraph]:
-    found = []
+    found: list[Paragraph] = []
     for side, other in ((comparison.before, comparison.after), (comparison.after, comparison.before)):
-        variants_by_reason = defaultdict(list)
-        for variant, reasons in side.stale.items():
-            variants_by_reason["; ".join(reasons)].append(variant)
-        for reason, variants in variants_by_reason.items():
-            text = f"Stale metrics in {side.name} for {', '.join(variants)}: {reason}. "
-            found.append(warning(text, Code("dvc repro"), " brings them up to date."))
+        found += _staleness(side)
         if alone := [variant for variant in side.records if variant not in other.records]:
             found.append(warning(f"Only in {side.name}, so not compared: {', '.join(alone)}."))
     return list(dict.fromkeys(found))
+
+
+def _staleness(side: Side) -> Iterator[Paragraph]:
+    variants_by_reason = defaultdict(list)
+    for variant, reasons in side.stale.items():
+        variants_by_reason["; ".join(reasons)].append(variant)
+    for reason, variants in variants_by_reason.items():
+        text = f"Stale metrics in {side.name} for {', '.join(variants)}: {reason}. "
+        yield warning(text, Code("dvc repro"), " brings them up to date.")
 
 
 def _points(fraction: float) -> str:
@@ -95,6 +100,12 @@ def _remark(variant: VariantReview) -> str | None:
     change = variant.change
     if change.identical:
         return "the same model"
+    if any(change.collapsed):
+        before, after = (
+            f"{own} of {counted(runs, 'run')}"
+            for own, runs in zip(change.collapsed, change.seeds, strict=True)
+        )
+        return f"{after} collapsed" + f", and {before} before" * bool(change.collapsed[0])
     if change.verdict == "equivalent" or change.explaining_noise is None:
         return None
     if not change.explaining_noise:
@@ -227,6 +238,14 @@ def _data(comparison: Comparison) -> list[Block]:
 
 def _parameters(comparison: Comparison) -> list[Block]:
     changes = changed_parameters(comparison.before.params, comparison.after.params)
+    # A pin that only one side has comes with a change of name, or with an upgrade.
+    pins = changed_parameters(
+        *(
+            {"commit of " + name: own for name, own in side.pins.items()}
+            for side in (comparison.before, comparison.after)
+        )
+    )
+    changes += [change for change in pins if None not in change]
     if not changes:
         return [] if _pairing(comparison).change else [paragraph("No parameter changed.")]
     # Altered values say more than added or removed keys do.

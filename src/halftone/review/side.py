@@ -1,5 +1,6 @@
 """One side of a review: a revision's parameters and results, and whether they belong together."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,9 +9,10 @@ from halftone.core.params import PARAMS_FILE, Params, parse_yaml
 from halftone.core.runs import RunName
 from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
 from halftone.formats.image_list import IMAGE_LIST_FILE, ImageList
+from halftone.formats.provenance import PINS_FILE, Pins
 from halftone.formats.run_record import RunRecord
 from halftone.review.revisions import Revision
-from halftone.review.staleness import data_problems, run_problems
+from halftone.review.staleness import data_problems, run_problems, unfinished_run
 from halftone.tasks.metrics import judging_metric
 
 
@@ -25,19 +27,21 @@ class Side:
     records: dict[str, list[RunRecord]]  # by variant, the main seed first
     stale: dict[str, list[str]]  # by variant, why its results may not be those of the parameters
     images: ImageList | None
+    pins: dict[str, str]  # by name on the hub, its commit
 
     @classmethod
-    def load(cls, revision: Revision) -> Self:
+    def load(cls, revision: Revision, edits: Sequence[str] = ()) -> Self:
+        """`edits` are reasons why all its results are stale, beside those that are found here."""
         text = revision.read(PARAMS_FILE)
         if text is None:
             raise NoResults(f"{revision.name} has no {PARAMS_FILE} in this folder")
         params = parse_yaml(text, revision.source(PARAMS_FILE))
         data = revision.parsed(DataReport, DATA_REPORT_FILE)
-        of_data = data_problems(revision, params, data)
+        of_all = [*edits, *(data_problems(revision, params, data) or unfinished_run(revision))]
         records: dict[str, list[RunRecord]] = {}
         stale = {}
         for variant, runs in _selected_runs(params).items():
-            problems = list(of_data)
+            problems = list(of_all)
             for run in runs:
                 if (record := revision.parsed(RunRecord, run.record_file)) is None:
                     problems.append(f"{run} has no results")
@@ -53,7 +57,8 @@ class Side:
                 f"{revision.name} has no results for its variants in metrics/runs: "
                 "run `dvc repro`, and commit metrics/ to make it a baseline"
             )
-        return cls(revision.name, params, records, stale, revision.parsed(ImageList, IMAGE_LIST_FILE))
+        images, pins = revision.parsed(ImageList, IMAGE_LIST_FILE), revision.parsed(Pins, PINS_FILE) or Pins()
+        return cls(revision.name, params, records, stale, images, pins.commits)
 
     def metric_of(self, record: RunRecord) -> str:
         balance = record.plan.get("recipe", {}).get("balance", "none")

@@ -11,6 +11,7 @@ from halftone.core.files import text_checksum
 from halftone.core.params import Params, parse_yaml
 from halftone.core.runs import RunName
 from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
+from halftone.formats.provenance import SOURCES_FILE
 from halftone.formats.run_record import RunRecord
 from halftone.review.parameters import disagreements
 from halftone.review.revisions import Revision
@@ -53,6 +54,19 @@ def data_problems(revision: Revision, params: Params, data: DataReport | None) -
         used and dataset_hash(revision, dataset) not in (None, used)
     ):
         return [NOT_RETRAINED]
+    return []
+
+
+def unfinished_run(revision: Revision) -> list[str]:
+    """`plan` records the sources, and `plot`, which puts the scores into Git, depends on that record."""
+    if SOURCES_FILE.as_posix().encode() not in (revision.read(Path("dvc.yaml")) or b""):
+        return []  # an earlier release's project
+    lock, sources = revision.read(LOCK_FILE), revision.read(SOURCES_FILE)
+    if lock is None or sources is None:
+        return [f"{(SOURCES_FILE if lock else LOCK_FILE).as_posix()} is missing"]
+    plot = (parse_yaml(lock, revision.source(LOCK_FILE)).get("stages") or {}).get("plot")
+    if _hash(plot, "deps", SOURCES_FILE) != hashlib.md5(sources).hexdigest():
+        return ["the pipeline has not run to its end since its code or backbone changed"]
     return []
 
 

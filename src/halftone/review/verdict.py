@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from halftone.review.collapse import Sides, collapsed_runs
 from halftone.review.estimates import estimate_change, seeds_to_reach
 
 ALPHA = 0.05
@@ -23,6 +24,8 @@ class Evidence(NamedTuple):
     identical: bool = False
     # Less is better, and it has no upper bound.
     is_loss: bool = False
+    # See `lead_over_guessing`.
+    leads: Sides | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Change:
     # With one seed a side, standard deviations between seeds: the one allowed for, and one that explains it.
     assumed_noise: float | None = None
     explaining_noise: float | None = None
+    # Runs of each side.
+    collapsed: tuple[int, int] = (0, 0)
 
     @property
     def covers_seed_noise(self) -> bool:
@@ -57,7 +62,7 @@ def judge(sides: Mapping[str, Evidence], margin: float) -> dict[str, Change]:
 
 
 def _judge_one(evidence: Evidence, margin: float, alpha: float) -> Change:
-    before, after, groups, trading, identical, is_loss = evidence
+    before, after, groups, trading, identical, is_loss, leads = evidence
     seeds = len(before), len(after)
     if identical:
         return Change(0.0, 0.0, 0.0, "equivalent", 1.0, 1 - alpha, seeds, identical=True)
@@ -65,6 +70,10 @@ def _judge_one(evidence: Evidence, margin: float, alpha: float) -> Change:
     low, high = estimate.interval(alpha)
     low, high = (low, high) if is_loss else (max(low, -1.0), min(high, 1.0))
     verdict = verdict_of(-high, -low, margin) if is_loss else verdict_of(low, high, margin)
+    # A loss has no scale by which a fall is far.
+    collapsed = collapsed_runs(leads if is_loss else (before, after), leads, groups, alpha)
+    if collapsed[1] / seeds[1] > collapsed[0] / seeds[0]:
+        verdict = "worse"
     seeds_needed = None
     if verdict == "inconclusive" and trading is not None:
         # The interval must shrink until it clears zero, or fits inside the margin.
@@ -74,6 +83,7 @@ def _judge_one(evidence: Evidence, margin: float, alpha: float) -> Change:
     return Change(
         *(estimate.delta, low, high, verdict, estimate.p_value(), 1 - alpha, seeds),
         seeds_needed=seeds_needed,
+        collapsed=collapsed,
         assumed_noise=estimate.seeds[0].error / 2**0.5 if assumes else None,
         explaining_noise=estimate.explaining_noise(alpha) if assumes else None,
     )
