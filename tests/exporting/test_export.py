@@ -1,3 +1,4 @@
+import filecmp
 import json
 import re
 import shutil
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 
 from halftone import api
 from halftone.cli import app
+from tests.exporting.manual import manuals_caller
 from tests.support import ROOT, run
 
 
@@ -47,11 +49,49 @@ def test_a_small_file_answers_as_the_model_does_and_without_torch(small_file, ph
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(small_file).graph.node}
 
 
-def test_the_manuals_ten_lines_run(small_file, photos):
-    (code,) = re.findall(r"(?s)```python\n(import json.*?)```", (ROOT / "docs/shipping.md").read_text())
+def test_the_manuals_caller_runs_without_halftone(small_file, photos):
     Image.open(photos / "test/blue $x$/1.png").save(small_file.with_name("photo.jpg"))
-    assert len([line for line in code.splitlines() if line]) <= 10 and "halftone" not in code
-    assert run(small_file.parent, sys.executable, "-c", code).stdout.startswith("blue $x$ 0.")
+    assert "halftone" not in manuals_caller()
+    assert run(small_file.parent, sys.executable, "-c", manuals_caller()).stdout.startswith("blue $x$ 0.")
+
+
+def test_the_metadata_is_also_beside_the_file(small_file):
+    inside = {entry.key: json.loads(entry.value) for entry in onnx.load(small_file).metadata_props}
+    assert json.loads(small_file.with_name("model.json").read_bytes()) == inside
+    assert inside["int8"] and inside["any_size"] and len(inside["classes"]) == 3
+
+
+@pytest.mark.slow
+def test_an_export_carries_its_backbones_commit_and_licence(photo_model, tmp_path):
+    card = json.loads((photo_model / "model.json").read_text())
+    backbone = {"name": "lab/net", "repository": "lab/net", "commit": "ab" * 20, "licence": "cc-by-nc-4.0"}
+    folder = shutil.copytree(photo_model, tmp_path / "model")
+    (folder / "model.json").write_text(json.dumps(card | {"backbone": backbone}))
+    assert re.search("warning: .*cc-by-nc-4.0", halftone("export", folder, "--onnx", tmp_path / "net.onnx"))
+    assert json.loads((tmp_path / "net.json").read_text())["backbone"] == backbone
+
+
+def test_the_metadata_replaces_no_other_file(photo_model, tmp_path):
+    card = shutil.copy(photo_model / "model.json", tmp_path)
+    with pytest.raises(api.HalftoneError, match=r"would replace .*model\.json"):
+        halftone("export", photo_model, "--onnx", tmp_path / "model.onnx")
+    assert list(tmp_path.iterdir()) == [tmp_path / "model.json"]
+    assert filecmp.cmp(card, photo_model / "model.json", shallow=False)
+
+
+def test_older_and_browser_runtimes_can_load_the_file(small_file):
+    """onnxruntime 1.20 refuses two nodes of one name, and the WebGPU bundle has no doubles."""
+    graph = onnx.shape_inference.infer_shapes(onnx.load(small_file)).graph
+    names = [node.name for node in graph.node]
+    assert all(names) and len(set(names)) == len(names)
+    types = {value.type.tensor_type.elem_type for value in graph.value_info}
+    types |= {weight.data_type for weight in graph.initializer}
+    assert onnx.TensorProto.INT64 in types and onnx.TensorProto.DOUBLE not in types
+
+
+def test_telemetry_is_off_before_onnxruntime_can_load():
+    code = "import os; os.environ.pop('ORT_DISABLE_TELEMETRY'); import halftone; print(dict(os.environ))"
+    assert "'ORT_DISABLE_TELEMETRY': '1'" in run(ROOT, sys.executable, "-c", code).stdout
 
 
 def test_a_plain_export_keeps_its_two_outputs_and_still_knows_strangers(photo_model, photos, tmp_path):

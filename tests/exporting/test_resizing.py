@@ -7,6 +7,7 @@ from PIL import Image
 
 from halftone.exporting.resizing import framing_graph
 from halftone.formats.framing import framed
+from halftone.formats.images import shrunk_size
 from halftone.formats.model_card import Preprocessing
 
 PLAIN = {
@@ -38,3 +39,12 @@ def test_the_graph_cuts_and_scales_as_pillow_does(changes):
         assert difference.max() <= 8 and difference.mean() < 0.5
 
     check()
+
+
+@pytest.mark.parametrize("size", [(200, 201), (200, 203), (205, 200), (99, 333), (300, 452), (101, 1000)])
+def test_the_graph_rounds_the_stored_size_as_python_does(size):
+    graph = framing_graph(Preprocessing(**PLAIN), 10)
+    graph.graph.output.add(name="stored_sides")
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    (sides,) = session.run(["stored_sides"], {"pixels": np.zeros((1, *size, 3), np.uint8)})
+    assert tuple(sides) == shrunk_size(*size, 100)

@@ -18,7 +18,7 @@ from halftone.formats.packed import PackedSplit
 from halftone.inference.model import with_augmentation
 from halftone.inference.split_outputs import split_outputs
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
-from tests.support import ROOT, STATEFUL, run, small, train, training_record
+from tests.support import ROOT, STATEFUL, STATELESS, run, small, train, training_record
 
 RECIPES = {
     "rectangular": {**STATEFUL, "image_size": 64, "epochs": 6, "evaluation": {"resize_ratio": 1.14}},
@@ -104,6 +104,46 @@ def test_an_exported_model_agrees_in_onnxruntime(photo_project, recipe):
         np.testing.assert_allclose(
             session.run(["logits"], {"pixels": pixels.numpy()})[0], expected[rows], atol=1e-4
         )
+
+
+def test_the_csv_has_no_byte_order_mark_and_follows_top(photo_model, photos, tmp_path):
+    def written(*options):
+        command = ["predict", photo_model, photos / "test/green [b]", "--csv", tmp_path / "out.csv", *options]
+        printed = CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False).stdout
+        return list(csv.reader((tmp_path / "out.csv").read_text("utf-8").splitlines())), printed
+
+    assert written()[0][0] == ["path", "label", "probability"]
+    (header, first, *_), printed = written("--top", 9, "--json", "--unknown")
+    assert header[3:] == ["known", "label_2", "probability_2", "label_3", "probability_3"]
+    second, third = json.loads(printed)[0]["top"][1:]
+    assert [first[4].lstrip("'"), first[6].lstrip("'")] == [second["label"], third["label"]]
+    assert float(first[7]) == pytest.approx(third["probability"], abs=1e-6)
+
+
+def test_a_folders_code_runs_only_when_trusted_or_the_projects_own(photo_project, photos, monkeypatch):
+    folder = train(small({"recipes.tiny": STATELESS, "epochs": 1}))
+    with (folder / "code/custom/nets.py").open("a") as code:
+        code.write("\nopen('ran', 'w').close()\n")
+    monkeypatch.setattr("halftone.inference.trust.OWN_PROJECT", photo_project)
+    with pytest.raises(api.HalftoneError, match="trust_code=True"):
+        api.load_model(folder)
+    for command in (
+        ["predict", folder, photos],
+        ["export", folder, "--onnx", "m.onnx"],
+        ["score", folder, photos],
+    ):
+        with pytest.raises(api.HalftoneError, match=r"would run custom\.nets:without_state.*--trust-code"):
+            CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
+    assert not (photo_project / "ran").exists()
+    expected = api.predict(api.load_model(folder, trust_code=True), photos / "test")
+    assert (photo_project / "ran").exists()
+
+    shutil.copy(photo_project / "custom/nets.py", folder / "code/custom")
+    assert api.predict(api.load_model(folder), photos / "test") == expected
+    # With no files, the card alone still names something to call.
+    shutil.rmtree(folder / "code")
+    with pytest.raises(api.HalftoneError, match="--trust-code"):
+        api.load_model(folder)
 
 
 def test_test_time_augmentation_weighs_six_views():

@@ -1,5 +1,6 @@
 import os
 import struct
+import sys
 import zlib
 
 import numpy as np
@@ -13,6 +14,7 @@ from halftone.core.errors import HalftoneError
 from halftone.formats.image_files import find_images
 from halftone.formats.images import BadImage, decode_image, read_image, shrink
 from tests.ingest.datasets import encoded, picture, write, write_pictures
+from tests.ingest.deep_files import deep_tiff
 
 
 @pytest.mark.parametrize("kind", ["PNG", "BMP", "TIFF", "PPM", "WEBP"])
@@ -175,24 +177,34 @@ def test_a_jpeg_with_a_makers_trailer_is_read_unless_pixels_are_missing():
             decode_image(cut)
 
 
-def png_of_16_bit_colour(values):
-    def chunk(kind, body):
-        return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+def test_a_png_with_a_large_colour_profile_is_whole():
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    content = encoded(picture(1), icc_profile=srgb.ljust(2 << 20, b"\0"))
+    assert np.array_equal(decode_image(content).pixels, picture(1))
 
-    header = values.shape[1].to_bytes(4) + len(values).to_bytes(4) + bytes([16, 2, 0, 0, 0])
-    lines = zlib.compress(b"".join(b"\0" + line.astype(">u2").tobytes() for line in values))
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", lines) + chunk(b"IEND", b"")
+
+def test_heic_without_its_extra_stops_the_run_and_is_never_skipped(project, photos, monkeypatch):
+    pillow_heif.register_heif_opener()
+    write_pictures(photos, ["a/1.png", "a/2.png", "b/1.png", "b/2.png"])
+    path = write(photos / "a/no extension", encoded(smooth(), "HEIF"))
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    monkeypatch.delitem(Image.OPEN, "HEIF")
+    with pytest.raises(HalftoneError, match=r"HEIC image needs pillow_heif.*`heic` extra"):
+        project.run(photos, on_bad_image="skip")
+    with pytest.raises(HalftoneError, match=r"no extension: a HEIC image needs"):
+        read_image(path)
+    assert np.array_equal(decode_image(encoded(picture(1), "TIFF")).pixels, picture(1))
 
 
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (png_of_16_bit_colour(picture(1).astype(np.uint16) * 257), None),
+        (deep_tiff(picture(1).astype(np.uint16) * 16, planar=True, deflate=True), "12 bits"),
         (encoded(picture(1) // 20), None),
         (encoded(smooth(), "TIFF", save_all=True, append_images=[smooth()]), "several pages"),
         (encoded(smooth(), "TIFF", tiffinfo={254: 1}), "preview"),
     ],
-    ids=["16 bits", "merely dark", "pages", "preview"],
+    ids=["compressed planes", "merely dark", "pages", "preview"],
 )
 def test_pixels_that_may_misrepresent_their_file_get_a_remark(content, words):
     remark = decode_image(content).remark

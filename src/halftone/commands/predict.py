@@ -23,7 +23,7 @@ def predict(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a list of {path, label, probability}.")
     ] = False,
-    csv: Annotated[Path | None, typer.Option(help="Also write a CSV file.")] = None,
+    csv: Annotated[Path | None, typer.Option(help="Also write a CSV file, in UTF-8.")] = None,
     grid: Annotated[
         Path | None, typer.Option(help="Also draw the first 64 pictures into a PNG file.")
     ] = None,

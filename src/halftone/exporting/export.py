@@ -18,6 +18,7 @@ from halftone.formats.model_card import Preprocessing
 from halftone.inference.model import Model, load_model
 from halftone.inference.onnx_model import FORMAT_VERSION, OnnxModel
 from halftone.inference.predict import known_below
+from halftone.networks.licences import caution
 from halftone.runtime.device import pick_device
 
 
@@ -65,6 +66,8 @@ def export_onnx(folder: Path, path: Path, options: Options) -> list[str]:
     write_bytes(path, content)
     write_json(beside, told)
     lines.append(f"Its metadata is also in {beside}.")
+    if warning := caution(model.card.backbone):
+        lines.append(f"warning: {warning}")
     return lines
 
 
@@ -95,6 +98,9 @@ def _finished(core: onnx.ModelProto, view: Preprocessing, options: Options, told
 
 def _metadata(model: Model, view: Preprocessing, threshold: float | None, options: Options) -> dict[str, Any]:
     usual, backbone = model.usual_distances, model.card.backbone
+    if backbone and not backbone.repository:
+        # It may be a folder, and a shipped file must not show this machine's paths.
+        backbone = backbone.model_copy(update={"name": Path(backbone.name).name})
     told = {
         "format_version": FORMAT_VERSION,
         "classes": model.classes,

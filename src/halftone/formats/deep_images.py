@@ -5,12 +5,27 @@ import sys
 
 import numpy as np
 from PIL import Image, ImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, TiffImageFile
 
 # The values that become black and white. Where there is none, each image keeps its type's whole range.
 ValueRange = tuple[float, float]
 
-_WIDE_COLOUR = re.compile(r"(RGB[AX]?|LA);16([BLN])")
-_PLANAR_CONFIGURATION = 284
+_WIDE_COLOUR = re.compile(r"(RGB[AX]?|LA|R);16[BLN]")
+# libtiff gives samples in this machine's byte order, whatever the file's.
+_NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
+
+
+def mend_raw_modes(image: Image.Image) -> None:
+    """Two kinds of deep TIFF that Pillow would read as noise, with no error."""
+    if not isinstance(image, TiffImageFile) or not image.tile:
+        return
+    if image.tile[0].codec_name == "libtiff":
+        image.tile = [
+            _with_raw_mode(tile, _NATIVE.get(_raw_mode(tile), _raw_mode(tile))) for tile in image.tile
+        ]
+    elif _is_planar(image) and image.mode in ("RGB", "RGBA") and image.tag_v2[BITSPERSAMPLE][0] == 16:
+        order = "B" if image.tag_v2.prefix == b"MM" else "L"
+        image.tile = [_with_raw_mode(tile, f"{_raw_mode(tile)[0]};16{order}") for tile in image.tile]
 
 
 def is_deep(image: Image.Image) -> bool:
@@ -23,8 +38,9 @@ def is_deep_grey(image: Image.Image) -> bool:
 
 def is_deep_colour(image: Image.Image) -> bool:
     """Only an image that is not loaded yet can tell, since Pillow keeps 8 bits of each channel."""
-    tiles, tags = getattr(image, "tile", []), getattr(image, "tag_v2", {})
-    if not tiles or tags.get(_PLANAR_CONFIGURATION, 1) != 1:
+    tiles = getattr(image, "tile", [])
+    # Of compressed planes, Pillow takes the high bytes whatever it is told.
+    if not tiles or (tiles[0].codec_name == "libtiff" and _is_planar(image)):
         return False
     if tiles[0].codec_name == "ppm":
         return bool(tiles[0].args == ("RGB", 65535))
@@ -43,16 +59,13 @@ def colour_values(first: ImageFile.ImageFile, second: ImageFile.ImageFile) -> np
     if first.tile[0].codec_name == "ppm":
         for image in (first, second):
             image.tile = [image.tile[0]._replace(codec_name="raw", args="RGB;16B")]
-    bands, _, order = _raw_mode(first.tile[0]).partition(";16")
-    big_endian = order == "B" or (order == "N" and sys.byteorder == "big")
+    with_grey = _raw_mode(first.tile[0]).startswith("LA")
     # Grey with alpha has no opposite, but its four bytes can be read as four channels.
-    opposite = "RGBA" if bands == "LA" else f"{bands};16{'L' if big_endian else 'B'}"
     second.tile = [
-        tile._replace(args=(opposite, *tile.args[1:]) if isinstance(tile.args, tuple) else opposite)
-        for tile in second.tile
+        _with_raw_mode(tile, "RGBA" if with_grey else _opposite(_raw_mode(tile))) for tile in second.tile
     ]
     values = np.asarray(first)[..., :3].astype(np.uint16) << 8
-    values |= np.asarray(second)[..., 1:2] if bands == "LA" else np.asarray(second)[..., :3]
+    values |= np.asarray(second)[..., 1:2] if with_grey else np.asarray(second)[..., :3]
     return values
 
 
@@ -64,6 +77,19 @@ def to_bytes(values: np.ndarray, value_range: ValueRange) -> np.ndarray:
     with np.errstate(over="ignore"):
         scaled *= 255 / (white - black)
     return np.rint(np.fmin(np.fmax(scaled, 0, out=scaled), 255, out=scaled), out=scaled).astype(np.uint8)
+
+
+def _is_planar(image: Image.Image) -> bool:
+    return isinstance(image, TiffImageFile) and image.tag_v2.get(PLANAR_CONFIGURATION) == 2
+
+
+def _opposite(raw_mode: str) -> str:
+    big_endian = raw_mode[-1] == "B" or (raw_mode[-1] == "N" and sys.byteorder == "big")
+    return raw_mode[:-1] + ("L" if big_endian else "B")
+
+
+def _with_raw_mode(tile: ImageFile._Tile, raw_mode: str) -> ImageFile._Tile:
+    return tile._replace(args=(raw_mode, *tile.args[1:]) if isinstance(tile.args, tuple) else raw_mode)
 
 
 def _raw_mode(tile: ImageFile._Tile) -> str:

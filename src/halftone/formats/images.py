@@ -21,6 +21,7 @@ from halftone.formats.deep_images import (
     colour_values,
     is_deep_colour,
     is_deep_grey,
+    mend_raw_modes,
     to_bytes,
     whole_range,
 )
@@ -85,6 +86,7 @@ def decode_image(content: bytes, value_range: ValueRange | None = None) -> Decod
 
 def decode_opened(image: Image.Image, value_range: ValueRange | None = None) -> Decoded:
     with _blaming_the_image():
+        mend_raw_modes(image)
         remark, wide = _remark(image), any(";16" in str(tile.args) for tile in getattr(image, "tile", []))
         if is_deep_grey(image) or (value_range and is_deep_colour(image)):
             image, values = deep_values(image)
@@ -191,6 +193,7 @@ def open_image(content: bytes) -> ImageFile.ImageFile:
     except Exception as error:
         raise BadImage(f"damaged image ({error})") from None
     check_size(*image.size)
+    mend_raw_modes(image)
     return image
 
 

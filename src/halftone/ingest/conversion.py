@@ -21,6 +21,8 @@ from halftone.ingest.value_range import extent_of
 
 # A strip this large stays in the processor's cache between being copied and being hashed.
 _STRIP_PIXELS = 1 << 18
+# Of Pillow's, at most 16 MB each. Fresh memory for each photo would cost a third more time, in page faults.
+_KEPT_BLOCKS = 10
 # With fewer in its type's whole range, different deep images could look the same there.
 _FEWEST_GREY_LEVELS = 8
 
@@ -52,7 +54,7 @@ class Converter:
             sha256 = job.content.sha256 if isinstance(job.content, OnDisk) else _sha256(content)
             if (converted := self._cached(self.cache, job, sha256, content)) is None:
                 converted = self._convert(job, content)
-                form = converted.record and converted.record.form
+                form = converted.record.form if converted.record else None
                 self.cache.put(sha256, self._kind(job, form), content, converted)
         except BadImage as error:
             return BadImage(str(error))  # without the traceback, which holds the pixels
@@ -76,8 +78,7 @@ class Converter:
         return next(filter(None, found), None)
 
     def _convert(self, job: Job, content: bytes) -> Converted:
-        # Fresh memory for each photo would cost a tenth of its time in page faults.
-        Image.core.set_blocks_max(6)
+        Image.core.set_blocks_max(_KEPT_BLOCKS)
         extent, value_range = job.known and job.known.extent, self.storage.value_range
         if job.shape:
             decoded = bare_pixels(content, job.shape)

@@ -114,7 +114,7 @@ class DecodedSamples:
         if not deep:
             return
         extents = [entry.found.extent for entry in deep if entry.found and entry.found.extent]
-        value_range = self.storage.value_range or choose_range(extents)
+        value_range = self.storage.value_range or choose_range(extents, len(entries) - len(deep))
         self._converter = replace(self._converter, storage=replace(self.storage, value_range=value_range))
         self._convert(deep, "Scaling deep images")
         if value_range:

@@ -14,6 +14,8 @@ OUTLYING_IMAGES = 0.02
 REACH_OF_AREAS, REACH_OF_PIXELS = 3.0, 0.5
 # The ends are rounded outwards to steps of about this share, so that a new image seldom moves them.
 STEP = 1 / 16
+# Shares of a type's whole range. The second is just over what 12 bits fill of 16.
+ENOUGH, ENOUGH_AMONG_PHOTOS = 1 / 2, 1 / 15
 
 
 class Extent(NamedTuple):
@@ -46,11 +48,13 @@ def extent_of(values: np.ndarray) -> Extent:
     return Extent(low, high, area_low, area_high, white if complete and low >= 0 and high <= white else None)
 
 
-def choose_range(extents: Sequence[Extent]) -> ValueRange | None:
-    """None where the images fill most of their types' own ranges, which then serve as they are."""
+def choose_range(extents: Sequence[Extent], ordinary_images: int = 0) -> ValueRange | None:
+    """None where the images fill enough of their types' own ranges, which then serve as they are."""
+    # A few 16-bit files among photos are photos too, and a dark one must not set the range for all to come.
+    enough = ENOUGH_AMONG_PHOTOS if ordinary_images >= 10 * len(extents) else ENOUGH
     if all(extent.white for extent in extents):
         low, high = _bounds(np.array([np.divide(extent[:4], extent.white or 1) for extent in extents]))
-        if high - low > 0.5 or high == low:
+        if high - low > enough or high == low:
             return None
     low, high = _bounds(np.array([extent[:4] for extent in extents]))
     if high == low:
