@@ -7,7 +7,7 @@ variants:
 - vgg16
 - proxyless
 - speedrun
-precision: bf16  # bf16, fp16, tf32 or fp32
+precision: auto  # auto, bf16, fp16, tf32 or fp32
 preset: quick  # quick lays each recipe's `quick` block over it; full is the recipe as published
 epochs:       # empty is each recipe's own, here and for batch_size and width
 batch_size:
@@ -75,7 +75,8 @@ runtime:
   snapshot_keep: 3
   checkpoint_seconds: 120
   log_every: 20
-  resident_mb: 2048
+  resident_mb: auto
+  loader_processes: auto
   profile: false
   profile_operators: false
   ray:
