@@ -31,6 +31,7 @@ stages:
     deps: [data/plans/stages/preprocess.json, data/fetched, data/pinned]
     outs:
     - data/prepared
+    - metrics/audit/data.json
     - metrics/audit/files.csv
     - metrics/data.json: {cache: false}
 
@@ -43,14 +44,23 @@ stages:
   audit:
     cmd: python stages/audit.py
     deps: [data/plans/stages/audit.json, data/features/audit.json, data/prepared]
-    outs: [metrics/audit/findings.json, metrics/audit/suspect_labels.csv, metrics/audit/near_duplicates.csv]
+    outs:
+    - data/leaks.json
+    - metrics/audit/findings.json
+    - metrics/audit/suspect_labels.csv
+    - metrics/audit/near_duplicates.csv
 
   # Outputs are single files wherever people keep their own, since DVC deletes all that a declared folder holds.
   train:
     foreach: ${variants}
     do:
       cmd: python stages/train.py ${item}
-      deps: [data/plans/stages/train.json, "data/plans/${item}.json", "data/features/runs/${item}.json", data/prepared]
+      deps:
+      - data/plans/stages/train.json
+      - data/plans/${item}.json
+      - data/features/runs/${item}.json
+      - data/prepared
+      - data/leaks.json
       outs:
       - models/${item}/model.json
       - models/${item}/model.safetensors
@@ -72,6 +82,7 @@ stages:
       - models/${item}/training.json
       - models/${item}/code
       - data/prepared
+      - data/leaks.json
       outs:
       - data/scores/${item}/run.json
       - data/scores/${item}/predictions.csv
@@ -88,6 +99,7 @@ stages:
     - data/plans/${item.variant}${infix}${item.extra}.json
     - data/features/runs/${item.variant}${infix}${item.extra}.json
     - data/prepared
+    - data/leaks.json
     outs:
     - models/${item.variant}${infix}${item.extra}/model.json
     - models/${item.variant}${infix}${item.extra}/model.safetensors
@@ -109,6 +121,7 @@ stages:
     - models/${item.variant}${infix}${item.extra}/training.json
     - models/${item.variant}${infix}${item.extra}/code
     - data/prepared
+    - data/leaks.json
     outs:
     - data/scores/${item.variant}${infix}${item.extra}/run.json
     - data/scores/${item.variant}${infix}${item.extra}/predictions.csv
@@ -138,7 +151,9 @@ stages:
     deps:
     - data/plans/stages/plot.json
     - data/prepared
+    - data/leaks.json
     - data/scores
+    - metrics/audit/data.json
     - metrics/audit/findings.json
     - metrics/data.json
     - metrics/profile/steps.json

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import typer
 
+from halftone.commands.add import add
 from halftone.commands.check import check
 from halftone.commands.export import export
 from halftone.commands.init import init
@@ -25,7 +26,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (init, upgrade, check, run, tune, predict, score, export, review):
+for command in (init, add, upgrade, check, run, tune, predict, score, export, review):
     app.command()(command)
 
 

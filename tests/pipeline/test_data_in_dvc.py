@@ -120,7 +120,7 @@ def test_a_colleagues_photos_are_not_dropped_for_want_of_a_pull(team, photos):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dataset", ["data/raw", "../outside"])
+@pytest.mark.parametrize("dataset", ["data/raw", pytest.param("../outside", marks=pytest.mark.long)])
 def test_a_temporary_run_finds_data_that_git_does_not_hold(team, photos, dataset):
     shutil.copytree(photos / "test", team / dataset)
     (team / "fixes.csv").write_text("file,label\n=red/1.png,\n")

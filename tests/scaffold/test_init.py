@@ -14,6 +14,7 @@ from halftone.core.errors import HalftoneError
 from halftone.core.params import load_params
 from halftone.scaffold.create import create_project
 from halftone.scaffold.template import IN_EVERY_PROJECT, WITH_OWN_CODE
+from halftone.scaffold.upgrade import upgrade_project
 from tests.pipeline.driving import append, card, change, commit, stages_run, summary, trained
 from tests.support import ROOT, TINY, run
 
@@ -63,6 +64,36 @@ def test_data_in_place_is_named_and_not_copied(tmp_path, photos):
     assert not (tmp_path / "new/data/photos").exists()
 
 
+def test_a_small_project_has_the_review_workflow_and_a_hash_that_dvc_reads(tmp_path, photos, monkeypatch):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    create_project(project := tmp_path / "new", photos)
+    assert ".github/workflows/review.yml" in run(project, "git", "ls-files").stdout
+    assert run(project, "git", "rev-parse", "--show-object-format").stdout == "sha1\n"
+
+    run(tmp_path, "git", "init", "modern")
+    with pytest.raises(HalftoneError, match="SHA-256"):
+        create_project(tmp_path / "modern/new", photos)
+    assert [path.name for path in (tmp_path / "modern").iterdir()] == [".git"]
+
+
+def test_a_project_inside_a_repository_joins_it(tmp_path, photos, monkeypatch):
+    run(tmp_path, "git", "init")
+    (tmp_path / ".gitignore").write_text("/scratch/\n*.yaml\n!dvc.yaml\n")
+    run(tmp_path, "git", "add", ".gitignore")
+    create_project(project := tmp_path / "ml/waste", photos)
+    assert not (project / ".git").exists()
+    assert run(tmp_path, "git", "status", "--porcelain").stdout == "A  .gitignore\n"
+    tracked = set(run(tmp_path, "git", "ls-tree", "-r", "--name-only", "HEAD").stdout.split())
+    workflow = ".github/workflows/review-ml-waste.yml"
+    assert {"ml/waste/data/photos.dvc", "ml/waste/params.yaml", workflow} <= tracked
+    assert load_params(tmp_path / workflow)["jobs"]["review"]["env"]["PROJECT_DIR"] == "ml/waste"
+    monkeypatch.chdir(project)
+    assert upgrade_project(keep=[]) == []
+    # What a repository ignores is no part of it.
+    create_project(tmp_path / "scratch/own", photos, in_place=True)
+    assert (tmp_path / "scratch/own/.git").is_dir()
+
+
 def test_check_prints_the_plan(dvc_project):
     assert "force-include" not in (dvc_project / "pyproject.toml").read_text()
     shown = run(dvc_project, "halftone", "check").stdout
@@ -79,7 +110,7 @@ def test_an_install_from_git_makes_whole_projects(tmp_path, photos):
     env = install(f"git+{ROOT.as_uri()}", tmp_path / "env")
     for name, data in (("demo", []), ("team", ["--data", photos])):
         run(tmp_path, "halftone", "init", name, *data, env=env)
-        assert set(IN_EVERY_PROJECT) - {"stages"} <= set(
+        assert set(IN_EVERY_PROJECT) - {"stages", ".github/workflows"} <= set(
             run(tmp_path / name, "git", "ls-files").stdout.split()
         )
     run(tmp_path / "demo", "dvc", "repro", "preprocess", env=env)

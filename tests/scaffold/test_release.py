@@ -10,8 +10,10 @@ import pytest
 
 from halftone import api
 from halftone.core.errors import HalftoneError
+from halftone.core.files import write_bytes
 from halftone.core.params import load_params
 from halftone.formats.packed import PackedSplit
+from halftone.scaffold import upgrade
 from halftone.scaffold.origin import FIRST_RELEASE, Origin
 from halftone.scaffold.upgrade import upgrade_project
 from tests.ingest import test_layouts as layouts
@@ -52,13 +54,18 @@ def files_in(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
+def unpack_release(release, folder):
+    archive = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this clone's history lacks {release}")
+    folder.mkdir(exist_ok=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def made_by_the_release(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this clone's history lacks {RELEASE}")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    folder = unpack_release(RELEASE, tmp_path_factory.mktemp("release"))
     start = "from halftone.cli import main; main()"
     run(folder, sys.executable, "-c", start, "init", "project", env={"PYTHONPATH": str(folder / "src")})
     return folder / "project"
@@ -138,6 +145,34 @@ def test_an_upgrade_stops_at_an_edit_and_changes_nothing(old, name, old_text, ne
         upgrade_project(keep=[])
     assert files_in(old) == before
     assert upgrade_project(keep=[Path(name)]) and (old / name).read_bytes() == before[name]
+
+
+def test_an_upgrade_looks_into_the_folders_that_become_outputs(old):
+    (old / "data/features").mkdir()
+    (old / "data/features/mine.npy").write_text("mine")
+    (old / "models/speedrun").mkdir(parents=True)
+    (old / "models/speedrun/train.log").write_text("an output already")
+    before = files_in(old)
+    with pytest.raises(HalftoneError, match=r"would delete .*: data/features/mine\.npy$"):
+        upgrade_project(keep=[])
+    assert files_in(old) == before
+
+
+@pytest.mark.parametrize("last", ["stages/plot.py", "git"])
+def test_an_interrupted_upgrade_finishes_when_run_again(old, monkeypatch, last):
+    def write_until_interrupted(path, content):
+        write_bytes(path, content)
+        if path.as_posix() == last:
+            raise KeyboardInterrupt
+
+    (lock := old / ".git/index.lock").touch()
+    with monkeypatch.context() as patch, pytest.raises(HalftoneError if last == "git" else KeyboardInterrupt):
+        patch.setattr(upgrade, "write_bytes", write_until_interrupted)
+        upgrade_project(keep=[])
+    lock.unlink()
+    assert {"dvc.yaml", "params.yaml", "stages/plot.py"} <= set(upgrade_project(keep=[]))
+    assert {line[1] for line in run(old, "git", "status", "--porcelain").stdout.splitlines()} == {" "}
+    assert upgrade_project(keep=[]) == []
 
 
 READ_EACH = """

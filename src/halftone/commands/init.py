@@ -24,5 +24,9 @@ def init(
         raise HalftoneError("--in-place needs --data")
     create_project(folder, data, in_place)
     print(f"Made a project in {folder}. Run `dvc repro` there.")
+    if data is not None:
+        print(
+            "For reviews on GitHub, set the repository's variable HALFTONE_SOURCE to where pip gets Halftone."
+        )
     if not has_git_identity(folder):
         print("`dvc exp run` also needs a Git identity: set user.name and user.email with `git config`.")

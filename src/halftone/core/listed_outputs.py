@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from halftone.core.files import write_text
+from halftone.core.outputs import declared_outputs
 from halftone.core.params import parse_yaml, yaml_text
 
 PLOTS_DIR = Path("metrics/plots")
@@ -19,11 +20,12 @@ def list_file(folder: Path) -> Path:
 
 
 def list_text(entries: list[dict[str, Any]]) -> str:
-    return yaml_text({"outs": entries})
+    return yaml_text({"outs": entries} if entries else {})
 
 
-def list_entry(file: Path, md5: str) -> dict[str, Any]:
-    return {"md5": md5, "hash": "md5", "path": f"{file.parent.name}/{file.name}"}
+def list_entry(file: Path, md5: str, size: int) -> dict[str, Any]:
+    """As DVC writes it, since `dvc exp run` writes every such file again."""
+    return {"md5": md5, "size": size, "hash": "md5", "path": f"{file.parent.name}/{file.name}"}
 
 
 def delete_listed(folder: Path) -> None:
@@ -35,6 +37,8 @@ def delete_listed(folder: Path) -> None:
 
 
 def list_outputs(folder: Path, files: list[Path]) -> None:
+    if folder.as_posix() in declared_outputs():  # as before an upgrade; DVC refuses outputs within an output
+        return
     hashes = {file: hashlib.md5(file.read_bytes()).hexdigest() for file in sorted(files)}
     if hashes and Path(".dvc").is_dir():
         from dvc.repo import Repo
@@ -44,4 +48,5 @@ def list_outputs(folder: Path, files: list[Path]) -> None:
                 repo.cache.local.add(str(file.absolute()), repo.fs, md5)
                 # So that `dvc checkout` removes the file once no revision's list names it.
                 repo.state.save_link(str(file.absolute()), repo.fs)
-    write_text(list_file(folder), list_text([list_entry(file, md5) for file, md5 in hashes.items()]))
+    entries = [list_entry(file, md5, file.stat().st_size) for file, md5 in hashes.items()]
+    write_text(list_file(folder), list_text(entries))

@@ -4,10 +4,12 @@ Where people keep files of their own, beside a model, its scores or the plots, t
 """
 
 import os
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from halftone.core.errors import HalftoneError
+from halftone.core.params import parse_yaml
 from halftone.core.runs import RunName
 
 _MODEL = ("model.json", "model.safetensors", "reference.safetensors", "training.json", "train.log")
@@ -21,7 +23,7 @@ OUTPUTS = (
     *(f"models/*/{name}" for name in (*_MODEL, "code", "snapshots")),
     *(f"data/scores/*/{name}" for name in _SCORES),
     *(f"metrics/plots/{name}" for name in CONSTANT_PLOTS),
-    *("metrics/audit/files.csv", "metrics/audit/findings.json"),
+    *("data/leaks.json", "metrics/audit/data.json", "metrics/audit/files.csv", "metrics/audit/findings.json"),
     *("metrics/audit/suspect_labels.csv", "metrics/audit/near_duplicates.csv"),
     *("metrics/data.json", "metrics/summary.json", "metrics/report.md", "metrics/report.html"),
     *("metrics/images.json", "metrics/profile/steps.json", "metrics/sources.json"),
@@ -31,6 +33,19 @@ _OPTIONAL = {
     "train": ("models/*/reference.safetensors", "models/*/code", "models/*/snapshots"),
     "evaluate": ("data/scores/*/numerics.json", "data/scores/*/heat-maps"),
 }
+
+
+def declared_outputs() -> set[str]:
+    """Those of the project's own dvc.yaml, which may be an earlier release's, with * for what varies."""
+    file = Path("dvc.yaml")
+    stages = parse_yaml(file.read_bytes(), str(file)).get("stages") or {} if file.is_file() else {}
+    paths = (
+        output if isinstance(output, str) else next(iter(output))
+        for stage in stages.values()
+        for kind in ("outs", "metrics", "plots")
+        for output in stage.get("do", stage).get(kind) or []
+    )
+    return {re.sub(r"(\$\{[^}]*\})+", "*", path) for path in paths if not Path(path).is_absolute()}
 
 
 def complete_outputs(stage: str, run: RunName) -> None:

@@ -1,8 +1,12 @@
 """The project's files as DVC sees them. Importing DVC is slow, so each function first asks if it must."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
+
+from halftone.core.errors import HalftoneError
 
 
 def hidden_by_dvcignore(folder: Path) -> Callable[[Path], bool]:
@@ -22,10 +26,32 @@ def hidden_by_dvcignore(folder: Path) -> Callable[[Path], bool]:
 
 def dvc_provides(path: Path) -> bool:
     """Whether it is DVC's to pull, or a stage's to make."""
+    return bool(_providers(path))
+
+
+def made_by_a_stage(path: Path) -> str | None:
+    """The stage or import that makes it, or a part of it."""
+    return next((name for name, makes in _providers(path).items() if makes), None)
+
+
+def _providers(path: Path) -> dict[str, bool]:
     if not (Path("dvc.yaml").is_file() and Path(".dvc").is_dir()):
-        return False
+        return {}
     from dvc.repo import Repo
 
+    place = path.resolve()
     with Repo() as repo:
-        outputs = [Path(output.fs_path) for output in repo.index.outs if output.is_in_repo]
-    return any(path.resolve().is_relative_to(out) or out.is_relative_to(path.resolve()) for out in outputs)
+        return {
+            out.stage.addressing: bool(out.stage.cmd or out.stage.is_import)
+            for out in repo.index.outs
+            if out.is_in_repo
+            and (place.is_relative_to(out.fs_path) or Path(out.fs_path).is_relative_to(place))
+        }
+
+
+def run_dvc(*arguments: str, folder: Path = Path()) -> None:
+    done = subprocess.run(
+        [sys.executable, "-m", "dvc", *arguments], cwd=folder, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise HalftoneError(f"`dvc {' '.join(arguments)}` failed: {done.stderr.strip()}")

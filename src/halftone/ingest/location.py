@@ -70,8 +70,8 @@ def check_is_path(dataset: Path) -> None:
         )
     url = shlex.quote(f"{address[1]}://{address[2]}")
     raise HalftoneError(
-        f"dataset: takes a path, not an address. In a project, run `dvc import-url {url} data/bucket`, with "
-        f"--version-aware if the bucket keeps versions, and set dataset to data/bucket"
+        f"dataset: takes a path, not an address. In a project, run `dvc import-url {url} data/bucket` and "
+        "set dataset to data/bucket. If the bucket keeps versions, add --version-aware, then run `dvc fetch`"
     )
 
 

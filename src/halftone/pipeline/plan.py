@@ -6,6 +6,7 @@ changes, and takes its settings from there.
 
 from halftone.core.errors import HalftoneError
 from halftone.core.params import PARAMS_FILE, load_params
+from halftone.ingest.pinning import pin_splits
 from halftone.planning.checks import checked_runs, warn, warn_of_shortcuts
 from halftone.planning.plans import LivePlan
 from halftone.planning.provenance import record_sources
@@ -20,6 +21,7 @@ def main() -> None:
     runs = checked_runs(params)
     LivePlan(params).store()
     record_sources(runs.values())
+    pin_splits()  # for a clone of an earlier release that was pulled, and never upgraded
     # DVC reads the file again when this stage ends, and keys the plan on what it finds.
     if load_params() != params:
         raise HalftoneError(f"{PARAMS_FILE} changed while it was being read; run the same command again")

@@ -1,5 +1,6 @@
 """The files that Halftone puts into a project, by their path there."""
 
+import json
 import re
 from pathlib import Path
 
@@ -16,11 +17,11 @@ from halftone.planning.release import CODE_FILE, pin_text
 PACKAGED_TEMPLATE = PACKAGE_DIR.parent / "halftone_template"
 IN_EVERY_PROJECT = (
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitattributes", ".gitignore"),
-    *("dvc.yaml", "stages", "custom/README.md"),
+    *("dvc.yaml", "stages", "custom/README.md", ".github/workflows"),
     *("metrics/live/scores/.gitignore", "metrics/live/curves/.gitignore"),
 )
 WITH_OWN_CODE = (
-    *(".github/workflows", "LICENSE", "Makefile", "README.md", "constraints.txt", "pyproject.toml"),
+    *("LICENSE", "Makefile", "README.md", "constraints.txt", "pyproject.toml"),
     *("data/sample", "data/sources", "docs"),
 )
 PHOTO_RECIPES = ("probe", "finetune")
@@ -32,10 +33,15 @@ def template_root() -> Path:
     return PACKAGED_TEMPLATE if PACKAGED_TEMPLATE.is_dir() else PACKAGE_DIR.parents[1]
 
 
-def template(own_code: bool) -> Files:
+def template(own_code: bool, prefix: str = "") -> Files:
+    """`prefix` is the project's folder within its repository, as `git rev-parse --show-prefix` gives it."""
     names = IN_EVERY_PROJECT + (WITH_OWN_CODE if own_code else ())
     files = {path: content for name in names for path, content in _read(template_root() / name, name).items()}
     files[SWITCH_FILE.as_posix()] = switch_text(watching=not own_code).encode()
+    if prefix:
+        files[workflow_file(prefix)] = files.pop(workflow_file("")).replace(
+            b"PROJECT_DIR: .\n", f"PROJECT_DIR: {json.dumps(prefix.rstrip('/'))}\n".encode()
+        )
     files["data/pinned/.gitkeep"] = b""
     files |= {list_file(folder).as_posix(): list_text([]).encode() for folder in (PLOTS_DIR, PROFILE_DIR)}
     if not own_code:
@@ -44,6 +50,12 @@ def template(own_code: bool) -> Files:
     manifest = re.sub(rb"(?s)# What `halftone init` copies.*?\n\n", b"", files["pyproject.toml"])
     files |= {"pyproject.toml": manifest, "params.yaml": SHIPPED_FILE.read_bytes()}
     return files | _read(PACKAGE_DIR, "src/halftone")
+
+
+def workflow_file(prefix: str) -> str:
+    """GitHub looks for workflows only at the top of a repository."""
+    name = re.sub(r"\W+", "-", f"review/{prefix}").rstrip("-")
+    return f"{'../' * prefix.count('/')}.github/workflows/{name}.yml"
 
 
 def _read(source: Path, name: str) -> Files:

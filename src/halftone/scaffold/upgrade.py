@@ -1,5 +1,6 @@
 """Brings the project in the working folder up to the installed release."""
 
+import json
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,18 +9,26 @@ from typing import Any
 from packaging.version import Version
 
 from halftone.core.errors import HalftoneError
-from halftone.core.files import text_checksum, write_bytes
+from halftone.core.files import text_checksum, write_bytes, write_json
 from halftone.core.git import git
 from halftone.core.params import PARAMS_FILE, editable_yaml, load_params, parse_yaml, yaml_text
+from halftone.ingest.pinning import pinned_splits
+from halftone.ingest.samples import some_of
 from halftone.scaffold.origin import FIRST_RELEASE, ORIGIN_FILE, Origin
+from halftone.scaffold.outputs import files_in_new_outputs, folders_as_files
 from halftone.scaffold.stages import stage_digests, with_entries_added, with_stages_replaced
 from halftone.scaffold.template import Files, template, template_root
 
 # Users and DVC both add lines to these.
 LINE_LISTS = (".gitignore", ".dvcignore", ".gitattributes", ".dvc/.gitignore")
 MERGED = (*LINE_LISTS, ".dvc/config", "dvc.yaml", "params.yaml")
+# Stages fill these, and a release only supplies them empty.
+LISTS = ("metrics/plots.dvc", "metrics/profile.dvc")
 # Nothing runs without these. Any other file stays deleted once its owner has deleted it.
 ESSENTIAL = ("src/", "stages/")
+
+# The paths of an upgrade that has begun to write, until all of them are staged.
+JOURNAL = Path(".work/upgrade.json")
 
 # New content by path; None deletes.
 Changes = dict[str, bytes | None]
@@ -35,15 +44,16 @@ def upgrade_project(keep: list[Path]) -> list[str]:
         )
     if not Path("dvc.yaml").is_file() or not (ORIGIN_FILE.is_file() or Path("src/halftone").is_dir()):
         raise HalftoneError("this folder is no project that `halftone init` made")
-    git("rev-parse", "--git-dir")
+    prefix = git("rev-parse", "--show-prefix")
     old = Origin.load(ORIGIN_FILE if ORIGIN_FILE.is_file() else FIRST_RELEASE)
-    files = template(old.own_code)
+    files = template(old.own_code, prefix)
     new = Origin.of(files, old.own_code)
     if Version(old.release) > Version(new.release):
         raise HalftoneError(f"this project is from Halftone {old.release}, and {new.release} is installed")
 
     changes, edited = _replacements(old, new, files, {path.as_posix() for path in keep})
-    if Path("dvc.yaml") not in keep and old.stages != new.stages:
+    replaces_stages = Path("dvc.yaml") not in keep and old.stages != new.stages
+    if replaces_stages:
         changes["dvc.yaml"], edited_stages = _pipeline(old, new, files["dvc.yaml"].decode())
         edited += edited_stages
     if edited:
@@ -52,6 +62,12 @@ def upgrade_project(keep: list[Path]) -> list[str]:
             + "".join(f"\n  {name}" for name in edited)
             + "\nUndo each edit and make it again afterwards, or leave a file as it is with --keep FILE"
         )
+    if replaces_stages and (endangered := files_in_new_outputs()):
+        raise HalftoneError(
+            "nothing was changed, since this release's stages would delete these files. Move them elsewhere, "
+            f"such as into exports/: {some_of(endangered)}"
+        )
+    changes = pinned_splits() | changes | (folders_as_files() if replaces_stages else {})
     changes |= {name: _with_lines(_current(name) or b"", files[name]) for name in LINE_LISTS}
     changes[str(PARAMS_FILE)] = _params(old, files["params.yaml"])
     return _apply({name: content for name, content in changes.items() if content != _current(name)}, new)
@@ -67,7 +83,7 @@ def _replacements(old: Origin, new: Origin, files: Files, keep: set[str]) -> tup
     for name in sorted({*old.files, *new.files} - {*MERGED, *keep}):
         before, after, content = old.files.get(name), new.files.get(name), _current(name)
         now = None if content is None else text_checksum(content)
-        if after in (before, now):
+        if after in (before, now) or (name in LISTS and now is not None):
             continue
         if now == before:
             changes[name] = files.get(name)
@@ -129,6 +145,11 @@ def _add_missing(block: Any, wanted: Mapping[str, Any]) -> bool:
 
 
 def _apply(changes: Changes, origin: Origin) -> list[str]:
+    """Each change is worked out afresh from what is on disk, so a second run makes those that are left."""
+    begun = json.loads(JOURNAL.read_bytes()) if JOURNAL.is_file() else []
+    if not (paths := sorted({*begun, *changes})):
+        return []
+    write_json(JOURNAL, paths)
     for name, content in changes.items():
         if content is not None:
             write_bytes(Path(name), content)
@@ -136,7 +157,7 @@ def _apply(changes: Changes, origin: Origin) -> list[str]:
         Path(name).unlink()
         if {entry.name for entry in Path(name).parent.iterdir()} <= {"__pycache__"}:
             shutil.rmtree(Path(name).parent)
-    if changes:
-        origin.save(ORIGIN_FILE)
-        git("update-index", "--add", "--remove", "--", str(ORIGIN_FILE), *changes)
-    return list(changes)
+    origin.save(ORIGIN_FILE)
+    git("update-index", "--add", "--remove", "--", str(ORIGIN_FILE), *paths)
+    JOURNAL.unlink()
+    return paths

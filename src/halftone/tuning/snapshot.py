@@ -15,6 +15,8 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import SCRATCH_OWNER, link_or_copy, scratch_dir
 from halftone.core.git import git, has_git_identity, try_git
 from halftone.core.params import Params
+from halftone.ingest.dvc_view import run_dvc
+from halftone.ingest.pulled import check_pulled, pointers_of
 from halftone.review.revisions import WORKSPACE, Revision
 from halftone.review.staleness import dataset_hash, pointer_hash
 
@@ -27,7 +29,7 @@ class Snapshot:
     # The project's folder within its repository.
     prefix: str
     edits: bytes
-    # What a checkout would lack: files that Git does not know, and data that it ignores.
+    # Files that Git does not know. Data that it ignores is brought in by the trial's own stages.
     loose: list[Path]
     # Of all that decides a trial's result.
     digest: str
@@ -41,10 +43,7 @@ class Snapshot:
             Path(str(params["dataset"])),
             Revision(WORKSPACE, None),
         )
-        if not dataset.is_absolute() and ".." in dataset.parts:
-            raise HalftoneError(
-                f"dataset: trials run in other folders, so write {dataset} as an absolute path"
-            )
+        check_pulled(dataset)
         data, added = dataset_hash(workspace, dataset), pointer_hash(workspace, dataset)
         if added and data != added:
             raise HalftoneError(f"{dataset} has changed, and trials get it from DVC: run `dvc add {dataset}`")
@@ -60,18 +59,17 @@ class Snapshot:
             str((params.get("data") or {}).get("corrections")),
         )
         unknown = [path for path in unknown if path.suffix == ".dvc" or any(map(path.is_relative_to, needed))]
-        ignored = not (
-            added or dataset.is_absolute() or git("ls-files", "--", str(dataset)) or dataset in unknown
-        )
+        # Until it is fetched, DVC cannot check out a version-aware import, though it has cached the files.
+        for pointer in {*pointers_of(dataset), Path(f"{dataset}.dvc")}:
+            if pointer.is_file() and b"version_aware: true" in pointer.read_bytes():
+                run_dvc("fetch", str(pointer))
         digest = hashlib.sha256(f"{head} {data}".encode())
         changed = git("diff", "HEAD", "--name-only", "--relative", "-z").split("\0")
         for path in sorted([*unknown, *map(Path, filter(None, changed))]):
             if path.parts[0] not in _RESULTS:
                 digest.update(bytes(path) + (path.read_bytes() if path.is_file() else b""))
         edits = try_git("diff-index", "--binary", "--patch", "HEAD").stdout
-        return cls(
-            head, git("rev-parse", "--show-prefix"), edits, unknown + [dataset] * ignored, digest.hexdigest()
-        )
+        return cls(head, git("rev-parse", "--show-prefix"), edits, unknown, digest.hexdigest())
 
     def clone(self, name: str) -> Path:
         """Returns the project's folder in it."""
@@ -87,7 +85,7 @@ class Snapshot:
         project = root / self.prefix
         for path in self.loose:
             (project / path).parent.mkdir(parents=True, exist_ok=True)
-            if path.is_dir():
+            if path.is_dir():  # a link to one
                 shutil.copytree(path, project / path, copy_function=link_or_copy, dirs_exist_ok=True)
             else:
                 shutil.copyfile(path, project / path)
@@ -96,9 +94,11 @@ class Snapshot:
         for key, otherwise in (("user.name", "Halftone"), ("user.email", "halftone@localhost")):
             git("config", key, git("config", key) if known else otherwise, folder=root)
         with Repo() as own, Repo(str(project)) as trial, trial.config.edit("local") as config:
-            # Links, or every trial would copy the data.
-            config["cache"] = {"type": "reflink,hardlink,copy", "dir": own.cache.local_cache_dir}
-            config["cache"] |= {key: value for key, value in own.config["cache"].items() if key == "shared"}
+            # Remotes and their credentials. DVC has made their paths absolute, and writes them from here.
+            config.update(own.config.load_one("local"))
+            # Unless the project has chosen, links, or every trial would copy the data.
+            config["cache"] = {"type": "reflink,hardlink,copy", **own.config["cache"]}
+            config["cache"]["dir"] = own.cache.local_cache_dir
         return project
 
     def variables(self) -> dict[str, str]:
