@@ -128,6 +128,26 @@ def test_after_calibration_each_label_is_cut_where_its_f1_on_validation_is_best(
         assert best < 0.9 and f1_score(val[:, column], answers) == pytest.approx(best)
 
 
+def test_the_audit_finds_every_planted_copy_and_no_other(run_probe, hard):
+    run_probe({"audit.enabled": True}, "audit")
+    with Path("metrics/audit/near_duplicates.csv").open(encoding="utf-8-sig") as file:
+        pairs = {row["file_b"]: row["file_a"] for row in csv.DictReader(file)}
+    assert pairs == hard.originals
+
+
+@pytest.mark.parametrize("audit", [False, True])
+def test_the_score_without_leaks_is_that_of_the_photos_that_are_no_copies(run_probe, hard, audit):
+    run_probe({"training.weight_decay": WEAK, "audit.enabled": audit}, "audit", *PROBE, "plot")
+    fit, names = regression(hard.labels_of(names_in("train")), WEAK), names_in("test")
+    right, copied = (
+        fit.predict(features_of("test")) == hard.labels_of(names),
+        np.isin(names, [*hard.originals]),
+    )
+    assert copied.sum() == 8 and right[copied].mean() > right[~copied].mean() + 0.2
+    assert summary()["top1"] == pytest.approx(right.mean(), abs=1e-4)
+    assert summary()["top1_without_leaks"] == pytest.approx(right[~copied].mean(), abs=1e-4)
+
+
 # A network that is trained from scratch.
 
 
