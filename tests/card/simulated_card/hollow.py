@@ -1,16 +1,15 @@
-"""With SIMULATED_CARD_HOLLOW set, operators on large tensors compute nothing and give zeros.
+"""While IS_ON, operators on large tensors compute nothing and give zeros.
 
 Their memory is counted as ever, and the host never touches it. So a step of ImageNet's size can be measured.
 """
 
 import mmap
-import os
 
 import torch
 
 from simulated_card.memory import mapped, tensors_in
 
-IS_ON = bool(os.environ.get("SIMULATED_CARD_HOLLOW"))
+IS_ON = False
 LARGE = 2**21
 
 
