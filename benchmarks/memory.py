@@ -68,7 +68,9 @@ def main() -> None:
     options, rows = parser.parse_args(), list[list[object]]()
     for variant in options.variants:
         eager, captured = (measured(variant, graphs, options.gigabytes) for graphs in (False, True))
-        ratio = f"{captured['gigabytes'] / eager['gigabytes']:.2f}×" if captured["captured"] else "not captured"
+        ratio = (
+            f"{captured['gigabytes'] / eager['gigabytes']:.2f}×" if captured["captured"] else "not captured"
+        )
         sizes = [f"{own['gigabytes']:.1f}" for own in (eager, captured)]
         rows.append([variant, captured["accumulation"], *sizes, ratio])
     header = ["Recipe", "Accumulation", "Eager", "Captured", "Ratio"]

@@ -13,6 +13,7 @@ from ray.train.torch import TorchTrainer
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import copy_folder
+from halftone.formats.leaks import LEAKS_FILE
 from halftone.formats.model_card import SNAPSHOT_DIR
 from halftone.launching import ray_cluster
 from halftone.launching.ray_cluster import ship
@@ -44,6 +45,8 @@ def train_on_ray(job: Job) -> None:
 def _fit(job: Job, storage: RayStorage) -> Any:
     resources = ray_cluster.worker_resources(job.runtime)
     inputs = {f"data/{file.name}": file for file in job.data_dir.iterdir()}
+    if (leaks := job.data_dir.with_name(LEAKS_FILE.name)).is_file():
+        inputs[leaks.name] = leaks
     inputs |= {f"code/{file.as_posix()}": job.code_root / file for file in job.code_files}
     inputs |= ray_cluster.weight_files(job.recipe.network, job.start_weights)
     progress = [*job.work_dir.glob(f"checkpoints/{PATTERN}"), *job.work_dir.glob("snapshots/**/*.*")]

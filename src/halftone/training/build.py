@@ -10,6 +10,7 @@ from halftone.config.geometry import FittedPhase, fit_phases
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.files import keep_compiled_code
+from halftone.formats.leaks import counted_split
 from halftone.formats.packed import PackedSplit
 from halftone.loading.prefetch import Prefetcher
 from halftone.loading.timeline import Timeline
@@ -67,7 +68,7 @@ def build_run(
     precision = began.precision if began else "fp16" if "fp16" in own else own[0]
     job = job.model_copy(update={"settled_precision": precision})
     recipe = job.recipe
-    train, val = PackedSplit(job.data_dir, "train"), PackedSplit(job.data_dir, "val")
+    train, val = PackedSplit(job.data_dir, "train"), counted_split(job.data_dir, "val")
     recipe.check_possible(job.variant, len(val) > 0, train.info.task)
     phases = fit_phases(recipe, train.info, job.plan.image_size)
     timeline = Timeline(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)
