@@ -182,31 +182,29 @@ class PackedSplit:
     def label_names(self) -> list[list[str]]:
         return [names_of(target, self.info.classes) for target in self.targets]
 
-    def pixels(self, row: int, reduce: float = 1.0) -> np.ndarray:
+    def pixels(self, row: int) -> np.ndarray:
         """The stored picture, height × width × 3."""
         *_, height, width, encoding = self.index[row].item()
         if encoding == Encoding.RAW:
             return np.frombuffer(self.record(row), np.uint8).reshape(height, width, 3)
         if self._unpacked is None:
-            return np.asarray(self._decoded(row, reduce))
+            return np.asarray(self._decoded(row))
         pixels = self._unpacked.get(self.files.ids[row], height, width)
         if pixels is None:
-            self._unpacked.put(self.files.ids[row], pixels := np.asarray(self._decoded(row, 1)))
+            self._unpacked.put(self.files.ids[row], pixels := np.asarray(self._decoded(row)))
         return pixels
 
-    def image(self, row: int, reduce: float = 1.0) -> Image.Image:
-        """The stored picture. A JPEG may be decoded at 1/2, 1/4 or 1/8 size where `reduce` is that large."""
+    def image(self, row: int) -> Image.Image:
+        """The stored picture."""
         if self._unpacked or self.index["encoding"][row] == Encoding.RAW:
             return Image.fromarray(self.pixels(row))
-        return self._decoded(row, reduce)
+        return self._decoded(row)
 
-    def _decoded(self, row: int, reduce: float) -> Image.Image:
-        *_, height, width, encoding = self.index[row].item()
+    def _decoded(self, row: int) -> Image.Image:
+        encoding = int(self.index["encoding"][row])
         if encoding == Encoding.ORIGINAL:
             return Image.fromarray(shrink(decode_image(self.record(row)).pixels, self.info.stored_size))
         image = Image.open(io.BytesIO(self.record(row)), formats=[Encoding(encoding).name])
-        if reduce >= 2:
-            image.draft("RGB", (max(1, int(width / reduce)), max(1, int(height / reduce))))
         return image if image.mode == "RGB" else image.convert("RGB")
 
     def record(self, row: int) -> bytes:

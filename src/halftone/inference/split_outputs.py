@@ -11,6 +11,7 @@ from halftone.formats.model_card import CARD_FILE, WEIGHTS_FILE, ModelCard
 from halftone.formats.packed import PackedSplit
 from halftone.inference.model import Model
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
+from halftone.runtime.memory import InParts
 from halftone.runtime.sharing import rebalance
 
 
@@ -28,10 +29,11 @@ def split_outputs(model: Model, split: PackedSplit, rows: np.ndarray | None = No
         return Outputs(*np.empty((3, 0, len(model.classes)), np.float32))
     groups = by_own_aspect(aspects_of(split)[chosen], view, model.batch_size)
     loader = EvalLoader(split, view, [(chosen[own].tolist(), shape) for own, shape in groups], model.device)
+    outputs = InParts(lambda images: [part.cpu().numpy() for part in model.outputs(images, rows is None)])
     batches = []
     for _, images in loader:
         rebalance()
-        batches.append([part.cpu().numpy() for part in model.outputs(images, rows is None)])
+        batches += outputs(images)
     order = np.argsort(np.concatenate([own for own, _ in groups]))
     return Outputs(*(np.concatenate(parts)[order] for parts in zip(*batches, strict=True)))
 

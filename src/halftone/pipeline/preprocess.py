@@ -62,7 +62,8 @@ def main(plan: Plan) -> None:
     with ExitStack() as cleanup:
         source = read_source(Manifest.load(MANIFEST_FILE), chosen.data, spool, cleanup)
         # People add to their own files, and not to published records.
-        cache = None if source.is_records else RecordCache(params["code"], chosen.data.short_side)
+        work = f"{params['code']} {chosen.data.copies}"  # sketches are made only for the search
+        cache = None if source.is_records else RecordCache(work, chosen.data.short_side)
         report = _prepare(source, chosen.data, chosen.limit, cache)
     _list_files()
     report.params = {key: params.get(key) for key in DataParams.model_fields}
