@@ -1,25 +1,24 @@
 vars: [stages/code.yaml, data/watched/switch.yaml]
 
 stages:
+  # No stage while all inputs are pinned. Notices what DVC cannot see, such as linked folders or a missing pull.
+  watch:
+    foreach: ${watched}
+    do:
+      cmd: python stages/watch.py
+      always_changed: true
+      outs: [data/watched/state.json]
+
   # Validates params.yaml. Writes each stage's settings, with a digest of the code that it imports.
   plan:
     cmd: python stages/plan.py
-    deps: [custom, stages, "${code}"]
+    deps: [data/watched, custom, stages, "${code}"]
     params:
     - params.yaml:
     outs:
     - data/plans
     - metrics/backbones.json: {cache: false, persist: true}
     - metrics/sources.json: {cache: false}
-
-  # For local data: notices linked folders, which DVC cannot see, and data that has yet to be pulled.
-  watch:
-    foreach: ${watched}
-    do:
-      cmd: python stages/watch.py
-      always_changed: true
-      deps: [data/plans/stages/download.json]
-      outs: [data/watched/state.json]
 
   download:
     cmd: python stages/download.py

@@ -1,2 +1,2 @@
-# `download` writes this. It lists `inputs` while the data has inputs that DVC cannot see.
+# `plan` writes this. It lists `inputs` while the project may have inputs that DVC cannot see.
 watched: []

@@ -24,12 +24,12 @@ def _run(stage: str, arguments: list[str]) -> None:
         raise HalftoneError(f"usage: python {sys.argv[0]}{' RUN' * takes_a_run}")
     keep_compiled_code()
     main = importlib.import_module(f"halftone.pipeline.{stage}").main
-    if stage == "plan":
+    if stage in ("plan", "watch"):
         main()
         return
     # Run by hand, a stage has no key to honour.
     plan: Plan = StoredPlan() if "DVC_STAGE" in os.environ else LivePlan(load_params())
-    if stage in ("watch", "download", "preprocess"):  # any of which may be the first to run
+    if stage in ("download", "preprocess"):  # either of which may be the first to run
         from halftone.ingest.temporary_runs import bring_in_data
 
         settings = plan.settings("download")

@@ -12,7 +12,7 @@ from halftone.ingest.location import check_exists
 from halftone.ingest.stocktaking import take_stock
 from halftone.ingest.watching import STATE_FILE, record_state
 from halftone.scaffold.create import create_project
-from tests.pipeline.driving import change, commit, stages_run
+from tests.pipeline.driving import append, change, commit, stages_run
 from tests.support import TINY, run
 
 
@@ -56,7 +56,7 @@ def test_what_is_watched_counts_by_content_and_not_by_time(tmp_path, monkeypatch
     Path("fixes.csv").write_text("file,label\n")
 
     def state():
-        record_state(Path("photos"), "fixes.csv")
+        record_state(Path("photos"), [Path("fixes.csv")])
         return STATE_FILE.read_bytes()
 
     states = [state()]
@@ -86,8 +86,21 @@ def test_a_link_added_later_is_seen_and_a_clone_leaves_the_lock_alone(team, phot
     assert run(clone, "git", "status", "--porcelain").stdout == ""
 
     (clone / "data/photos/train/linked").symlink_to(photos / "test/=red")
-    assert stages_run(clone, "repro", "download") == ["watch@inputs", "download"]
+    assert stages_run(clone, "repro", "download") == ["watch@inputs", "plan", "download"]
     assert "train/linked/1.png" in in_use(clone)
+
+
+@pytest.mark.slow
+def test_a_network_outside_custom_is_watched(dvc_project):
+    project = dvc_project
+    shutil.copy(project / "custom/nets.py", project / "mine.py")
+    change(project, {"recipes.tiny.network": {"name": "custom", "factory": "mine:without_state"}})
+    run(project, "dvc", "repro", "plan")
+    planned = (project / "data/plans/tiny.json").read_bytes()
+    assert stages_run(project, "repro", "plan") == ["watch@inputs"]
+    append(project / "mine.py")
+    run(project, "dvc", "repro", "plan")
+    assert (project / "data/plans/tiny.json").read_bytes() != planned
 
 
 @pytest.mark.slow

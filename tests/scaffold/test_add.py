@@ -60,7 +60,6 @@ def files():
         (["train/{label}/{number}.png", "test/{label}/{number}.png"], "paper", "train/paper"),
         (["{label}/train/{number}.png", "{label}/test/{number}.png"], "metal", "metal/train"),
         (["{label}/{number}.png"], "../tin/can", "halftone-added/%2E.%2Ftin%2Fcan"),
-        (["{label}/{number}.png"], "unlabelled", "halftone-added/unlabelled"),
     ],
 )
 def test_a_photo_goes_to_its_class_among_the_training_images(patterns, label, place):
@@ -95,7 +94,7 @@ def test_photos_without_a_label_are_no_class_until_they_get_one(table):
     before = in_use()
     for number in range(5):
         photo(f"new/{number}.png", 100 + number)
-    first, *others = add_photos([Path("new")]).copies
+    first, *others = add_photos([Path("new")], "Unlabeled" if table else None).copies
     assert first.parent == Path("set/unlabelled") and in_use() == before
     (moved,) = add_photos([first], "paper").copies
     assert sorted(Path("set/unlabelled").iterdir()) == sorted(others)

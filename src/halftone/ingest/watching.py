@@ -1,8 +1,8 @@
 """Inputs that DVC cannot see: linked folders, a descriptor's own folder, and a file that a parameter names.
 
-Any folder may gain a link. So for local data `download` switches on the `watch` stage, which runs every time
-and which `download` depends on. Projects on pinned data never have that stage, so that a run with nothing to
-do stays one.
+Any folder may gain a link. So for local data `plan` switches on the `watch` stage, which runs every time and
+which `plan` and `download` depend on. Projects on pinned data never have that stage, so that a run with
+nothing to do stays one.
 """
 
 import os
@@ -36,26 +36,26 @@ def local_data(dataset: Path) -> Path | None:
 
 
 def switch_text(watching: bool) -> str:
-    heading = "# `download` writes this. It lists `inputs` while the data has inputs that DVC cannot see.\n"
+    heading = (
+        "# `plan` writes this. It lists `inputs` while the project may have inputs that DVC cannot see.\n"
+    )
     return f"{heading}watched: [{'inputs' * watching}]\n"
 
 
-def set_watching(dataset: Path, corrections: str | None) -> None:
+def set_watching(dataset: Path, named: list[Path]) -> None:
     if not SWITCH_FILE.is_file():
         return
-    wanted = bool(corrections or local_data(dataset))
+    wanted = bool(named or local_data(dataset))
     write_text(SWITCH_FILE, switch_text(wanted))
     if not wanted:
         STATE_FILE.unlink(missing_ok=True)
     elif not STATE_FILE.exists():  # or the first `watch` would look like a change
-        record_state(dataset, corrections)
+        record_state(dataset, named)
 
 
-def record_state(dataset: Path, corrections: str | None) -> None:
+def record_state(dataset: Path, named: list[Path]) -> None:
     """By content, so that it is the same in every clone. Sizes and times only spare reading it all again."""
-    files = [
-        file for file in _unseen_files(dataset, corrections) if not is_hidden(file.name) and file.is_file()
-    ]
+    files = [file for file in _unseen_files(dataset, named) if not is_hidden(file.name) and file.is_file()]
     names = list(map(encode_path, files))
     stats = [(stat.st_size, stat.st_mtime_ns, stat.st_ino) for stat in map(Path.stat, files)]
     signature, memory, state = json_sha256([names, stats]), scratch_dir() / "watched", None
@@ -67,11 +67,10 @@ def record_state(dataset: Path, corrections: str | None) -> None:
     write_json(STATE_FILE, state)
 
 
-def _unseen_files(dataset: Path, corrections: str | None) -> list[Path]:
-    files, data = [Path(corrections)] if corrections else [], local_data(dataset)
-    if data is None:
-        return files
+def _unseen_files(dataset: Path, named: list[Path]) -> list[Path]:
+    if (data := local_data(dataset)) is None:
+        return named
     unseen = set(linked_folders(data) if data == dataset else [data])
     if unseen and data.is_dir():
-        return files + [file for file in files_in(data) if not unseen.isdisjoint(file.parents)]
-    return files + list(unseen)
+        return named + [file for file in files_in(data) if not unseen.isdisjoint(file.parents)]
+    return named + list(unseen)

@@ -17,10 +17,11 @@ def main(plan: Plan) -> None:
     check_dataset(dataset)
     if data := local_data(dataset):
         check_pulled(data)
+        # An edit to a descriptor alone does not run `plan`.
+        set_watching(dataset, [Path(corrections)] if corrections else [])
     manifest = take_stock(dataset, FETCHED_DIR / "files")
     if corrections:
         check_corrections(Path(corrections))
         copy_file(Path(corrections), CORRECTIONS_FILE)
     manifest.save(MANIFEST_FILE)
-    set_watching(dataset, corrections)
     print(f"Recorded {len(manifest.files):,} file(s) in {MANIFEST_FILE}")

@@ -4,22 +4,33 @@ DVC can neither follow imports nor look a dependency up by variant. A stage reru
 changes, and takes its settings from there.
 """
 
+from pathlib import Path
+
+from halftone.config.data import DataParams
 from halftone.core.errors import HalftoneError
+from halftone.core.outputs import OUTPUTS, declared_outputs
 from halftone.core.params import PARAMS_FILE, load_params
 from halftone.ingest.pinning import pin_splits
+from halftone.ingest.watching import set_watching
 from halftone.planning.checks import checked_runs, warn, warn_of_shortcuts
 from halftone.planning.plans import LivePlan
 from halftone.planning.provenance import record_sources
 from halftone.planning.release import pinned_to_another_release
+from halftone.planning.unseen import named_files
 
 
 def main() -> None:
     params = load_params()
     warn_of_shortcuts(PARAMS_FILE.read_bytes())
     if pinned_to_another_release():
-        warn("this project was set up by another Halftone than the installed one; run `halftone upgrade`")
+        problem = "this project was set up by another Halftone than the installed one; run `halftone upgrade`"
+        # With another release's stages, DVC would miss some of what results depend on.
+        if not declared_outputs().issuperset(OUTPUTS):
+            raise HalftoneError(problem)
+        warn(problem)
     runs = checked_runs(params)
     LivePlan(params).store()
+    set_watching(Path(DataParams.read(params).dataset), named_files(params))
     record_sources(runs.values())
     pin_splits()  # for a clone of an earlier release that was pulled, and never upgraded
     # DVC reads the file again when this stage ends, and keys the plan on what it finds.

@@ -21,7 +21,7 @@ from halftone.ingest.location import check_corrections, check_dataset, check_is_
 from halftone.ingest.temporary_runs import bring_in_data
 from halftone.ingest.watching import linked_folders
 from halftone.planning.plans import LivePlan
-from halftone.planning.sources import CUSTOM_DIR, user_files
+from halftone.planning.sources import CUSTOM_DIR
 
 TOP_LEVEL_KEYS = [*Selection.model_fields, *DataParams.model_fields, "training", "audit", "runtime", "review"]
 
@@ -51,12 +51,6 @@ def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
     for variant in selection.variants:
         recipe = runs[RunName(variant)].plan.recipe
         recipe.check_possible(variant, validates=data.data.val_fraction > 0)
-        for path in user_files(recipe):
-            if CUSTOM_DIR.absolute() not in path.absolute().parents:
-                warn(
-                    f"DVC does not watch {path}, so a change to it alone retrains nothing. "
-                    f"Move it into {CUSTOM_DIR}/, or run `dvc repro -f -s plan` after changing it"
-                )
     LivePlan(params).audit_run()
     _check_probes(params, [name for name in selection.variants if runs[RunName(name)].recipe.is_probe])
     return runs

@@ -125,6 +125,5 @@ def _expect(unchanged: bool, what: str) -> None:
     if not unchanged:
         raise HalftoneError(
             f"{what} has changed since `plan` ran, so nothing was done. Run the same command again. After "
-            "installing another Halftone, first run `halftone upgrade`; after changing a file that DVC does "
-            "not watch, `dvc repro -f -s plan`"
+            "installing another Halftone, first run `halftone upgrade`"
         )

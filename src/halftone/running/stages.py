@@ -10,12 +10,13 @@ from pathlib import Path
 
 from halftone.config.resolve import resolve_run
 from halftone.core.errors import HalftoneError
-from halftone.core.params import Params, load_params
+from halftone.core.params import Params, load_params, parse_yaml
 from halftone.core.runs import RunName
 from halftone.formats.run_record import RunRecord
 from halftone.ingest.pulled import check_pulled
 from halftone.running.processes import Process, processes
 
+LOCK_FILE = Path("dvc.lock")
 _RUN_STAGE = re.compile(r"python stages/(train|evaluate)\.py (\S+)")
 # Per epoch and pixel at full width, for a variant that has never run. Only the order matters.
 _GUESSED_SECONDS = 0.1
@@ -29,6 +30,7 @@ def run_stages(jobs: int) -> None:
     order, waiting, failed, ended = TopologicalSorter(needs), list[str](), list[Process](), set[str]()
     seconds = {stage: _seconds(command, params) for stage, command in commands.items()}
     order.prepare()
+    before = _recorded_outputs()
     with processes(sys.stdout) as pool:
         while True:
             while ready := order.get_ready():
@@ -45,8 +47,12 @@ def run_stages(jobs: int) -> None:
                 failed.append(process)
                 pool.say(f"{process.name} failed.")
                 continue
-            ended.add(process.name)
             order.done(process.name)
+            if process.name.startswith("watch@") and _recorded_outputs().get(process.name) == before.get(
+                process.name
+            ):
+                continue  # It runs every time, and has found nothing new for those that follow.
+            ended.add(process.name)
             pool.say(f"{process.name} is done ({time.monotonic() - process.started:.0f} s).")
             lines = process.lines()
             if commands[process.name].startswith("python stages/train.py"):
@@ -76,6 +82,11 @@ def _pipeline() -> tuple[dict[str, set[str]], dict[str, str], set[str]]:
             return needs, {stage.addressing: str(stage.cmd) for stage in stages}, set(repo.status())
     except DvcException as error:
         raise HalftoneError(f"DVC cannot read the pipeline: {error}") from None
+
+
+def _recorded_outputs() -> dict[str, object]:
+    stages = parse_yaml(LOCK_FILE.read_bytes(), str(LOCK_FILE)).get("stages") if LOCK_FILE.is_file() else None
+    return {name: stage.get("outs") for name, stage in (stages or {}).items()}
 
 
 def _seconds(command: str, params: Params) -> float:

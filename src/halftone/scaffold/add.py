@@ -21,13 +21,12 @@ from halftone.ingest.manifest import Manifest, decode_path, encode_path
 from halftone.ingest.pulled import check_pulled, pointers_of
 from halftone.ingest.readers.source import read_source
 from halftone.ingest.readers.split_names import split_named
+from halftone.ingest.readers.untagged import UNLABELLED, Untagged
 from halftone.ingest.samples import Sample, tidy_label
 from halftone.ingest.source_files import printable
 from halftone.ingest.spool import Spool
 from halftone.ingest.stocktaking import take_stock
 from halftone.ingest.watching import local_data
-
-UNLABELLED_DIR = "unlabelled"
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,14 @@ class Added:
 
 def add_photos(paths: list[Path], label: str | None = None, group: str | None = None) -> Added:
     chosen, photos = DataParams.read(load_params()), _photos_in(paths)
+    if label is not None and tidy_label(label) in Untagged(chosen.data.unlabelled):
+        label = None
     root = _data_folder(Path(chosen.dataset))
     check_pulled(root)
     manifest = take_stock(Path(chosen.dataset), Path())
     new, repeats = _without_repeats(photos, manifest)
     # A photo that waited among the unlabelled ones moves out of them.
-    moved = {name for name in repeats.values() if label and name.startswith(f"{UNLABELLED_DIR}/")}
+    moved = {name for name in repeats.values() if label and name.startswith(f"{UNLABELLED}/")}
     moved &= set(map(decode_path, manifest.files))
     if moved:
         others = {name: digest for name, digest in manifest.files.items() if decode_path(name) not in moved}
@@ -58,7 +59,7 @@ def add_photos(paths: list[Path], label: str | None = None, group: str | None = 
         raise HalftoneError("--group needs --label")
     samples = _read(manifest, chosen.data)
     labels = None if label is None else _labels(label, samples)
-    folders = [UNLABELLED_DIR] if labels is None else _folders_for(labels, group, samples)
+    folders = [UNLABELLED] if labels is None else _folders_for(labels, group, samples)
 
     copies, problem = list[Path](), None
     for folder in folders if new else ():

@@ -22,8 +22,8 @@ from halftone.scaffold.template import Files, template, template_root
 # Users and DVC both add lines to these.
 LINE_LISTS = (".gitignore", ".dvcignore", ".gitattributes", ".dvc/.gitignore")
 MERGED = (*LINE_LISTS, ".dvc/config", "dvc.yaml", "params.yaml")
-# Stages fill these, and a release only supplies them empty.
-LISTS = ("metrics/plots.dvc", "metrics/profile.dvc")
+# Stages write these, so a difference in one is no edit.
+WRITTEN_BY_STAGES = ("data/watched/switch.yaml", "metrics/plots.dvc", "metrics/profile.dvc")
 # Nothing runs without these. Any other file stays deleted once its owner has deleted it.
 ESSENTIAL = ("src/", "stages/")
 
@@ -83,7 +83,7 @@ def _replacements(old: Origin, new: Origin, files: Files, keep: set[str]) -> tup
     for name in sorted({*old.files, *new.files} - {*MERGED, *keep}):
         before, after, content = old.files.get(name), new.files.get(name), _current(name)
         now = None if content is None else text_checksum(content)
-        if after in (before, now) or (name in LISTS and now is not None):
+        if after in (before, now) or (name in WRITTEN_BY_STAGES and now not in (None, before)):
             continue
         if now == before:
             changes[name] = files.get(name)
