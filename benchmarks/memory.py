@@ -20,6 +20,7 @@ from benchmarks.race import answer, print_table, report, spawn
 from benchmarks.workspace import WORK, job_for, params_with, prepared
 from halftone.core.params import load_params
 from halftone.training.build import build_run
+from halftone.training.memory import FREE_BESIDE_THE_STEP
 
 VARIANTS = ("fast_resnet", "proxyless", "vgg16_imagenet")
 # More than fast_resnet's largest batch, so that each phase also has a short one.
@@ -57,7 +58,9 @@ def measure(entry: dict[str, Any]) -> None:
     # Nothing that preparing reserves may drop out of the peak.
     torch.cuda.reset_peak_memory_stats = lambda *_: None
     run.runner.prepare(run.most_epochs)
-    gigabytes = allocator.peak_reserved / 2**30
+    # Without the margin that is held while preparing, which would flatter the ratio.
+    gigabytes = allocator.peak_reserved / 2**30 - FREE_BESIDE_THE_STEP * entry["gigabytes"]
+    print(allocator.peak_allocated / 2**30, allocator.reserved / 2**30, file=sys.stderr)
     report(gigabytes=gigabytes, captured=run.runner.captured, accumulation=run.loader.accumulation)
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-import torch  # noqa: F401  (the simulated card comes with this import)
+import torch
 
 from tests.support import ROOT, small
 
@@ -13,6 +13,10 @@ needs_real_card = pytest.mark.skipif(
     SIMULATED, reason="the simulated card has no profiler and runs no Triton"
 )
 needs_simulated_card = pytest.mark.skipif(not SIMULATED, reason="looks inside the simulated card")
+needs_simulated_processes = pytest.mark.skipif(
+    not torch.version.cuda or (torch.cuda.is_available() and not SIMULATED),
+    reason="starts processes on simulated cards, which needs a CUDA build of torch and no real card",
+)
 
 
 def on_gpu(changes):

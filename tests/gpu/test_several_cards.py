@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from halftone.formats.features import FeatureTable
-from tests.gpu.cards import simulated_cards
+from tests.gpu.cards import needs_simulated_processes, simulated_cards
 from tests.gpu.test_capture import EVERYTHING
 from tests.support import (
     STATELESS,
@@ -25,12 +25,7 @@ from tests.support import (
     write_params,
 )
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(
-        not torch.version.cuda or torch.cuda.is_available(), reason="needs the simulated card"
-    ),
-]
+pytestmark = [pytest.mark.slow, needs_simulated_processes]
 TWO = {"runtime.device": "auto", "runtime.workers": 2}
 
 

@@ -1,6 +1,7 @@
 import os
 import re
 import secrets
+import shutil
 import signal
 import socket
 import sys
@@ -13,9 +14,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from halftone.formats.features import FeatureTable
 from tests.support import (
     STATEFUL,
     checkpoint_steps,
+    prepare,
     run,
     small,
     stage,
@@ -23,6 +26,7 @@ from tests.support import (
     training_record,
     wait_for,
     weights_bytes,
+    with_backbone,
     write_params,
 )
 
@@ -183,6 +187,23 @@ def test_embedded_ray_stops_on_a_signal_and_any_launcher_continues(project):
     assert "Resuming" in run(project, *stage("train", "tiny")).stdout
     assert weights_bytes(project / "models/tiny") == unbroken
     assert training_record(project / "models/tiny").hardware.workers == 2
+
+
+@pytest.mark.long
+def test_features_are_computed_on_nodes_that_have_neither_data_nor_backbone(
+    tmp_path, cluster, photos, tiny_dinov2
+):
+    params = with_backbone(tiny_dinov2, photos)
+    project = prepare(tmp_path / "project", params).parents[1]
+    tables = []
+    for changes in ({}, {"runtime.launcher": "ray", "runtime.ray.address": cluster, "runtime.workers": 2}):
+        write_params(project, with_backbone(tiny_dinov2, photos, changes))
+        run(project, *stage("features"), env=LOOPBACK)
+        tables += map(FeatureTable.load, (project / "data/features/tables").iterdir())
+        shutil.rmtree(project / "data/features")
+        shutil.rmtree(project / ".work/features")
+    assert [table.extraction.hardware.workers for table in tables] == [1, 2]
+    assert (tables[0].features == tables[1].features).all()
 
 
 def test_a_diverged_run_is_not_retried(project):
