@@ -1,4 +1,4 @@
-"""DistributedDataParallel workers on this machine."""
+"""Data-parallel workers on this machine."""
 
 import multiprocessing
 import os
