@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import timm
 import torch
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import constants, file_download, hf_hub_download, hf_hub_url
 from safetensors.torch import load, load_file, save
 
 from halftone.core.errors import HalftoneError
@@ -42,9 +42,11 @@ def hub(tmp_path, monkeypatch):
         for key, value in hub.environment(tmp_path).items():
             monkeypatch.setenv(key, value)
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, hub.address)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        for module in (constants, file_download):  # older clients keep a copy there
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(constants, "ENDPOINT", hub.address)
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        assert hf_hub_url("lab/dino", "config.json").startswith(hub.address)
         hub.move_to = move_to
         move_to("mine")
         yield hub
