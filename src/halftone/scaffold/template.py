@@ -21,7 +21,7 @@ IN_EVERY_PROJECT = (
     *("metrics/live/scores/.gitignore", "metrics/live/curves/.gitignore"),
 )
 WITH_OWN_CODE = (
-    *("LICENSE", "Makefile", "README.md", "constraints.txt", "pyproject.toml"),
+    *("CHANGELOG.md", "LICENSE", "Makefile", "README.md", "constraints.txt", "pyproject.toml"),
     *("data/sample", "data/sources", "docs"),
 )
 PHOTO_RECIPES = ("probe", "finetune")
