@@ -25,17 +25,21 @@ FEW = 12
 
 def write_photos(folder: Path, count: int, size: tuple[int, int]) -> None:
     """Detail at every scale and a sensor's grain, which makes 3 MB as in a phone. A quarter are turned."""
-    random, total = np.random.default_rng(0), np.zeros((*size[::-1], 3), np.float32)
-    for cells, share in ((8, 0.53), (60, 0.27), (400, 0.13), (1500, 0.07)):
-        noise = Image.fromarray(random.integers(0, 256, (cells * 3 // 4, cells, 3), np.uint8))
-        total += np.float32(share) * np.asarray(noise.resize(size))
-    pixels = (total + random.normal(0, 3, (*size[::-1], 1))).clip(0, 255).astype(np.uint8)
+    random = np.random.default_rng(0)
+
+    def noise(cells: int, scaled: tuple[int, int]) -> Image.Image:
+        return Image.fromarray(random.integers(0, 256, (cells * 3 // 4, cells, 3), np.uint8)).resize(scaled)
+
+    fine = np.asarray(Image.blend(noise(400, size), noise(1500, size), 0.35))
+    detail = Image.fromarray((fine + random.normal(0, 15, (*size[::-1], 1))).clip(0, 255).astype(np.uint8))
     for number in range(count):
         (exif := Image.Exif())[ExifTags.Base.Orientation] = 1 if number % 4 else 6
         path = folder / "ab"[number % 2] / f"{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        shift = random.integers(0, size[::-1])
-        Image.fromarray(np.roll(pixels, shift, (0, 1))).save(path, quality=92, exif=exif)
+        scene = Image.blend(noise(8, (400, 300)), noise(60, (400, 300)), 0.35)
+        Image.blend(scene.resize(size, Image.Resampling.BILINEAR), detail, 0.2).save(
+            path, quality=92, exif=exif
+        )
 
 
 def stage(project: Path, name: str) -> tuple[float, float]:
@@ -84,8 +88,8 @@ def check_out(commit: str | None, folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", default="a9dad4f")
-    parser.add_argument("--images", type=int, default=100)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--storage", nargs="+", default=["auto", "jpeg"])
     options = parser.parse_args()
     rows: list[list[object]] = []

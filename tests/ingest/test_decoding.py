@@ -21,7 +21,7 @@ from halftone.ingest import conversion, decoding, parallel
 from halftone.ingest.conversion import Converter, Job
 from halftone.ingest.decoding import DecodedSamples
 from halftone.ingest.parallel import Load, process_map
-from halftone.ingest.records import Storage
+from halftone.ingest.records import Storage, encode
 from halftone.ingest.samples import Findings, Sample
 from halftone.ingest.spool import Spool
 from tests.ingest.datasets import encoded, picture, snapshot, write, write_folders
@@ -47,10 +47,15 @@ def test_an_id_is_the_hash_of_the_upright_pixels(height, width, orientation, kin
     (exif := Image.Exif())[0x0112] = orientation
     content = encoded(picture(1, height, width), kind, exif=exif)
     pixels = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(conversion, "_STRIP_PIXELS", 300)
-        digest = Converter(Storage(16, "raw"), None, None, None)(Job(content, None, "train")).digest
+    digest = Converter(Storage(16, "raw"), None, None, None)(Job(content, None, "train")).digest
     assert digest == hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).digest()
+
+
+@given(st.integers(1, 40), st.integers(1, 40))
+def test_a_png_record_loses_nothing(height, width):
+    content = encode(pixels := picture(1, height, width), None, False, "lossless").content
+    Image.open(io.BytesIO(content)).verify()
+    assert np.array_equal(Image.open(io.BytesIO(content)), pixels)
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -19,10 +19,9 @@ from halftone.ingest.samples import Sample
 from halftone.ingest.source_files import OnDisk
 from halftone.ingest.value_range import extent_of
 
-# A strip this large stays in the processor's cache between being copied and being hashed.
-_STRIP_PIXELS = 1 << 18
-# Of Pillow's, at most 16 MB each. Fresh memory for each photo would cost a third more time, in page faults.
-_KEPT_BLOCKS = 10
+# Pillow keeps so many freed blocks of memory for the next photo, where fresh ones would cost a third more
+# time in page faults. It resizes a block to use it again, so they are small.
+_KEPT_BLOCKS, _BLOCK_BYTES = 128, 1 << 20
 # With fewer in its type's whole range, different deep images could look the same there.
 _FEWEST_GREY_LEVELS = 8
 
@@ -78,6 +77,7 @@ class Converter:
         return next(filter(None, found), None)
 
     def _convert(self, job: Job, content: bytes) -> Converted:
+        Image.core.set_block_size(_BLOCK_BYTES)
         Image.core.set_blocks_max(_KEPT_BLOCKS)
         extent, value_range = job.known and job.known.extent, self.storage.value_range
         if job.shape:
@@ -112,14 +112,27 @@ def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+class _PixelHash:
+    """A file that hashes the pixels of a PPM, which follow the three lines of its header."""
+
+    def __init__(self, start: bytes) -> None:
+        self.digest, self.length, self._header_lines = hashlib.sha256(start), 0, 3
+
+    def write(self, block: bytes) -> None:
+        while self._header_lines and block:
+            _, line_end, block = block.partition(b"\n")
+            self._header_lines -= len(line_end)
+        self.digest.update(block)
+        self.length += len(block)
+
+
 def _digest(decoded: Decoded) -> bytes:
-    """Of the pixels as an array, a strip at a time: a copy of a whole photo takes longer than decoding it."""
-    width, height = (image := decoded.image).size
-    digest, rows = hashlib.sha256(repr((height, width, 3)).encode()), max(1, _STRIP_PIXELS // width)
-    for top in range(0, height, rows):
-        strip = image if height <= rows else image.crop((0, top, width, min(top + rows, height)))
-        digest.update(strip.tobytes())
-    return digest.digest()
+    """Of the pixels as an array. They are streamed, as copying a whole photo takes as long as decoding it."""
+    width, height = decoded.image.size
+    pixels = _PixelHash(repr((height, width, 3)).encode())
+    decoded.image.save(pixels, "PPM")  # type: ignore[arg-type]
+    assert pixels.length == height * width * 3
+    return pixels.digest.digest()
 
 
 def _measured(content: bytes) -> Converted | None:

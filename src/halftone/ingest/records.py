@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import putchunk
 
 from halftone.config.data import DataSettings
 from halftone.formats.deep_images import ValueRange
@@ -26,6 +27,7 @@ _MAX_JPEG_SIDE = 65_500
 _PROBES = 64
 # Of the raw pixels. A photo's PNG is hardly ever smaller, so a file below this is kept without trying.
 _PNG_SHARE = 0.4
+_UP_FILTER, _EIGHT_BIT_RGB = 2, bytes([8, 2, 0, 0, 0])
 
 Form = Literal["raw", "lossless", "lossy"]
 
@@ -114,13 +116,25 @@ def encode(pixels: np.ndarray, original: bytes | None, untouched: bool, form: Fo
         return Record(pixels.tobytes(), height, width, Encoding.RAW, form)
     if original and untouched:
         return Record(original, height, width, Encoding.JPEG, form)
-    output = io.BytesIO()
     if form == "lossy" and max(height, width) <= _MAX_JPEG_SIDE:
-        Image.fromarray(pixels).save(output, "JPEG", quality=JPEG_QUALITY)
+        Image.fromarray(pixels).save(output := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
         return Record(output.getvalue(), height, width, Encoding.JPEG, form)
     if not original or len(original) > _PNG_SHARE * pixels.size:
-        # On photos, run lengths compress as well as zlib's fastest search, and sooner.
-        Image.fromarray(pixels).save(output, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
-        if not original or output.tell() < len(original):
-            return Record(output.getvalue(), height, width, Encoding.PNG, form)
+        png = _png(pixels)
+        if not original or len(png) < len(original):
+            return Record(png, height, width, Encoding.PNG, form)
     return Record(original, height, width, Encoding.ORIGINAL, form)
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    """Each row as its difference from the one above. Pillow tries every filter, in three times the time."""
+    height, width, _ = pixels.shape
+    rows = pixels.reshape(height, -1)
+    lines = np.insert(rows, 0, _UP_FILTER, axis=1)
+    lines[1:, 1:] -= rows[:-1]
+    packer, output = zlib.compressobj(1, strategy=zlib.Z_RLE), io.BytesIO()
+    output.write(b"\x89PNG\r\n\x1a\n")
+    putchunk(output, b"IHDR", width.to_bytes(4), height.to_bytes(4), _EIGHT_BIT_RGB)
+    putchunk(output, b"IDAT", packer.compress(lines.data), packer.flush())
+    putchunk(output, b"IEND")
+    return output.getvalue()
