@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 
@@ -42,3 +43,23 @@ def plant_copies(files, count):
         ALTERATIONS[kind](Image.open(file).convert("RGB")).save(copy, quality=90)
         planted[copy] = file
     return planted
+
+
+def textured(seed, size=(160, 120)):
+    """A made-up photo with detail at several scales, which differs for every seed."""
+    random = np.random.default_rng(seed)
+    layers = [
+        Image.fromarray(random.integers(0, 256, (cells, cells, 3), np.uint8)).resize(size, Image.BICUBIC)
+        for cells in (4, 10, 28)
+    ]
+    return Image.fromarray(np.mean(layers, 0).astype(np.uint8))
+
+
+def frames(image, count):
+    """A pan across it, which ends 30 % of its width from where it began."""
+    return [_cropped(image, left, 0.1, left + 0.7, 0.9) for left in np.linspace(0, 0.3, count)]
+
+
+def save(image, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, quality=90)

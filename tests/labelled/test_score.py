@@ -24,6 +24,18 @@ def test_the_test_split_gets_evaluates_scores(photo_model, photos):
         assert (own["top1"], own["loss"]) == (recorded["top1"], pytest.approx(recorded["loss"], abs=1e-4))
 
 
+def test_the_projects_own_training_images_do_not_count(photo_model, photos, tmp_path):
+    (project := shutil.copytree(photo_model.parents[1], tmp_path / "project")).joinpath("params.yaml").touch()
+    model, test = project / "models/tiny", json.loads(score(photo_model, photos / "test", "--json").stdout)
+    mixed = shutil.copytree(photos / "test", tmp_path / "mixed")
+    shutil.copytree(photos / "train/=red", mixed / "=red/old")
+    scores = json.loads(score(model, mixed, "--json").stdout)
+    assert (scores["images"], scores["seen"], scores["top1"]) == (15, 14, test["top1"])
+    assert json.loads(score(model, mixed, "--json", "--all").stdout)["images"] == 29
+    with pytest.raises(api.HalftoneError, match="all 42 images are among the project's training"):
+        score(model, photos / "train")
+
+
 def test_classes_are_matched_by_name_and_strange_ones_are_named(photo_model, photos, tmp_path):
     data = shutil.copytree(photos / "test", tmp_path / "data")
     files = sorted(data.glob("*/*"))
@@ -58,5 +70,5 @@ def test_one_class_is_enough_and_a_bad_file_is_named_after_the_scores(photo_mode
 def test_a_table_whose_labels_are_all_empty_says_so(photo_model, photos, tmp_path):
     data = shutil.copytree(photos / "test/=red", tmp_path / "data")
     (data / "labels.csv").write_text("\n".join(["file,label", *(f"{file.name}," for file in data.iterdir())]))
-    with pytest.raises(api.HalftoneError, match=r"no labelled images. Left out 5 row.s. without a label"):
+    with pytest.raises(api.HalftoneError, match=r"no labelled images. 5 image.s. have no label"):
         score(photo_model, data)

@@ -51,12 +51,13 @@ def doubt_labels(
         unjudged[rows] &= examples - flags[rows].sum(0) < FEWEST_EXAMPLES
         shares[rows] = shares_of(head, rows)
         shares[known:] += shares_of(head, slice(known, None)) / len(heads)
+    judged = (flags != unjudged).any(1) | ~flags.any(1)
     if multi_label:
         shares[unjudged] = 1
-        return Doubts(2 * np.abs(shares - labels).max(1) - 1, shares > 0.5)
+        return Doubts(judged * (2 * np.abs(shares - labels).max(1) - 1), shares > 0.5)
     given = shares[np.arange(len(labels)), labels]
     shares[np.arange(len(labels)), labels] = 0
-    return Doubts(np.where(unjudged.any(1), 0, shares.max(1) - given), shares.argmax(1))
+    return Doubts(judged * (shares.max(1) - given), shares.argmax(1))
 
 
 def _folds(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

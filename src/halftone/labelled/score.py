@@ -51,7 +51,8 @@ def score_data(
     with ExitStack() as cleanup:
         source = _read(data, settings, model.classes, cleanup)
         if not source.samples:
-            raise HalftoneError(" ".join([f"{data} has no labelled images.", *source.findings.notes]))
+            found = [f"{len(source.unlabelled):,} image(s) have no label."] * bool(source.unlabelled)
+            raise HalftoneError(" ".join([f"{data} has no labelled images.", *found, *source.findings.notes]))
         samples = [sample for sample in source.samples if split in (None, sample.split)]
         if not samples:
             raise HalftoneError(f"--split {split}: {data} has no such split of its own")

@@ -24,7 +24,7 @@ def audit(results: Results) -> list[Block]:
         }
         tables = Code(SUSPECTS_FILE.as_posix()), " and ", Code(DUPLICATES_FILE.as_posix())
         note = paragraph(
-            f"Found with {found.backbone}. Nothing was changed. The full lists are ", *tables, "."
+            f"Found with {found.backbone}. No file or label was changed. The full lists are ", *tables, "."
         )
     else:
         note = warning(
