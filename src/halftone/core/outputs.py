@@ -16,6 +16,7 @@ _MODEL = ("model.json", "model.safetensors", "reference.safetensors", "training.
 _SCORES = ("run.json", "predictions.csv", "numerics.json", "heat-maps")
 # Every project has these. The other plots are listed in metrics/plots.dvc.
 CONSTANT_PLOTS = ("accuracy-speed.png", "calibration.png", "curves.png", "predictions.png")
+NO_NUMERICS = "null\n"
 
 # As in dvc.yaml, with * for a run's name.
 OUTPUTS = (
@@ -28,10 +29,14 @@ OUTPUTS = (
     *("metrics/data.json", "metrics/summary.json", "metrics/report.md", "metrics/report.html"),
     *("metrics/images.json", "metrics/profile/steps.json", "metrics/sources.json"),
 )
-# Not every run has these, and DVC knows no optional outputs, so they may be empty.
-_OPTIONAL = {
-    "train": ("models/*/reference.safetensors", "models/*/code", "models/*/snapshots"),
-    "evaluate": ("data/scores/*/numerics.json", "data/scores/*/heat-maps"),
+# DVC knows no optional outputs, and warns of empty ones. These stand in for what a run has not written.
+_PLACEHOLDERS = {
+    "train": {
+        "models/*/reference.safetensors": "",
+        "models/*/code/.keep": "",
+        "models/*/snapshots/.keep": "",
+    },
+    "evaluate": {"data/scores/*/numerics.json": NO_NUMERICS, "data/scores/*/heat-maps/.keep": ""},
 }
 
 
@@ -49,10 +54,13 @@ def declared_outputs() -> set[str]:
 
 
 def complete_outputs(stage: str, run: RunName) -> None:
-    for path in (Path(pattern.replace("*", str(run))) for pattern in _OPTIONAL[stage]):
-        if not path.exists():
-            (path.parent if path.suffix else path).mkdir(parents=True, exist_ok=True)
-            path.touch()
+    for pattern, text in _PLACEHOLDERS[stage].items():
+        path = Path(pattern.replace("*", str(run)))
+        if not (any(path.parent.glob("*")) if path.name == ".keep" else path.exists()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # Appending replaces nothing that another rank of torchrun has just written.
+            with path.open("a") as file:
+                file.write(text)
 
 
 def checkouts() -> list[Path]:

@@ -49,6 +49,20 @@ def _providers(path: Path) -> dict[str, bool]:
         }
 
 
+def fetch_versioned_imports() -> None:
+    """DVC checks them out from a cache of their own, which `dvc import-url` leaves empty."""
+    from dvc.repo import Repo
+
+    with Repo() as repo:
+        imports = [out for out in repo.index.outs if out.stage.is_versioned_import]
+        caches = {
+            out.stage.relpath: repo.index.data["repo"].storage_map[out.index_key[1]].cache for out in imports
+        }
+    for pointer, cache in caches.items():
+        if not Path(cache.path).exists():
+            run_dvc("fetch", pointer)
+
+
 def run_dvc(*arguments: str, folder: Path = Path()) -> None:
     done = subprocess.run(
         [sys.executable, "-m", "dvc", *arguments], cwd=folder, capture_output=True, text=True

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from halftone.core.files import write_text
-from halftone.core.outputs import OUTPUTS
+from halftone.core.outputs import NO_NUMERICS, OUTPUTS
 from halftone.core.runs import LIVE_DIR, NUMERICS_FILE, RECORD_FILE, RECORDS_DIR, SCORES_DIR, RunName
 from halftone.formats.diagnostics import NUMERICS_DIR
 
@@ -26,7 +26,7 @@ def publish_scores(runs: list[RunName]) -> None:
         record.unlink()
     for run in runs:
         for name, folder in ((RECORD_FILE, RECORDS_DIR), (NUMERICS_FILE, NUMERICS_DIR)):
-            if (file := run.scores_dir / name).is_file() and (text := file.read_text("utf-8")):
+            if (file := run.scores_dir / name).is_file() and (text := file.read_text("utf-8")) != NO_NUMERICS:
                 write_text(folder / f"{run}.json", text)
     # Probes have none, and Git keeps no empty folder.
     write_text(NUMERICS_DIR / ".gitkeep", "")

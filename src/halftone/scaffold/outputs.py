@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from halftone.core.listed_outputs import PLOTS_DIR, list_entry, list_file, list_text
-from halftone.core.outputs import OUTPUTS, declared_outputs
+from halftone.core.outputs import NO_NUMERICS, OUTPUTS, declared_outputs
 from halftone.core.params import editable_yaml, yaml_text
 from halftone.formats.diagnostics import PROFILE_DIR
 from halftone.formats.image_files import is_hidden, walk_files
@@ -68,12 +68,12 @@ def folders_as_files() -> dict[str, bytes]:
 
 
 def _entry(cache: Any, output: Path, listing: list[dict[str, str]]) -> dict[str, str]:
-    """Of a file or folder within the listed one. What the run never wrote is empty."""
+    """Of a file or folder within the listed one. What the run never wrote gets a placeholder."""
     md5 = next((own["md5"] for own in listing if own["relpath"] == output.name), None)
     if md5 is None:
         inside = [own for own in listing if own["relpath"].startswith(f"{output.name}/")]
         tree = [{"md5": own["md5"], "relpath": own["relpath"].partition("/")[2]} for own in inside]
-        content = b"" if output.suffix else json.dumps(tree).encode()
+        content = {"": json.dumps(tree), ".json": NO_NUMERICS}.get(output.suffix, "").encode()
         md5 = hashlib.md5(content).hexdigest() + ("" if output.suffix else ".dir")
         if not cache.exists(md5):
             cache.add_bytes(md5, content)

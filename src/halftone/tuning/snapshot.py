@@ -15,8 +15,8 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import SCRATCH_OWNER, link_or_copy, scratch_dir
 from halftone.core.git import git, has_git_identity, try_git
 from halftone.core.params import Params
-from halftone.ingest.dvc_view import run_dvc
-from halftone.ingest.pulled import check_pulled, pointers_of
+from halftone.ingest.dvc_view import fetch_versioned_imports
+from halftone.ingest.pulled import check_pulled
 from halftone.review.revisions import WORKSPACE, Revision
 from halftone.review.staleness import dataset_hash, pointer_hash
 
@@ -59,10 +59,7 @@ class Snapshot:
             str((params.get("data") or {}).get("corrections")),
         )
         unknown = [path for path in unknown if path.suffix == ".dvc" or any(map(path.is_relative_to, needed))]
-        # Until it is fetched, DVC cannot check out a version-aware import, though it has cached the files.
-        for pointer in {*pointers_of(dataset), Path(f"{dataset}.dvc")}:
-            if pointer.is_file() and b"version_aware: true" in pointer.read_bytes():
-                run_dvc("fetch", str(pointer))
+        fetch_versioned_imports()
         digest = hashlib.sha256(f"{head} {data}".encode())
         changed = git("diff", "HEAD", "--name-only", "--relative", "-z").split("\0")
         for path in sorted([*unknown, *map(Path, filter(None, changed))]):
