@@ -54,7 +54,7 @@ def test_bad_parameters_name_the_key_and_the_choices(changes, words):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_params_as_people_save_and_type_them(tmp_path, encoding):
-    text = SHIPPED_FILE.read_text().replace("precision: bf16", "precision: FP16")
+    text = SHIPPED_FILE.read_text().replace("precision: auto", "precision: FP16")
     text = (
         text.replace("lr: 0.01\n", "lr: 1e-5\n", 1)
         .replace("\nepochs:", "\nepochs: 1e1", 1)

@@ -156,7 +156,7 @@ def test_one_plain_parquet_file(project, tmp_path):
     with pytest.raises(HalftoneError, match=r"'kind', 'site'\. Set data\.label_column"):
         project.run(path)
     report = project.run(path, group_column="site", on_bad_image="skip")
-    assert (report.classes, report.skipped, sum(report.images.values())) == (["ant", "zebra"], 1, 24)
+    assert (report.classes, report.skipped, report.unlabelled) == (["ant", "zebra"], 1, 1)
     contents = project.contents()
     assert len({(n // 5, contents[IMAGES[n].tobytes()][0]) for n in range(1, 25)}) == 5
     write(path, path.read_bytes()[:-20])

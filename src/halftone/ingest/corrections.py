@@ -69,10 +69,6 @@ def take_corrections(source: Source, settings: DataSettings, file: Path) -> Corr
     return corrections
 
 
-def read_corrections(samples: list[Sample], settings: DataSettings, file: Path) -> Corrections:
-    return take_corrections(Source("", samples), settings, file)
-
-
 def _read_table(
     name: str, file: Path, samples: list[Sample], settings: DataSettings, columns: list[str]
 ) -> Table | None:

@@ -58,13 +58,12 @@ class Catalog:
         return FileIndex(self._images)
 
     @cached_property
-    def _stems(self) -> set[str]:
+    def sidecars(self) -> set[str]:
+        """The files named after one image each, as `1.xml` or `1.jpg.json` is. One or two are so by chance."""
         names = {image.base_name for image in self._images}
-        return names | set(map(without_extension, names))
-
-    def is_sidecar(self, file: SourceFile) -> bool:
-        """Whether it is named after one image, as `1.xml` or `1.jpg.json` is."""
-        return file.base_name.rpartition(".")[0] in self._stems
+        names |= set(map(without_extension, names))
+        found = {name for name, file in self.files.items() if file.base_name.rpartition(".")[0] in names}
+        return found if len(found) > 2 else set()
 
     def find(self, name: str, key: str) -> list[SourceFile]:
         """By its path, or else by the end of it."""
@@ -137,12 +136,8 @@ class Catalog:
 
     @cached_property
     def _candidates(self) -> list[SourceFile]:
-        return [
-            file
-            for file in self.files.values()
-            if is_surely_table(file)
-            or (suffix_of(file) in TABLE_READERS and not is_paperwork(file) and not self.is_sidecar(file))
-        ]
+        files = (file for file in self.files.values() if suffix_of(file) in TABLE_READERS)
+        return [file for file in files if not is_paperwork(file) and file.name not in self.sidecars]
 
     def _has_file(self, name: str) -> bool:
         return name in self.files or any(path.endswith(f"/{name}") for path in self.files)
@@ -161,12 +156,17 @@ class Catalog:
             ]
         return self._direct[file.name]
 
+    @cached_property
+    def _all_direct(self) -> list[Table]:
+        tables: list[Table] = []
+        for file in self._candidates:
+            with suppress(HalftoneError):
+                tables += filter(None, self._direct_tables(file))
+        return tables
+
     def _direct_or_lookup(self, file: SourceFile, grid: Grid, direct: Table | None) -> Table | None:
         # Patients' numbers, too, look like the names of numbered files.
         if not is_surely_table(file) or (direct and not all(map(may_name_groups, direct.file_columns))):
             return direct
-        others: list[Table] = []
-        for other in self._candidates:
-            with suppress(HalftoneError):
-                others += [table for table in self._direct_tables(other) if table and table is not direct]
+        others = [table for table in self._all_direct if table is not direct]
         return spread_out(grid, self._images, others, self._column_names) or direct

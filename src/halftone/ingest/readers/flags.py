@@ -11,7 +11,7 @@ _UNSURE = {"?", "u", "uncertain", "unsure", "maybe", "unknown", "na", "n/a", "#n
 
 
 @lru_cache(maxsize=256)
-def _number(cell: str) -> float | None:
+def as_number(cell: str) -> float | None:
     try:
         return float(cell.replace("−", "-").replace(",", "."))
     except ValueError:
@@ -22,11 +22,11 @@ def as_flag(cell: str) -> bool | None:
     """None unless it is such a word, or 0 or 1 in any spelling."""
     if (word := cell.lower()) in _YES or word in _NO:
         return word in _YES
-    return bool(number) if (number := _number(cell)) in (0, 1) else None
+    return bool(number) if (number := as_number(cell)) in (0, 1) else None
 
 
 def _is_unsure(cell: str) -> bool:
-    return cell.lower() in _UNSURE or _number(cell) in (-1, 0.5)
+    return cell.lower() in _UNSURE or as_number(cell) in (-1, 0.5)
 
 
 def is_flag_column(values: Iterable[str]) -> bool:
@@ -48,7 +48,7 @@ class Flags:
         self._columns, self._uncertain = columns, uncertain
         cells = {cell for row in rows for cell in row}
         has_zero = any(as_flag(cell) is False for cell in cells)
-        self._signed = not has_zero and any(_number(cell) == -1 for cell in cells)
+        self._signed = not has_zero and any(as_number(cell) == -1 for cell in cells)
         # Where rows are filled in whole, an empty one has not been looked at yet.
         filled = [row for row in rows if any(row)]
         self._fills_rows = (has_zero or self._signed) and 2 * sum(map(all, filled)) > len(filled)
@@ -65,7 +65,7 @@ class Flags:
     def _flag(self, cell: str, column: str, where: str) -> bool | None:
         if (flag := as_flag(cell)) is not None:
             return flag
-        if _number(cell) == -1 if self._signed else not cell:
+        if as_number(cell) == -1 if self._signed else not cell:
             return False
         if cell and not _is_unsure(cell):
             raise HalftoneError(f"{where}: {cell!r} in column {column!r} is not 0 or 1")

@@ -77,6 +77,8 @@ def _coco(name: str, content: Record) -> Grid:
         images = {str(image["id"]): image for image in content["images"]}
         if len(images) < len(content["images"]) or len(categories) < len(content["categories"]):
             raise HalftoneError(f"{name} gives the same id to several images or categories")
+        if nameless := [key for key, category in categories.items() if category in (None, "")]:
+            raise HalftoneError(f"{name}: category {nameless[0]} has no name")
         labels = defaultdict(list)
         for number, annotation in enumerate(content["annotations"], 1):
             if (category := str(annotation["category_id"])) not in categories:

@@ -127,7 +127,9 @@ def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, set
 
 def _explain_missing_labels(inventory: Inventory, labels: set[str], unlabelled: int) -> None:
     catalog, example = inventory.catalog, inventory.images[0].name
-    if not catalog.tables and (tables := list(filter(is_surely_table, catalog.files.values()))):
+    if not catalog.tables and (
+        tables := [f for f in catalog.files.values() if is_surely_table(f) and f.name not in catalog.sidecars]
+    ):
         grids = [] if tables[0].name in catalog.failures else catalog.grids(tables[0])
         cells = (cell for grid in grids for row in grid.rows for cell in row.cells if has_image_suffix(cell))
         theirs = f" It names {cell}." if (cell := next(cells, None)) else ""

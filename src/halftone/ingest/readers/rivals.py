@@ -145,6 +145,8 @@ def _check_no_doubt(beside: list[Listing], folders: list[Part], labels: Mapping[
                     reading,
                 )
         is_bare = not one.free_columns and not one.gives_splits and not one.part.split
+        if is_bare and is_named_for_labels(one.table.name):
+            raise Unclear(f"{one.table.name} names images, but has no label column", reading)
         spans_folders = len({labels.get(name) for name in one.files}) > 1
         sizes = (len(one.files), len(labels) - len(one.files))
         if is_bare and spans_folders and all(is_material(size, len(labels)) for size in sizes):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from halftone.formats.packed import Split
 from halftone.ingest.readers.columns import words
-from halftone.ingest.readers.flags import as_flag
+from halftone.ingest.readers.flags import as_flag, as_number
 
 _SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
@@ -17,6 +17,7 @@ _FILLERS = {"data", "dataset", "set", "split", "image", "images", "img", "imgs",
 _FILLERS |= {"label", "labels", "list", "annotations", "metadata", "csv", "tsv", "txt", "json", "jsonl"}
 # Splits only beside a training split. Each is the test split, unless there is one already.
 _HELD_OUT_WORDS = {"eval", "evaluation", "holdout", "heldout"}
+_NUMBERED: dict[float | None, Split] = {0: "train", 1: "val", 2: "test"}
 _UNLABELLED_WORDS = {"pred", "predict", "prediction", "predictions", "inference", "unlabelled", "unlabeled"}
 
 
@@ -62,9 +63,10 @@ def column_splits(column: str, cells: Sequence[str]) -> dict[str, Split]:
         other: Split = "test" if named == "train" else "train"
         return splits_named(counts) | {cell: named if flag else other for cell, flag in flags.items()}
     # CelebA's numbers. Folds are numbered too, but none of them holds most of the rows.
-    numbers = {cell.removesuffix(".0"): cell for cell in counts}
-    if numbers.keys() == {"0", "1", "2"} and 2 * counts[numbers["0"]] > len(cells):
-        return {numbers["0"]: "train", numbers["1"]: "val", numbers["2"]: "test"}
+    numbered = {cell: _NUMBERED[number] for cell in counts if (number := as_number(cell)) in _NUMBERED}
+    sizes = Counter(numbered.get(cell) for cell in cells)
+    if len(set(numbered.values())) == 3 and 2 * sizes["train"] > len(cells) and 5 * sizes[None] < len(cells):
+        return numbered
     return splits_named(counts)
 
 

@@ -71,10 +71,14 @@ class Listing:
 
     @cached_property
     def free_columns(self) -> dict[str, list[str]]:
-        """The filled cells of each column that has some, and no other job."""
+        """The images' filled cells in each column that has some, and no other job."""
         group = matching_column(self.settings.group_column or "", self.table.columns)
         taken = (self.part.file_column, self.part.split_column, group)
-        values = {column: self.table.values(column) for column in self.table.columns if column not in taken}
+        values = {
+            column: [cell for row, _ in self.rows if (cell := self.table.value(row, column))]
+            for column in self.table.columns
+            if column not in taken
+        }
         return {column: cells for column, cells in values.items() if cells}
 
     @cached_property

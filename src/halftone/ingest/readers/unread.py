@@ -3,15 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Collection
+from urllib.parse import unquote
 
 from halftone.config.layout import Part
+from halftone.core.errors import HalftoneError
 from halftone.ingest.archives import ARCHIVE_SUFFIX
 from halftone.ingest.readers.catalog import is_paperwork, is_surely_table
 from halftone.ingest.readers.columns import words
 from halftone.ingest.readers.file_index import has_image_suffix
 from halftone.ingest.readers.inventory import Inventory
 from halftone.ingest.readers.readings import Unclear, is_material
-from halftone.ingest.readers.table import Grid
+from halftone.ingest.readers.table import Grid, usual_label_columns
 from halftone.ingest.readers.table_formats import suffix_of
 from halftone.ingest.samples import some_of, without_extension
 from halftone.ingest.source_files import SourceFile
@@ -38,17 +40,20 @@ def check_unread(inventory: Inventory, classes: Collection[str] | None, parts: l
     files = [f for f in catalog.files.values() if not is_paperwork(f) and suffix_of(f) not in _MEDIA]
     files = [file for file in files if without_extension(file.name) not in read]
     if classes is not None and not classes:  # The caller then says why no table was read.
-        files = [file for file in files if not is_surely_table(file) or catalog.tables]
-    sidecars = [file.name for file in files if catalog.is_sidecar(file)]
+        files = [file for file in files if not is_surely_table(file) or catalog.tables or catalog.sidecars]
+    sidecars = [file.name for file in files if file.name in catalog.sidecars]
     reasons = {}
     if classes is not None and is_material(len(sidecars), len(inventory.images)):
         reasons[sidecars[0]] = f"it and {len(sidecars) - 1:,} more are each named after an image"
-    names = _distinctive_names(inventory.images)
-    for file in (file for file in files if not catalog.is_sidecar(file)):
+    names = _distinctive_names(inventory.images) if files else set()
+    distinct = min(len(inventory.images), len(set(map(without_extension, names))))
+    for file in (file for file in files if file.name not in catalog.sidecars):
         reason = None if classes is None else _looks_like_labels(file, inventory, classes)
-        if reason := reason or _names_images(file, names, len(inventory.images)):
+        if reason := reason or _names_images(file, names, distinct):
             if file.name in catalog.failures:
-                raise catalog.failures[file.name]
+                raise HalftoneError(
+                    f"{catalog.failures[file.name]}. If it holds no labels, name it in data.exclude"
+                )
             reasons[file.name] = reason
     if reasons:
         listing = some_of([f"{name} ({reason})" for name, reason in reasons.items()], 5)
@@ -77,17 +82,23 @@ def _start_of(file: SourceFile) -> str:
 def _names_images(file: SourceFile, names: set[str], images: int) -> str | None:
     if ARCHIVE_SUFFIX.search(file.name):
         return None
-    found = set(map(without_extension, names.intersection(re.findall(r"[\w.-]+", _start_of(file)))))
-    distinct = len(set(map(without_extension, names)))
-    return "it names images" if len(found) > 100 or is_material(len(found), min(images, distinct)) else None
+    # Addresses are percent-encoded, and labelling tools put a prefix before each upload's name.
+    text = re.sub(r"(?<=/)[0-9a-f]{8}-", "", unquote(_start_of(file)).lower())
+    found = set(map(without_extension, names.intersection(re.findall(r"[\w.-]+", text))))
+    return "it names images" if len(found) > 100 or is_material(len(found), images) else None
 
 
 def _looks_like_labels(file: SourceFile, inventory: Inventory, classes: Collection[str]) -> str | None:
     if suffix_of(file) in _OPAQUE:
         return "its format is not read"
+    if suffix_of(file) == ".json" and file.name in inventory.catalog.failures:
+        return "it does not parse"
     # A list of the classes has about a line for each.
     enough = max(2 * len(classes), len(inventory.images) / 10, 3)
-    if is_surely_table(file):
+    if is_surely_table(file) and file.name not in inventory.catalog.failures:
+        rows = [row for grid in inventory.catalog.grids(file) for row in grid.rows]
+        if len(rows) < 2 and all(len(row.cells) > 1 and usual_label_columns(row.cells) for row in rows):
+            return "it has no rows, as after an export that failed"
         grids = [grid for grid in inventory.catalog.grids(file) if len(grid.rows) > enough]
         if any(map(_has_repeating_column, grids)):
             cells = (cell for grid in grids for row in grid.rows for cell in row.cells)
