@@ -34,7 +34,8 @@ def birds(photos):
 def workbook(path, **sheets):
     with pd.ExcelWriter(path) as writer:
         for name, rows in sheets.items():
-            pd.DataFrame(rows, dtype=object).to_excel(writer, sheet_name=name, header=False, index=False)
+            cells = [[*row, None, None, None][:3] for row in rows]
+            pd.DataFrame(cells, dtype=object).to_excel(writer, sheet_name=name, header=False, index=False)
 
 
 SHEETS = {

@@ -59,7 +59,7 @@ class Catalog:
 
     @cached_property
     def sidecars(self) -> set[str]:
-        """The files named after one image each, as `1.xml` or `1.jpg.json` is. One or two are so by chance."""
+        """Files named after an image, as `1.xml` or `1.jpg.json` is. One or two may be so by chance."""
         names = {image.base_name for image in self._images}
         names |= set(map(without_extension, names))
         found = {name for name, file in self.files.items() if file.base_name.rpartition(".")[0] in names}

@@ -13,6 +13,11 @@ from halftone.ingest.readers.untagged import UNLABELLED
 from halftone.ingest.source_files import SourceFile, printable
 
 Record = dict[str, Any]
+# One annotation's labels, by the form's question and by whether that is about the whole image.
+_Answers = dict[tuple[str, bool], list[str]]
+
+# Label Studio's older exports say `completions`.
+_ANNOTATIONS = {"annotations", "completions"}
 
 
 def read_json_lines(file: SourceFile, index: FileIndex, encoding: str | None) -> list[Grid]:
@@ -97,17 +102,13 @@ def _coco(name: str, content: Record) -> Grid:
     return _grid(name, enumerate(records, 1), ["label"])
 
 
-# Older exports say `completions`.
-_ANNOTATIONS = {"annotations", "completions"}
-
-
 def _label_studio(name: str, tasks: list[Any]) -> Grid:
     """A row for each annotation, as in its CSV export, with a column for each question of the form."""
     try:
         answered = [
             (number, task["data"], answers)
             for number, task in enumerate(tasks, 1)
-            for answers in list(_answers(task)) or [None]
+            for answers in list[_Answers | None](_answers(task)) or [None]
         ]
         questions = list(dict.fromkeys(question for _, _, answers in answered for question in answers or ()))
         # Whole-image questions go before boxes and outlines.
@@ -125,8 +126,8 @@ def _label_studio(name: str, tasks: list[Any]) -> Grid:
     return _grid(name, records, whole or columns)
 
 
-def _answers(task: Record) -> Iterator[dict[tuple[str, bool], list[str]]]:
-    """The labels by question, and whether that is about the whole image. Predictions are no labels."""
+def _answers(task: Record) -> Iterator[_Answers]:
+    """Those of each annotation that counts. Predictions are no labels."""
     made = [
         annotation
         for key in sorted(_ANNOTATIONS)
@@ -134,7 +135,7 @@ def _answers(task: Record) -> Iterator[dict[tuple[str, bool], list[str]]]:
         if not annotation.get("was_cancelled") and not annotation.get("skipped")
     ]
     for annotation in [one for one in made if one.get("ground_truth")] or made:
-        answers: dict[tuple[str, bool], list[str]] = defaultdict(list)
+        answers: _Answers = defaultdict(list)
         for result in annotation["result"]:
             kind, value = result.get("type", "choices").lower(), result.get("value", {})
             if kind == "taxonomy":

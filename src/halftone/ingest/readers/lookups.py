@@ -5,6 +5,7 @@ Each is spread out to a row for each image, and is then a table like any other.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from halftone.core.errors import HalftoneError
 from halftone.ingest.readers.columns import may_name_groups, plain, sounds_like_labels
@@ -25,7 +26,7 @@ def spread_out(
     for position, keys, shared_name in (*_shared_columns(grid, tables), *_folder_columns(grid, images)):
         try:
             columns, rows = columns_and_rows(
-                grid, position, lambda cell, keys=keys: _key(cell) in keys, [*column_names, shared_name]
+                grid, position, partial(_is_among, keys), [*column_names, shared_name]
             )
         except HalftoneError:
             continue
@@ -59,6 +60,10 @@ def spread_out(
         labels = usual_label_columns(names) if trusted else []
         return Table(grid.name, [_IMAGE_COLUMN, *names], spread, [_IMAGE_COLUMN], labels)
     return None
+
+
+def _is_among(keys: _Keys, cell: str) -> bool:
+    return _key(cell) in keys
 
 
 def _key(cell: str) -> str:

@@ -177,6 +177,8 @@ def _note_the_rest(source: Source, parts: list[Part], images: list[SourceFile], 
     elif left:
         findings.lines["ignored_files"] += left
         findings.notes.append(f"Left out {len(left):,} image(s) in no class folder: {some_of(left, 3)}.")
-    tables = [table.table for part in parts for table in (part, *part.join) if table.table]
+    tables = [part.table for part in parts if part.table] + [
+        join.table for part in parts for join in part.join
+    ]
     read = {*map(inventory.catalog.file_of, tables), *(part.class_names for part in parts)}
     findings.lines["ignored_files"] += (name for name in inventory.catalog.files if name not in read)

@@ -28,7 +28,7 @@ def read_sheets(file: SourceFile, index: FileIndex, encoding: str | None) -> lis
         with pd.ExcelFile(io.BytesIO(content), engine="calamine") as workbook:
             grids = []
             for name in map(str, workbook.sheet_names):
-                frame = workbook.parse(name, header=None, dtype=object, na_filter=False)
+                frame = pd.read_excel(workbook, name, header=None, dtype=object, na_filter=False)
                 cells = [list(map(_text, row)) for row in frame.to_numpy()]
                 merged = workbook.book.get_sheet_by_name(name).merged_cell_ranges
                 _fill_merged(cells, list(_merged_in_ods(content, name)) if merged is None else merged)
