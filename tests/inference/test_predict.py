@@ -12,11 +12,13 @@ from typer.testing import CliRunner
 
 from halftone import api
 from halftone.cli import app
+from halftone.config.network import CustomConfig
 from halftone.core.params import load_params
 from halftone.formats.model_card import Preprocessing
 from halftone.formats.packed import PackedSplit
 from halftone.inference.model import with_augmentation
 from halftone.inference.split_outputs import split_outputs
+from halftone.inference.trust import trusted_code
 from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
 from tests.support import ROOT, STATEFUL, STATELESS, run, small, train, training_record
 
@@ -144,6 +146,16 @@ def test_a_folders_code_runs_only_when_trusted_or_the_projects_own(photo_project
     shutil.rmtree(folder / "code")
     with pytest.raises(api.HalftoneError, match="--trust-code"):
         api.load_model(folder)
+
+
+def test_a_network_from_torchvision_needs_no_trust_unless_files_come_with_it(tmp_path):
+    network = CustomConfig(name="custom", factory="torchvision.models:resnet18")
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/.keep").touch()
+    assert trusted_code(tmp_path, SimpleNamespace(network=network)) == ROOT
+    (tmp_path / "code/torchvision.py").touch()
+    with pytest.raises(api.HalftoneError, match="--trust-code"):
+        trusted_code(tmp_path, SimpleNamespace(network=network))
 
 
 def test_test_time_augmentation_weighs_six_views():

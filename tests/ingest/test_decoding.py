@@ -93,9 +93,9 @@ def test_a_file_that_changed_stops_the_stage_from_a_process_too(project, photos,
 
 
 def test_a_split_that_follows_from_the_id_costs_no_second_decoding(project, monkeypatch):
-    spool, decoded, decode = Spool(), [], conversion.decode_image
+    spool, decoded, decode = Spool(), [], conversion.open_image
     samples = [Sample(str(n), "a", spool.append(encoded(picture(n, 90, 90)))) for n in range(12)]
-    monkeypatch.setattr(conversion, "decode_image", lambda *given: decoded.append(1) or decode(*given))
+    monkeypatch.setattr(conversion, "open_image", lambda *given: decoded.append(1) or decode(*given))
 
     def split_of(digest):
         return "test" if digest[0] % 2 else "train"

@@ -58,8 +58,8 @@ def test_sizes_are_described(project, mixed_sizes):
 
 def test_each_image_is_decoded_once(project, mixed_sizes, monkeypatch):
     decoded = []
-    decode = conversion.decode_image
-    monkeypatch.setattr(conversion, "decode_image", lambda *given: decoded.append(given[0]) or decode(*given))
+    decode = conversion.open_image
+    monkeypatch.setattr(conversion, "open_image", lambda *given: decoded.append(given[0]) or decode(*given))
     project.run(mixed_sizes, stored_size=80, storage="jpeg")
     assert len(decoded) == len(set(decoded)) == 32
 
@@ -69,9 +69,9 @@ def test_a_new_photo_is_all_that_is_decoded_and_changes_few_shards(
     project, mixed_sizes, monkeypatch, storage
 ):
     project.run(mixed_sizes, stored_size=80, storage=storage)
-    before, decoded, decode = snapshot("data/prepared"), [], conversion.decode_image
+    before, decoded, decode = snapshot("data/prepared"), [], conversion.open_image
     new = write(mixed_sizes / "a/10b.jpg", encoded(picture("new", 90, 90), "JPEG")).read_bytes()
-    monkeypatch.setattr(conversion, "decode_image", lambda *given: decoded.append(given[0]) or decode(*given))
+    monkeypatch.setattr(conversion, "open_image", lambda *given: decoded.append(given[0]) or decode(*given))
     project.run(mixed_sizes, stored_size=80, storage=storage)
     after = snapshot("data/prepared")
     assert decoded == [new]

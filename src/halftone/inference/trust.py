@@ -22,7 +22,7 @@ def trusted_code(folder: Path, recipe: Recipe) -> Path:
     files = [
         path.relative_to(code)
         for path in code.rglob("*")
-        if path.is_file() and "__pycache__" not in path.parts
+        if path.is_file() and path.name != ".keep" and "__pycache__" not in path.parts
     ]
     source = Path(*module.split("."))
     if {Path(f"{source}.py"), source / "__init__.py"}.intersection(files):

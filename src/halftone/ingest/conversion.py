@@ -10,7 +10,15 @@ from PIL import Image
 
 from halftone.core.files import json_sha256
 from halftone.formats.deep_images import is_deep
-from halftone.formats.images import BadImage, Decoded, decode_image, deep_values, open_image, shrink_image
+from halftone.formats.images import (
+    BadImage,
+    Decoded,
+    decode_image,
+    decode_opened,
+    deep_values,
+    open_image,
+    shrink_image,
+)
 from halftone.formats.packed import Split
 from halftone.formats.pixel_cache import PixelCache
 from halftone.ingest.record_cache import RecordCache
@@ -19,9 +27,8 @@ from halftone.ingest.samples import Sample
 from halftone.ingest.source_files import OnDisk
 from halftone.ingest.value_range import extent_of
 
-# Pillow keeps so many freed blocks of memory for the next photo, where fresh ones would cost a third more
-# time in page faults. It resizes a block to use it again, so they are small.
-_KEPT_BLOCKS, _BLOCK_BYTES = 128, 1 << 20
+# Up to this size, a process keeps an image's memory for the next one.
+_ORDINARY_PIXELS = 17_000_000
 # With fewer in its type's whole range, different deep images could look the same there.
 _FEWEST_GREY_LEVELS = 8
 
@@ -77,15 +84,15 @@ class Converter:
         return next(filter(None, found), None)
 
     def _convert(self, job: Job, content: bytes) -> Converted:
-        Image.core.set_block_size(_BLOCK_BYTES)
-        Image.core.set_blocks_max(_KEPT_BLOCKS)
         extent, value_range = job.known and job.known.extent, self.storage.value_range
         if job.shape:
             decoded = bare_pixels(content, job.shape)
-        elif not job.known and (measured := _measured(content)):
-            return measured
         else:
-            decoded = decode_image(content, value_range)
+            with open_image(content) as image:
+                _arrange_memory(image.width * image.height)
+                if is_deep(image) and not job.known:
+                    return _measured(content)
+                decoded = decode_opened(image, value_range)
         digest = job.known.digest if job.known else _digest(decoded)
         form = self._form(job, digest)
         if form is None and self.fingerprint is None:
@@ -104,8 +111,20 @@ class Converter:
 
 def pixel_digest(sample: Sample, content: bytes, decoded: Decoded) -> bytes:
     """The digest that preprocessing gives this image, whichever range it was `decoded` with."""
-    measured = None if sample.shape else _measured(content)
-    return measured.digest if measured else _digest(decoded)
+    return (
+        _measured(content).digest if not sample.shape and is_deep(open_image(content)) else _digest(decoded)
+    )
+
+
+def _arrange_memory(pixels: int) -> None:
+    """Fresh memory for each photo would cost a third more time, in page faults.
+
+    Pillow resizes a block to use it again, so kept blocks are small. A huge image gets blocks so large that
+    the system takes them back, or every process would come to hold as much as the largest image took.
+    """
+    blocks, megabytes = (160, 1) if pixels <= _ORDINARY_PIXELS else (0, 64)
+    Image.core.set_blocks_max(blocks)
+    Image.core.set_block_size(megabytes << 20)
 
 
 def _sha256(content: bytes) -> str:
@@ -135,12 +154,9 @@ def _digest(decoded: Decoded) -> bytes:
     return pixels.digest.digest()
 
 
-def _measured(content: bytes) -> Converted | None:
-    """A deep image's extent, and a digest that does not depend on the data's range. None for other images."""
-    with open_image(content) as image:
-        if not is_deep(image):
-            return None
-        values = deep_values(image)[1]
+def _measured(content: bytes) -> Converted:
+    """A deep image's extent, and a digest that does not depend on the data's range."""
+    values = deep_values(open_image(content))[1]
     extent = extent_of(values)
     if extent.white:
         plain = decode_image(content)
