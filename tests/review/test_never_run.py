@@ -92,6 +92,32 @@ def test_a_moved_pin_is_shown_and_needs_a_run():
     assert f"| commit of lab/dino | {'a' * 40} | {'b' * 40} |" in done.stdout
 
 
+@pytest.mark.parametrize("project", ["", "vision"], indirect=True)
+def test_data_that_git_tracks_is_held_to_what_dvc_last_saw(project):
+    from dvc.repo import Repo
+
+    inputs = {"download": Path("photos/a.png"), "preprocess": Path("data/pinned/splits.json")}
+    for file in inputs.values():
+        file.parent.mkdir(parents=True)
+        file.write_text("first")
+    stages = {name: {"cmd": "true", "deps": [file.parent.as_posix()]} for name, file in inputs.items()}
+    Path("dvc.yaml").write_text(yaml.safe_dump({"stages": stages}))
+    for file in (Path("dvc.lock"), Path("custom/start.pt.dvc"), SOURCES_FILE):
+        file.unlink()
+    with Repo.init(subdir=project.name == "vision") as repo:
+        repo.commit(force=True)
+    for name, reason in (
+        ("", "the same model"),
+        ("preprocess", "data/pinned has"),
+        ("download", "the data has"),
+    ):
+        if name:
+            inputs[name].write_text("second")
+        commit()
+        done = review("HEAD", "HEAD")
+        assert done.exit_code == bool(name) and reason in done.stdout
+
+
 def test_a_projects_own_code_counts_where_it_decides_a_score():
     shutil.copytree(ROOT / "src", "src")
     code = "from tests.review.test_never_run import plan; plan()"

@@ -51,6 +51,13 @@ class Revision:
             path.is_absolute() or try_git("cat-file", "-e", f"{self.commit}:./{path.as_posix()}").returncode
         )
 
+    def holds_in_part(self, folder: Path) -> bool:
+        """Whether some of it may be kept from Git, as what was given to `dvc add` is."""
+        if self.commit is None:
+            return False
+        listed = try_git("ls-tree", "-r", "-z", "--name-only", self.commit, "--", folder.as_posix()).stdout
+        return any(name.endswith((b".dvc", b".gitignore")) for name in listed.split(b"\0"))
+
     def source(self, path: Path) -> str:
         return f"{path.as_posix()} in {self.name}"
 

@@ -10,6 +10,7 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import text_checksum
 from halftone.core.params import Params, parse_yaml
 from halftone.core.runs import RunName
+from halftone.formats import pinned_splits
 from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
 from halftone.formats.provenance import SOURCES_FILE
 from halftone.formats.run_record import RunRecord
@@ -54,6 +55,10 @@ def data_problems(revision: Revision, params: Params, data: DataReport | None) -
         used and dataset_hash(revision, dataset) not in (None, used)
     ):
         return [NOT_RETRAINED]
+    pinned = pinned_splits.PINS_FILE.parent
+    used = _hash(stages.get("preprocess"), "deps", pinned)
+    if used and _dependency_hash(revision, "preprocess", pinned) not in (None, used):
+        return [f"{pinned.as_posix()} has changed since the data was prepared"]
     return []
 
 
@@ -88,12 +93,20 @@ def dataset_hash(revision: Revision, dataset: Path) -> str | None:
         return pointer_hash(revision, dataset)
     if dataset.suffix in (".yaml", ".yml") and (descriptor := revision.read(dataset)):
         return hashlib.md5(descriptor).hexdigest()  # as DVC would, without the wait for it to start
+    return _dependency_hash(revision, "download", dataset)
+
+
+def _dependency_hash(revision: Revision, stage_name: str, path: Path) -> str | None:
+    if revision.holds_in_part(path):
+        return None
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
-    with suppress(DvcException), Repo(rev=revision.commit) as repo:
+    # Repo(rev=…) would look for the project at the root of the Git repository.
+    with suppress(DvcException), Repo() as repo, repo.switch(revision.commit or "workspace"):
         for stage in repo.index.stages:
-            for dependency in stage.deps if stage.addressing == "download" else ():
-                if Path(dependency.def_path) == dataset:
+            # A stage's address will not do: in a commit, DVC puts a path before it.
+            for dependency in stage.deps if getattr(stage, "name", None) == stage_name else ():
+                if Path(dependency.def_path) == path:
                     return str(dependency.get_hash().value)
     return None
