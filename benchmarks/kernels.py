@@ -8,11 +8,7 @@ import re
 import sys
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import torch
 
@@ -42,71 +38,30 @@ def kernels(options: Namespace) -> None:
     print_table(f"One step for sm_90 in fp16, batch {BATCH_SIZE:,}, 32 px", header, rows)
 
 
-class _Generated(BaseException):
-    """Carries a graph's counts out of Inductor, past its own handlers, before it builds anything."""
-
-
-def _counting_compiler(counts: Counter[str]) -> Callable[..., Any]:
-    """In place of torch.compile. Its functions add to `counts` and return empty tensors."""
-    from torch._inductor import compile_fx, config
-    from torch._inductor.graph import GraphLowering
-    from triton.backends.compiler import GPUTarget
-    from triton.runtime import driver
-
-    target = GPUTarget("cuda", 90, 32)
-    driver.set_active(SimpleNamespace(get_current_target=lambda: target, get_current_device=lambda: 0))
-    # Padding is decided by timing kernels.
-    config.shape_padding, config.force_disable_caches = False, True
-    torch.backends.cudnn.enabled = True  # without it, traced convolutions lose channels-last
-
-    def generate(graph: Any) -> None:
-        code = graph.codegen()[0].value
-        kernels = {"triton": len(_TRITON_CALL.findall(code)), "library": len(_LIBRARY_CALL.findall(code))}
-        part = "network bytes" if "convolution" in code else "other bytes"
-        raise _Generated(kernels | {part: graph.count_bytes()[0]})
-
-    def lower(module: Any, inputs: Any, **options: Any) -> Any:
-        outputs = torch.fx.map_arg(module.graph.output_node().args[0], lambda node: node.meta["val"])
-        own = {}
-        try:
-            with patch.object(GraphLowering, "compile_to_module", generate):
-                compile_fx.compile_fx_inner(module, inputs, **options)
-        except _Generated as generated:
-            (own,) = generated.args
-
-        def call(arguments: list[Any]) -> list[Any]:
-            counts.update(own)
-            return [
-                torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
-                if torch.is_tensor(x)
-                else x
-                for x in outputs
-            ]
-
-        call._boxed_call = True
-        return call
-
-    def backend(module: Any, inputs: Any, options: dict[str, Any]) -> Any:
-        return compile_fx.compile_fx(module, inputs, inner_compile=lower, config_patches=options)
-
-    return partial(torch.compile, backend=backend, fullgraph=True)
+def _counts_of(graph: Any) -> Counter[str]:
+    code = graph.codegen()[0].value
+    counts = Counter(triton=len(_TRITON_CALL.findall(code)), library=len(_LIBRARY_CALL.findall(code)))
+    counts["network bytes" if "convolution" in code else "other bytes"] = graph.count_bytes()[0]
+    return counts
 
 
 def main(variant: str) -> None:
     from simulated_card.activity import watched
 
-    key, counts = f"recipes.{variant}", Counter[str]()
+    from benchmarks.sm90 import compiled_for_sm90
+
+    key = f"recipes.{variant}"
     changes = {"precision": "fp16", "runtime.device": "cuda", "batch_size": BATCH_SIZE, f"{key}.phases": []}
     job = job_for(params_with(changes, load_params()), variant)
     run = build_run(job, torch.device("cuda", 0))
-    with patch("torch.compile", _counting_compiler(counts)):
-        run.step.set_compiled(True)
+    run.loader.keep_resident()
     (shape,) = run.step.feed(run.timeline.steps(run.recipe.epochs - 1))
-    run.step(shape)
-    counts.clear()
-    with watched() as activity:
+    with compiled_for_sm90(run.step, _counts_of) as calls:
         run.step(shape)
-    report(**counts, uncompiled=len(activity.launches))
+        calls.clear()
+        with watched() as activity:
+            run.step(shape)
+    report(**sum(calls, Counter()), uncompiled=len(activity.launches))
 
 
 if __name__ == "__main__":
