@@ -117,7 +117,7 @@ def main(arguments: list[str] | None = None) -> None:
         unpack_wheels(options.kit)
     check_machine(options)
     options.out.mkdir(parents=True, exist_ok=True)
-    seconds = options.seconds - (time.monotonic() - started)
+    seconds = options.seconds - (0 if options.rehearse else time.monotonic() - started)
     try:
         work(chosen or waiting(known, results), results, options.out, seconds, partial(run_job, options))
     finally:

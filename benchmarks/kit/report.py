@@ -47,6 +47,10 @@ def target_rows(results: Results) -> list[list[object]]:
         row: list[object] = [title, f"{'at most' if is_time else 'at least'} {target:g}×"]
         try:
             ours, other = comparable(results, *names)
+            if not is_time and _launching(ours) != _launching(other):
+                raise NotMeasured(
+                    f"one side's steps were {_launching(ours)}, the other's {_launching(other)}"
+                )
         except NotMeasured as reason:
             rows.append([*row, "not measured", reason])
             continue
@@ -78,7 +82,8 @@ def _race_table(jobs: list[Job], results: Results) -> tuple[list[str], list[list
             rows.append([job.name, results.state(job.name), *[""] * 5])
             continue
         own, ratio = results.outcomes[job.name], ""
-        if not job.is_peer:
+        # The peers load data, and in one precision.
+        if not job.is_peer and job.name not in ("photos/synthetic", "photos/fp32"):
             try:
                 ratio = f"{_speed(own) / max(map(_speed, comparable(results, job.name, *peers)[1:])):.2f}×"
             except NotMeasured as reason:
@@ -114,6 +119,11 @@ def _job_row(job: Job, results: Results) -> list[object]:
     tells = own.state in (FAILED, OUT_OF_MEMORY) or job.contender == "pytest"
     last = own.output.strip().rpartition("\n")[2].strip("= ")[:200].replace("|", r"\|") if tells else ""
     return [job.name, own.state, f"{own.seconds:.0f}", job.seconds, own.card, last]
+
+
+def _launching(outcome: Outcome) -> str:
+    """Of a path such as "compiled, captured, streamed; a note", the part before the data's source."""
+    return "".join(outcome.values("path")).partition(";")[0].rpartition(", ")[0]
 
 
 def _speed(outcome: Outcome) -> float:

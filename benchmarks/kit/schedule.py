@@ -26,14 +26,20 @@ def work(
     run: Callable[[Job, float], Outcome],
     clock: Callable[[], float] = time.monotonic,
 ) -> None:
-    """Runs jobs until the next would not fit in `seconds`. The first always starts."""
-    deadline, unprepared = clock() + seconds, dict(SECONDS_TO_PREPARE)
+    """Runs jobs until the next would not fit in `seconds`. The first always starts.
+
+    In a rehearsal a job counts as its estimate, so that the calls are a real run's on a machine of any speed.
+    """
+    started, estimated, unprepared = clock(), 0.0, dict(SECONDS_TO_PREPARE)
     for number, job in enumerate(queue):
-        estimate, left = job.seconds + unprepared.pop(job.data, 0), deadline - clock()
-        overran = results.overran(job.name)
+        left = seconds - (estimated if results.rehearsal else clock() - started)
+        estimate, overran = job.seconds + unprepared.pop(job.data, 0), results.overran(job.name)
+        estimated += estimate
         if number and estimate * (PATIENCE if overran else 1) > left:
             break
         limit = left if overran or math.isinf(left) else min(left, PATIENCE * estimate)
+        if results.rehearsal and estimate <= left:
+            limit = math.inf
         # This is what remains if the call itself is killed.
         results.outcomes[job.name] = Outcome(CUT_SHORT, overran=overran)
         results.save(out)

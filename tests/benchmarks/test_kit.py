@@ -18,7 +18,7 @@ from benchmarks.kit.jobs import jobs
 from benchmarks.kit.photos import photo
 from benchmarks.kit.results import Results
 from benchmarks.kit.sheets import write_batches, write_sheets
-from tests.support import ROOT, run
+from tests.support import ROOT, start
 
 SCRIPT = """
 import torch
@@ -114,12 +114,14 @@ def test_the_whole_kit_runs_from_a_fresh_copy_for_each_call(tmp_path, real_data)
     assert "quality 95" in pack.pack(tmp_path / "kit", real_data / "cifar10", records, *THIS_MACHINE)
     command = [bare_python(tmp_path / "bare"), "-m", "benchmarks.kit", "--kit", ".work/kit", "--rehearse"]
 
-    # The first call is too short for any job.
-    for call in range(12):
+    # The first call is too short for any job, and sends the tests to the back of the queue.
+    for call in range(6):
         checkout, out = fresh_copy(tmp_path / "checkout", tmp_path / "kit"), tmp_path / f"out-{call}"
         assert pack.mebibytes(checkout.rglob("*")) < 60
         more = ["--resume", tmp_path / f"out-{call - 1}"] if call else ["--seconds", "0.1"]
-        said = run(checkout, *command, "--out", out, *more, env={"PYTHONPATH": ""}).stdout
+        process = start(checkout, *command, "--out", out, *more, env={"PYTHONPATH": ""})
+        code, said = process.wait(), process.log.read_text()
+        assert code == 0, said
         assert call or Results.load(out).state("tests") == "cut short"
         if "Every job has run" in said:
             break

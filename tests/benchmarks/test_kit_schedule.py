@@ -154,9 +154,9 @@ def test_however_a_job_ends_none_of_its_processes_stays_on_the_card(ending, stat
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 1)[1])
 
 
-def speeds(*values, card="H100"):
+def speeds(*values, card="H100", path="compiled, captured, streamed"):
     windows = [{"images_per_s": value, "peak_mb": 100} for value in values]
-    return Outcome(DONE, figures=[{"cold_seconds": 9}, {}, *windows, {"card": card}])
+    return Outcome(DONE, figures=[{"cold_seconds": 9, "path": path}, {}, *windows, {"card": card}])
 
 
 def runs(seconds, top1):
@@ -166,7 +166,7 @@ def runs(seconds, top1):
 def measured(**changes):
     outcomes = {
         "photos/streamed": speeds(100, 4000, 4100),
-        "photos/synthetic": speeds(5000),
+        "photos/synthetic": speeds(5000, path="compiled, captured, synthetic"),
         "photos/fp32": speeds(1000),
         "photos/plain": speeds(2000),
         "photos/expert": speeds(3200),
@@ -197,6 +197,11 @@ def test_a_peer_that_did_not_finish_is_named_in_place_of_the_ratio(state):
     results = measured(**{"photos/expert": Outcome(state)})
     assert f"| not measured (photos/expert: {state}) |" in line_of("photos/streamed", results)
     assert line_of("photos/expert", results).startswith(f"| photos/expert | {state} |")
+
+
+def test_a_baseline_that_could_not_be_compiled_meets_no_target():
+    slow = speeds(4000, path="captured, synthetic; the step could not be compiled, so it runs uncompiled")
+    assert target_rows(measured(**{"photos/synthetic": slow}))[0][2] == "not measured"
 
 
 def test_no_ratio_joins_two_cards():
