@@ -64,7 +64,8 @@ def _plain_match(*images: Image.Image) -> float:
     """The correlation at the smaller one's size, whichever filter made it."""
 
     def unit(image: Image.Image) -> np.ndarray:
-        values = np.asarray(image, float).ravel() - np.mean(image)
+        values = np.array(image, float).ravel()
+        values -= values.mean()
         return values / (np.linalg.norm(values) + 1e-9)
 
     smaller, larger = sorted(images, key=lambda image: image.width * image.height)

@@ -27,8 +27,8 @@ def audit(table: FeatureTable, backbone: str) -> tuple[AuditFindings, Leaks]:
         return Picture(file=file, split=name, row=row, labels=names_of(labels[number], classes))
 
     def confirmed(first: int, second: int) -> bool:
-        images = (splits[name].image(row) for name, row in (places[first], places[second]))
-        return ids[first] == ids[second] or are_copies(*images)
+        one, other = (splits[name].image(row) for name, row in (places[first], places[second]))
+        return ids[first] == ids[second] or are_copies(one, other)
 
     pairs = [pair for pair in likely_copies(features, ids) if confirmed(pair.first, pair.second)]
     links = [(pair.first, pair.second) for pair in pairs]
