@@ -229,6 +229,14 @@ def test_coco_s_fields_can_group_and_its_faults_are_named(project, birds):
         project.run(birds)
 
 
+def test_a_table_of_class_names_does_not_label_numbered_files(project, photos):
+    write_pictures(photos, [f"{n}.png" for n in range(12)])
+    lines(photos, "a.csv", [("file", "class_id"), *((f"{n}.png", n % 3) for n in range(12))])
+    lines(photos, "b.csv", [("class_id", "name"), *enumerate(reversed(BIRDS))])
+    project.run(photos)
+    assert project.listed() == {f"{n}.png": [str(n % 3)] for n in range(12)}
+
+
 def test_a_map_from_file_to_label_is_read(project, birds):
     write(birds / "labels.json", json.dumps(dict(ROWS)))
     project.run(birds)
@@ -248,6 +256,8 @@ UNREAD = {
     "cut.json": json.dumps(coco(LISTED))[:-20],
     "typo.json": json.dumps(label_studio(LISTED))[:-1] + ",]",
     "studio.xml": "".join(f"<a>{task['data']['image']}</a>" for task in label_studio(LISTED)),
+    "license_plates.csv": "x,y\n" + "".join(f"{name},{label}\n" for name, label in ROWS),
+    "sorted.md": "".join(f"| {name} | {label} |\n" for name, label in ROWS),
     "empty.csv": "",
     "header.csv": "file,label\n",
     "labels.csv": "".join(f"{name}\n" for name in LABELS),

@@ -18,8 +18,8 @@ from halftone.ingest.source_files import SourceFile
 
 # These may name every image, and label none. Kaggle's sample_submission.csv has made-up labels.
 _PAPERWORK = re.compile(
-    r".*(submission|licen[cs]e|readme|copying|credits|attribution|citation|checksum|md5|sha\d+).*"
-    r"|thumbs\.db|desktop\.ini|.*\.(py|ipynb|sh|md|rst|log|sfv|torrent|aae|thm|dvc|bak|tmp)"
+    r"(licen[cs]es?|readme|copying|credits|attributions?|citation|checksums?|(md5|sha\d+)(sums?)?)(\.\w+)*"
+    r"|.*submission.*|thumbs\.db|desktop\.ini|.*\.(py|ipynb|sh|md5|sha\d+|sfv|torrent|aae|thm|dvc|bak|tmp)"
 )
 _PLAIN_TABLE = re.compile(r"(labels?|train|val|valid|test)\.txt")
 

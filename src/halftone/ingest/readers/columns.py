@@ -33,10 +33,11 @@ _GROUPS |= {"site", "location", "station", "camera", "device", "hospital", "clin
 _ID = "(id|uid|uuid|no|nr|num|number|code|key|hash|name|email)"
 _LABEL_WORDS = {"label", "labels", "class", "classes", "category", "target", "species", "breed", "diagnosis"}
 _LABEL_WORDS |= {"dx", "disease", "grade", "kind", "type", "variety", "genus", "choice", "tag", "tags"}
-_MEASURES = re.compile(
-    r"(image|img|bbox|box|original)?([xy](min|max|\d)?|[wh]|width|height|left|top|right|bottom|channels|"
-    r"(file)?size|bytes|format|license|licence|annotator|leadtime|(created|updated)at|k?fold)"
+_BOOKKEEPING = re.compile(
+    r"(image|img|original)?(width|height|channels|filesize|bytes|licen[cs]e)"
+    r"|annotator|leadtime|(created|updated)at|k?fold"
 )
+_COORDINATE = re.compile(r"(bbox|box|roi)?([xy](min|max|\d)?|[wh]|left|top|right|bottom)")
 
 
 @lru_cache(maxsize=16_384)
@@ -74,8 +75,12 @@ def sounds_like_labels(column: str) -> bool:
 
 
 def is_bookkeeping(column: str) -> bool:
-    """Sizes, boxes and the like, which tools write beside the labels."""
-    return bool(_MEASURES.fullmatch(plain(column)))
+    """Sizes, times and the like, which tools write beside the labels."""
+    return bool(_BOOKKEEPING.fullmatch(plain(column)))
+
+
+def is_coordinate(column: str) -> bool:
+    return bool(_COORDINATE.fullmatch(plain(column)))
 
 
 def matching_column(given: str, columns: Sequence[str]) -> str | None:

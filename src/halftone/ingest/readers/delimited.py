@@ -27,7 +27,8 @@ def read_delimited(file: SourceFile, index: FileIndex, encoding: str | None) -> 
             reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
             rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
             rows = [row for row in rows if row.filled]
-            _check_quotes(file.name, rows, separator, index)
+            if '"' in text:
+                _check_quotes(file.name, rows, separator, index)
             if rows and (score := _score(rows, index, separator)) > best:
                 best, best_rows = score, rows
     return [Grid(file.name, best_rows, label_columns=_label_studio_columns(best_rows))]

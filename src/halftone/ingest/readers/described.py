@@ -10,6 +10,7 @@ from halftone.core.errors import HalftoneError
 from halftone.formats.packed import Split
 from halftone.ingest.readers.inventory import Inventory, is_excluded
 from halftone.ingest.readers.joins import join_tables
+from halftone.ingest.readers.reconcile import in_one_spelling, surest
 from halftone.ingest.readers.rows import Claim, Scope, table_claims
 from halftone.ingest.samples import Findings, Sample, Source, some_of, tidy_label, without_extension
 from halftone.ingest.source_files import SourceFile
@@ -37,7 +38,7 @@ def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto")
     findings.lines["rows_without_files"] += (
         lines[0] for (table, _), lines in unmatched.items() if len(lines) == readers[table]
     )
-    claims = _surest(_in_one_spelling(claims, findings), findings)
+    claims = surest(in_one_spelling(claims, findings), findings)
     untagged = inventory.untagged.among({label for claim in claims for label in claim.labels})
     waiting = [claim for claim in claims if claim.is_blank or untagged.intersection(claim.labels)]
     samples = _samples(_without(untagged, claims), task, findings)
@@ -50,28 +51,6 @@ def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto")
 def _folder_claim(file: SourceFile, label: str, part: Part, inventory: Inventory) -> Claim:
     split = inventory.root.split_along(file.parts[:-1], label) if part.split == "folders" else part.split
     return Claim(file, (label,) if label else (), split, part)
-
-
-def _in_one_spelling(claims: list[Claim], findings: Findings) -> list[Claim]:
-    """`Cat` typed into a table is the class `cat`. `A` and `a` stay apart, and so do two folders."""
-    uses = Counter((label, not claim.part.label_column) for claim in claims for label in claim.labels)
-    ranked = sorted(uses, key=lambda use: (use[1], uses[use], use[0]))
-    usual = {label.casefold(): label for label, _ in ranked if sum(map(str.isalpha, label)) > 2}
-    kept = {label for label, is_folder in uses if is_folder}
-    changes = {
-        label: new
-        for label, _ in ranked
-        if label not in kept and (new := usual.get(label.casefold(), label)) != label
-    }
-    if not changes:
-        return claims
-    findings.notes.append(
-        f"Labels that differ only in letter case are one class: "
-        f"{some_of([f'{old!r} is {new!r}' for old, new in changes.items()])}."
-    )
-    return [
-        replace(c, labels=tuple(dict.fromkeys(changes.get(one, one) for one in c.labels))) for c in claims
-    ]
 
 
 def _without(untagged: set[str], claims: list[Claim]) -> list[Claim]:
@@ -118,39 +97,6 @@ def _scope(part: Part, inventory: Inventory) -> Scope:
 
     files = (file for folder in folders for file in folder.all_images())
     return {file.name: (file, label_of(file)) for file in files if not is_excluded(file.name, part.exclude)}
-
-
-def _surest(claims: list[Claim], findings: Findings) -> list[Claim]:
-    """A file that one row names exactly is not also the file that another row only resembles."""
-    by_file = defaultdict(list)
-    for claim in claims:
-        by_file[claim.file.name].append(claim)
-    kept = []
-    for rivals in by_file.values():
-        strongest = max(rivals, key=lambda claim: claim.strength)
-        sure = [c for c in rivals if c.strength == strongest.strength or c.part is not strongest.part]
-        findings.lines["rows_without_files"] += (c.where for c in rivals if all(c is not s for s in sure))
-        kept += sure if len(sure) == 1 else _reconciled(sure)
-    return kept
-
-
-def _reconciled(claims: list[Claim]) -> list[Claim]:
-    """Of one file. Parts that agree on it count once, as labels.csv and train.csv beside it do."""
-    by_part = defaultdict(list)
-    for claim in claims:
-        by_part[id(claim.part)].append(claim)
-    kept: list[list[Claim]] = []
-    for own in sorted(by_part.values(), key=lambda own: (not own[0].labels, own[0].split is None)):
-        rival = next((other for other in kept if own[0].split in (None, other[0].split)), None)
-        if rival is None:
-            kept.append(own)
-        elif own[0].labels and {frozenset(c.labels) for c in own} != {frozenset(c.labels) for c in rival}:
-            first, second = (c.part.table or f"the folder {c.part.images or '.'}" for c in (rival[0], own[0]))
-            raise HalftoneError(
-                f"{first} and {second} give {own[0].file.name} different labels. Set data.labels_file to the "
-                f"one to use, or leave one out with data.exclude"
-            )
-    return [claim for own in kept for claim in own]
 
 
 def _samples(claims: list[Claim], task: str, findings: Findings) -> list[Sample]:

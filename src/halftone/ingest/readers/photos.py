@@ -139,7 +139,7 @@ def _explain_missing_labels(inventory: Inventory, labels: set[str], unlabelled: 
             {},
         )
     found = f"only the class {labels.pop()!r}" if labels else "no labelled images"
-    found += f", and {unlabelled:,} unlabelled images" if unlabelled else ""
+    found += f" ({unlabelled:,} are unlabelled)" if unlabelled else ""
     raise Unclear(
         f"found {found}. A classifier needs two classes or more: a folder for each, or a table with a file "
         f"column and a label column",

@@ -192,6 +192,12 @@ def _labelled(
                 notes.append(f"{one.table.name} has no column {labels!r} and was left out.")
         return _with_class_names(parts, inventory)
 
+    if not choices and first.free_columns:
+        raise Unclear(
+            f"{first.table.name} has no label column, only {some_of(list(map(repr, first.free_columns)))}. "
+            f"If that holds the labels, name it in data.label_column",
+            {},
+        )
     if len(choices) != 1:
         columns = [name for choice in choices for name in as_list(choice)]
         readings = {

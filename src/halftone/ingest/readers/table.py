@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from halftone.core.errors import HalftoneError
-from halftone.ingest.readers.columns import FILE_NAMES, LABEL_NAMES, plain
+from halftone.ingest.readers.columns import FILE_NAMES, LABEL_NAMES, plain, sounds_like_labels
 from halftone.ingest.readers.file_index import FileIndex, has_image_suffix
 
 MAX_COLUMNS = 5000
@@ -84,7 +84,12 @@ def find_table(grid: Grid, index: FileIndex, column_names: Sequence[str] = ()) -
     )
     labels = grid.label_columns or usual_label_columns(columns)
     # Numbered labels can look like the names of numbered files.
-    fitting = [columns[position] for position in positions if columns[position] not in labels]
+    fitting = [
+        columns[position]
+        for position in positions
+        if columns[position] not in labels
+        and (not sounds_like_labels(columns[position]) or not all(r.cell(position).isdigit() for r in rows))
+    ]
     return Table(grid.name, columns, rows, fitting, labels) if fitting and rows else None
 
 

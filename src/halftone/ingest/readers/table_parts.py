@@ -12,6 +12,7 @@ from halftone.ingest.readers.columns import (
     SPLIT_NAMES,
     as_list,
     is_bookkeeping,
+    is_coordinate,
     matching_column,
     named_column,
     names_senders,
@@ -20,7 +21,7 @@ from halftone.ingest.readers.columns import (
     sounds_like_labels,
     words,
 )
-from halftone.ingest.readers.flags import is_flag_column
+from halftone.ingest.readers.flags import as_number, is_flag_column
 from halftone.ingest.readers.inventory import Inventory
 from halftone.ingest.readers.labels import is_nested
 from halftone.ingest.readers.rows import named_files
@@ -83,7 +84,7 @@ class Listing:
 
     @cached_property
     def nested_columns(self) -> list[str]:
-        return [column for column, cells in self.free_columns.items() if any(map(is_nested, cells))]
+        return [column for column, cells in self.free_columns.items() if any(map(is_nested, set(cells)))]
 
     @cached_property
     def odd_split_column(self) -> str | None:
@@ -124,11 +125,13 @@ class Listing:
         return self.likely_labels or list(self.plain_columns)
 
     def _box_columns(self) -> list[str]:
-        """The last four of a table without a header, if they are numbers and not only 0 and 1."""
+        """Coordinates, or the last four columns without a header, if they hold numbers beyond 0 and 1."""
         last = self.table.columns[-4:]
-        cells = {cell for column in last for cell in self.free_columns.get(column, ["none"])}
-        is_box = all(cell.replace(".", "", 1).isdigit() for cell in cells) and not is_flag_column(cells)
-        return last if len(last) == 4 and all(map(str.isdigit, last)) and is_box else []
+        unnamed = len(last) == 4 and all(column.isdigit() and column in self.free_columns for column in last)
+        columns = last if unnamed else list(filter(is_coordinate, self.free_columns))
+        cells = {cell for column in columns for cell in self.free_columns[column]}
+        is_box = len(columns) > 1 and None not in map(as_number, cells) and not is_flag_column(cells)
+        return columns if is_box else []
 
 
 def listing_of(

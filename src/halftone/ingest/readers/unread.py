@@ -24,6 +24,7 @@ _OPAQUE |= {".db", ".sqlite", ".sqlite3", ".mdb", ".accdb", ".dbf", ".rds", ".rd
 _OPAQUE |= {".numbers", ".xlsb", ".sas7bdat"}
 _MEDIA = {".mp4", ".mov", ".avi", ".mkv", ".wav", ".mp3", ".psd", ".raw", ".raf", ".orf", ".rw2", ".svg"}
 _LABEL_WORDS = re.compile(r"(.*labels?|anno.*|truth|groundtruth|gt|diagnos[ei]s|grades?|targets?|tags)")
+_MODEL_WORDS = {"model", "weights", "checkpoint"}
 _SEARCHED_BYTES = 16 << 20
 
 
@@ -90,7 +91,7 @@ def _names_images(file: SourceFile, names: set[str], images: int) -> str | None:
 
 def _looks_like_labels(file: SourceFile, inventory: Inventory, classes: Collection[str]) -> str | None:
     if suffix_of(file) in _OPAQUE:
-        return "its format is not read"
+        return None if _MODEL_WORDS.intersection(words(file.parts[-1])) else "its format is not read"
     if suffix_of(file) == ".json" and file.name in inventory.catalog.failures:
         return "it does not parse"
     # A list of the classes has about a line for each.
