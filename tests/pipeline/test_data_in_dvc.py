@@ -74,6 +74,7 @@ def test_the_message_for_a_bucket_names_the_import():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_link_added_later_is_seen_and_a_clone_leaves_the_lock_alone(team, photos, tmp_path):
     (team / "fixes.csv").write_text("file,label\n")
     change(team, {"data.corrections": "fixes.csv"})
@@ -91,6 +92,7 @@ def test_a_link_added_later_is_seen_and_a_clone_leaves_the_lock_alone(team, phot
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_network_outside_custom_is_watched(dvc_project):
     project = dvc_project
     shutil.copy(project / "custom/nets.py", project / "mine.py")
@@ -133,7 +135,8 @@ def test_a_colleagues_photos_are_not_dropped_for_want_of_a_pull(team, photos):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dataset", ["data/raw", pytest.param("../outside", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("dataset", ["data/raw", "../outside"])
 def test_a_temporary_run_finds_data_that_git_does_not_hold(team, photos, dataset):
     shutil.copytree(photos / "test", team / dataset)
     (team / "fixes.csv").write_text("file,label\n=red/1.png,\n")

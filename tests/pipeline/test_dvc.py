@@ -47,7 +47,7 @@ def test_the_daily_workflow(dvc_project):
     assert refused.returncode and "Traceback" not in refused.stdout and "'bf16', 'fp16'" in refused.stdout
     assert (project / "models/tiny/model.json").is_file() and (project / "metrics/summary.json").is_file()
 
-    assert stages_run(project, "exp", "run", "-S", "precision=fp32") == ["plot"]
+    assert stages_run(project, "exp", "run", "-S", "precision=fp32") == ["plan", "plot"]
     assert weights_bytes(project / "models/tiny") == fp32
 
     # The README's way back to the baseline.

@@ -135,6 +135,7 @@ def test_a_refused_add_leaves_the_data_as_it_was():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_added_photos_outlive_an_applied_experiment(tmp_path, photos):
     create_project(project := tmp_path / "project", photos)
     change(project, {"recipes": {"tiny": TINY}, "variants": ["tiny"], "audit.enabled": False})

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import write_bytes
 from halftone.core.params import load_params
 from halftone.formats.packed import PackedSplit
+from halftone.ingest.pinning import pin_splits
 from halftone.scaffold import upgrade
 from halftone.scaffold.origin import FIRST_RELEASE, Origin
 from halftone.scaffold.upgrade import upgrade_project
@@ -97,8 +99,9 @@ def test_every_released_key_can_still_be_set_and_keeps_its_value(made_by_the_rel
         dict(leaves(load_params(made_by_the_release / "params.yaml"))),
         dict(leaves(committed())),
     )
-    # New projects fine-tune another backbone. An upgrade leaves a project's own values alone.
-    retuned = {key: today[key] for key in released if key.startswith("recipes.finetune.")}
+    # New projects get other values for these. An upgrade leaves a project's own values alone.
+    changed = ("recipes.finetune.", "precision", "runtime.resident_mb")
+    retuned = {key: today[key] for key in released if key.startswith(changed)}
     assert {key: today.get(key, "absent") for key in released} == released | retuned
 
 
@@ -212,6 +215,8 @@ def test_the_layouts_that_the_release_read_give_the_same_splits(made_by_the_rele
     for folder in folders:
         released = PackedSplit(folder / "data/prepared", "test")
         assert released.files.names[0] == "test image 0"
+        with chdir(folder):
+            pin_splits()  # as `plan` and `upgrade` do
         today = PackedSplit(prepare(folder, load_params(folder / "params.yaml")), "test")
         assert (today.info.classes, today.info.digests) == (released.info.classes, released.info.digests), (
             folder
@@ -245,7 +250,7 @@ def test_the_releases_results_open_and_its_commands_work_after_an_upgrade(old, p
     assert {name: set(values) for name, values in keys.items()}.items() <= {
         name: set(values) & set(keys[name]) for name, values in summary(old).items()
     }.items()
-    assert json.loads(run(old, "halftone", "review", "--json").stdout).keys() == keys.keys()
+    assert json.loads(run(old, "halftone", "review", "HEAD~1", "--json").stdout).keys() == keys.keys()
     commit(old)
     settings = ["variants=[mine]", "precision=fp16", "extra_seeds=[1]", "compare_precisions=[fp32]"]
     names = trained(old, "exp", "run", *(word for setting in settings for word in ("-S", setting)))
