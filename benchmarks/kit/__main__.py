@@ -24,7 +24,7 @@ from benchmarks.kit.report import REPORT_FILE, report_text
 from benchmarks.kit.results import DONE, RESULTS_FILE, Outcome, Results
 from benchmarks.kit.schedule import waiting, work
 
-# The others import what the machine may lack.
+# The others import what a kit's machine may lack.
 TEST_FOLDERS = ("tests/gpu", "tests/loading", "tests/training")
 UNPACKED = ROOT / ".work/kit-unpacked"
 
@@ -33,7 +33,8 @@ def arguments_of(job: Job, options: argparse.Namespace) -> list[str]:
     if job.contender == "pytest":
         workers = 0 if options.rehearse else min(8, (os.cpu_count() or 1) // 2)
         chosen = ["-m", "gpu and not slow", *(["-k", options.tests] if options.tests else [])]
-        return ["-m", "pytest", "-v", "--tb=short", *chosen, f"--numprocesses={workers}", *TEST_FOLDERS]
+        chosen += ["--continue-on-collection-errors", *(TEST_FOLDERS if options.kit else ())]
+        return ["-m", "pytest", "-v", "--tb=short", f"--numprocesses={workers}", *chosen]
     settings = {"job": asdict(job), "kit": options.kit, "cifar": options.cifar, "rehearse": options.rehearse}
     return ["-m", "benchmarks.gpu", json.dumps(settings, default=lambda path: str(path.resolve()))]
 

@@ -20,15 +20,8 @@ MOST_MIB = 60
 QUALITIES = (95, 93, 90)
 # The machine must have these, with what they require. They are too large to carry, or tied to its torch.
 EXPECTED = (
-    "torch",
-    "torchvision",
-    "timm",
-    "scipy",
-    "pytest",
-    "pytest-xdist",
-    "hypothesis",
-    "rich",
-    "requests",
+    *("torch", "torchvision", "timm", "scipy", "rich", "requests"),
+    *("pytest", "pytest-xdist", "hypothesis", "onnx", "onnxruntime", "onnxscript"),  # for the tests
 )
 WHEELS = ("psutil", "pydantic", "ruamel.yaml")
 

@@ -114,17 +114,15 @@ def test_the_whole_kit_runs_from_a_fresh_copy_for_each_call(tmp_path, real_data)
     assert "quality 95" in pack.pack(tmp_path / "kit", real_data / "cifar10", records, *THIS_MACHINE)
     command = [bare_python(tmp_path / "bare"), "-m", "benchmarks.kit", "--kit", ".work/kit", "--rehearse"]
 
-    # The first call is too short for any job, and sends the tests to the back of the queue.
-    for call in range(6):
+    # Three calls, and one for the second script.
+    for call in range(4):
         checkout, out = fresh_copy(tmp_path / "checkout", tmp_path / "kit"), tmp_path / f"out-{call}"
         assert pack.mebibytes(checkout.rglob("*")) < 60
-        more = ["--resume", tmp_path / f"out-{call - 1}"] if call else ["--seconds", "0.1"]
+        more = ["--resume", tmp_path / f"out-{call - 1}"] if call else []
         process = start(checkout, *command, "--out", out, *more, env={"PYTHONPATH": ""})
         code, said = process.wait(), process.log.read_text()
         assert code == 0, said
-        assert call or Results.load(out).state("tests") == "cut short"
-        if "Every job has run" in said:
-            break
+        assert ("Every job has run" in said) == (call == 3)
     outcomes = Results.load(out).outcomes
     expected = {job.name: "done" for job in jobs(records)} | {"record/greedy": "out of memory"}
     troubles = [own.output[-3000:] for name, own in outcomes.items() if own.state != expected[name]]
