@@ -38,7 +38,7 @@ class Job:
 
 
 def jobs(records: list[Path], every_recipe: bool = False) -> list[Job]:
-    """The three targets come first. `every_recipe` adds more than an hour."""
+    """The three targets come first. `every_recipe` adds about an hour."""
     scripts = [Job(f"record/{path.stem}", 270, "script", "cifar", script=str(path)) for path in records]
     record = {"precision": "fp16", "runtime.compile": True}
     listed = [
