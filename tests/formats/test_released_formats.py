@@ -29,7 +29,8 @@ from halftone.scoring.scores import score
 from tests.support import training_record
 
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
-# A release's folder has an example of each format that it added or changed. None is inside a safetensors file.
+# A release's folder has an example of each format that it added or changed.
+# Those with no name lie inside a safetensors file, and are opened by tests of their own.
 EXAMPLES = {
     "AuditFindings": "findings.json",
     "DataReport": "data.json",
