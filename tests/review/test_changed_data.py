@@ -25,7 +25,9 @@ def review(*arguments):
 def test_a_week_of_new_photos_is_paired_by_image(photos, tmp_path, monkeypatch):
     monkeypatch.setattr("halftone.report.outputs.draw_all", lambda results: {})
     data = shutil.copytree(photos, tmp_path / "photos")
-    write_params(Path(), params := small({"dataset": str(data), "limit": None, "epochs": 8}))
+    write_params(
+        Path(), params := small({"dataset": str(data), "limit": None, "epochs": 8, "data.val_fraction": 0})
+    )
     run_stages(params, *PREPARE, *TRAIN, "plot")
     commit()
     for number in range(12):
