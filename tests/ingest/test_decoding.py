@@ -85,7 +85,6 @@ def test_a_file_that_changed_stops_the_stage_from_a_process_too(project, photos,
     project.configure(photos, on_bad_image="skip")
     project.download()
     write(photos / "b/002.png", encoded(picture("other")))
-    monkeypatch.setattr("halftone.ingest.records._PROBES", 1)
     always_use_processes(monkeypatch)
     with pytest.raises(HalftoneError, match=r"002\.png changed after the download stage"):
         project.preprocess()

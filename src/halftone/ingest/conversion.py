@@ -90,6 +90,8 @@ class Converter:
         else:
             with open_image(content) as image:
                 _arrange_memory(image.width * image.height)
+                if image.format == "JPEG":
+                    image.decodermaxblock = 8 << 20  # a photo in one call, and not fifty
                 if is_deep(image) and not job.known:
                     return _measured(content)
                 decoded = decode_opened(image, value_range)

@@ -1,23 +1,20 @@
 """The pass over all the images: each is decoded in full, hashed, and its record set aside on disk."""
 
-import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import IO
 
 import numpy as np
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.deep_images import is_deep
-from halftone.formats.images import MAX_PIXELS, BadImage, identify
+from halftone.formats.images import MAX_PIXELS, BadImage
 from halftone.formats.packed import Encoding, Split
 from halftone.ingest.conversion import Converter, Job
 from halftone.ingest.parallel import Load, process_map
 from halftone.ingest.progress import progress
 from halftone.ingest.record_cache import RecordCache
-from halftone.ingest.records import Converted, Form, Record, Storage, read_content
+from halftone.ingest.records import Converted, Form, Record, Storage, header_of, read_content
 from halftone.ingest.samples import Findings, Sample, some_of
 from halftone.ingest.source_files import OnDisk
 from halftone.ingest.spool import Span, Spans, Spool
@@ -157,13 +154,6 @@ def _jobs(entries: list[_Entry]) -> Iterator[Job]:
 def _load(job: Job) -> Load:
     """From the header. A file that has none to read fails before it takes any memory."""
     content, pixels = job.content, 0
-    if not job.shape and not isinstance(content, BadImage):
-        with suppress(Exception), _opened(content) as stream:  # Pillow raises many types on damaged data.
-            image = identify(stream)
-            pixels = image.width * image.height * (_DEEP_WEIGHT if is_deep(image) else 1)
+    if not job.shape and not isinstance(content, BadImage) and (header := header_of(content)):
+        pixels = header.width * header.height * (_DEEP_WEIGHT if is_deep(header) else 1)
     return Load(pixels, len(content) if isinstance(content, bytes) else 0)
-
-
-def _opened(content: OnDisk | bytes) -> IO[bytes]:
-    """Without the checksum, which would read the whole file."""
-    return io.BytesIO(content) if isinstance(content, bytes) else (content.root / content.path).open("rb")

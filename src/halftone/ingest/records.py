@@ -4,6 +4,7 @@ import io
 import statistics
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -13,11 +14,19 @@ from PIL.PngImagePlugin import putchunk
 
 from halftone.config.data import DataSettings
 from halftone.formats.deep_images import ValueRange
-from halftone.formats.images import BadImage, Decoded, decode_image, open_image, shrunk_size
+from halftone.formats.images import (
+    BadImage,
+    Decoded,
+    check_size,
+    decode_image,
+    identify,
+    open_image,
+    shrunk_size,
+)
 from halftone.formats.packed import Encoding, Split
 from halftone.ingest.archives import DAMAGE_ERRORS
 from halftone.ingest.samples import Sample
-from halftone.ingest.source_files import Content
+from halftone.ingest.source_files import Content, OnDisk
 from halftone.ingest.value_range import Extent
 
 RAW_LIMIT_BYTES = 2 << 30
@@ -74,9 +83,11 @@ def choose_storage(samples: Sequence[Sample], kept: int, settings: DataSettings)
     """Judged from the headers of a few images spread over the data."""
     sizes = []
     for sample in samples[:: max(1, len(samples) // _PROBES)]:
-        try:
-            height, width = sample.shape[:2] if sample.shape else open_image(read_content(sample)).size[::-1]
-        except BadImage:
+        if sample.shape:
+            height, width, _ = sample.shape
+        elif header := header_of(sample.content):
+            height, width = header.height, header.width
+        else:
             continue
         height, width = shrunk_size(height, width, settings.short_side)
         sizes.append(height * width * 3)
@@ -85,6 +96,18 @@ def choose_storage(samples: Sequence[Sample], kept: int, settings: DataSettings)
     form: Form = "raw" if small else "lossy" if each * kept > RAW_LIMIT_BYTES else "lossless"
     forms: dict[str, Form] = {"auto": form, "raw": "raw", "jpeg": "lossy"}
     return Storage(settings.short_side, forms[settings.storage], settings.value_range)
+
+
+def header_of(content: Content | bytes) -> Image.Image | None:
+    """Good for its size and kind alone. None for a bad image, whose fault decoding will name."""
+    with suppress(Exception):  # Pillow raises many types on damaged data.
+        if isinstance(content, OnDisk):
+            # Without the checksum, which would read the whole file.
+            with (content.root / content.path).open("rb") as stream:
+                check_size(*(image := identify(stream)).size)
+            return image
+        return open_image(content if isinstance(content, bytes) else content.read())
+    return None
 
 
 def decode_sample(sample: Sample, content: bytes, value_range: ValueRange | None = None) -> Decoded:
