@@ -39,7 +39,7 @@ def test_every_dependency_has_a_lower_bound_and_a_tested_version_above_it():
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_the_lowest_versions_pass_the_nearest_tests(tmp_path):
+def test_the_lowest_versions_pass_the_nearest_tests(tmp_path, tiny_dinov2):
     lowest = {need.name: str(need).replace(">=", "==") for need in users_requirements()}
     run(ROOT, sys.executable, "-m", "venv", "--without-pip", tmp_path)
     # The tools for testing, and torch's gigabytes of CUDA libraries, are borrowed from this environment.
@@ -53,5 +53,6 @@ def test_the_lowest_versions_pass_the_nearest_tests(tmp_path):
 
     variables = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(ROOT / "src")}
     variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # a borrowed plugin may belong to a newer version
+    variables["HALFTONE_TEST_BACKBONE"] = str(tiny_dinov2)
     for selection in (("-m", "not slow and not gpu", *NEAREST), THROUGH_DVC_AND_RAY):
         assert " passed" in run(ROOT, python, "-m", "pytest", "-q", *selection, env=variables).stdout
