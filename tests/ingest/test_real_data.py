@@ -67,7 +67,8 @@ def spoilt(path, number):
 @pytest.mark.parametrize("layout", ["folders", "table"])
 def test_a_messy_copy_gives_the_same_classes_and_counts(project, real_data, tmp_path, photos, layout):
     archive = real_data / "imagenette-160-subset.tgz"
-    clean = project.run(archive)
+    # A cut split follows the pixels, which saving with loss changes.
+    clean = project.run(archive, val_fraction=0)
     clean_test = project.split("test")
     greys = [np.asarray(clean_test.image(row).convert("L"), int) for row in range(len(clean_test))]
     with tarfile.open(archive) as opened:
@@ -90,7 +91,7 @@ def test_a_messy_copy_gives_the_same_classes_and_counts(project, real_data, tmp_
     if layout == "table":
         write(root / "labels.csv", "\r\n".join(rows).encode("utf-8-sig"))
 
-    messy = project.run(photos, on_bad_image="skip")
+    messy = project.run(photos, on_bad_image="skip", val_fraction=0)
     assert (messy.classes, messy.class_counts) == (clean.classes, clean.class_counts)
     assert messy.images["test"] == 500
     assert messy.skipped + messy.files_without_rows == 25
