@@ -5,11 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from halftone.core.errors import HalftoneError
 from halftone.core.outputs import OUTPUTS, check_writable
 from halftone.core.params import load_params
 from halftone.formats.model_card import FOLDER_ENTRIES
+from halftone.planning.checks import checked_runs
 from halftone.planning.code_digest import file_digest, imported_files
 from halftone.planning.plans import STAGES as PLANNED
 from tests.support import ROOT, run, small, write_params
@@ -45,6 +47,21 @@ def test_each_stages_digest_covers_what_it_really_imports(tmp_path):
         }
         assert imported and sorted(imported - covered) == [], name
         assert (uses_torch == "True") == (name in ("train", "evaluate", "profile"))
+
+
+def test_the_plan_stops_at_an_unusable_gpu_and_imports_torch_only_for_one(tmp_path, monkeypatch):
+    if torch.accelerator.is_available():
+        pytest.skip("this machine's GPU is usable")
+    write_params(tmp_path, params := small({"runtime.device": "auto"}))
+    script = "import sys; from halftone.pipeline.plan import main; main(); print('torch' in sys.modules)"
+    assert run(tmp_path, sys.executable, "-c", script, env={"PATH": ""}).stdout.split()[-1] == "False"
+    (program := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Tesla T4 (UUID: GPU-1)'\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(HalftoneError, match="has Tesla T4, but PyTorch cannot use it"):
+        checked_runs(params)
 
 
 def test_training_is_not_keyed_on_reading_data_reports_or_a_network():

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 from halftone.core.errors import HalftoneError
 from halftone.formats.image_files import is_hidden, is_image
-from halftone.formats.packed import NO_LABELS, TAG_SEPARATOR
+from halftone.formats.packed import NO_LABELS, TAG_SEPARATOR, Split
 from halftone.ingest.samples import Sample, tidy_label, without_extension
 from halftone.ingest.source_files import SourceFile
 
@@ -30,7 +30,8 @@ def folder_name(text: str) -> str:
 def added_samples(files: list[SourceFile], others: list[Sample]) -> list[Sample]:
     """Published test splits stay as published: where the data has splits, these photos join train."""
     multi_label = any(sample.tags is not None for sample in others)
-    split = next((own for own in ("train", "val") if any(sample.split == own for sample in others)), None)
+    given = {sample.split for sample in others}
+    split: Split | None = "train" if "train" in given else "val" if "val" in given else None
     samples = []
     for file in files:
         if any(map(is_hidden, file.parts)) or not is_image(file.name, file.content.open):

@@ -1,5 +1,6 @@
 """Everything that can be refused before a stage runs, and so before DVC deletes its outputs."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -82,7 +83,10 @@ def warn(text: str) -> None:
 def _check_runtime(runtime: RuntimeSettings) -> None:
     if runtime.launcher == "ray":
         require_extra("ray", "runtime.launcher=ray")
-    elif runtime.device not in ("auto", "cpu"):
+    # Importing torch takes seconds, which a machine without NVIDIA's driver is spared.
+    elif runtime.device != "cpu" and (runtime.device != "auto" or shutil.which("nvidia-smi")):
         from halftone.runtime.device import pick_device
+        from halftone.runtime.gpu_check import check_no_gpu_is_lost
 
+        check_no_gpu_is_lost(runtime.device)
         pick_device(runtime.device)

@@ -62,8 +62,8 @@ def add_photos(paths: list[Path], label: str | None = None, group: str | None = 
     folders = [UNLABELLED] if labels is None else _folders_for(labels, group, samples)
 
     copies, problem = list[Path](), None
-    for folder in folders if new else ():
-        copies = _copy(new, root / folder, manifest)
+    for candidate in folders if new else ():
+        copies = _copy(new, root / candidate, manifest)
         try:
             problem = _misreading(dict(zip(copies, new, strict=True)), labels, samples, manifest, chosen.data)
         except BaseException:
