@@ -127,6 +127,9 @@ def fresh_project(tmp_path_factory):
 @pytest.fixture(scope="session")
 def tiny_dinov2(tmp_path_factory):
     """A folder as transformers saves it, with random weights."""
+    # Another torch draws other weights from the same seed, and some tests' margins are for these.
+    if given := os.environ.get("HALFTONE_TEST_BACKBONE"):
+        return Path(given)
     import torch
     from transformers import Dinov2Config, Dinov2Model
 
