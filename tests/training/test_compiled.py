@@ -101,7 +101,7 @@ def weights_in(folder, names):
     return torch.cat([stored[name].flatten() for name in names])
 
 
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture
 def case(request, tmp_path_factory):
     """Its project and parameters, and a check against an eager run."""
     folder, changes = tmp_path_factory.mktemp(request.param), dict(CASES[request.param])
@@ -128,7 +128,15 @@ def case(request, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("case", "workers"),
+    [
+        pytest.param(name, workers, marks=[pytest.mark.long] * ((name, workers) == ("transformer", 2)))
+        for name in CASES
+        for workers in (1, 2)
+    ],
+    indirect=["case"],
+)
 def test_compiled_steps_train_as_eager_ones_do(case, workers):
     folder, changes, check = case
     write_params(folder, small(changes | {"runtime.workers": workers, "training.accumulation": 2 // workers}))
