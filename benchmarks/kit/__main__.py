@@ -34,7 +34,15 @@ def arguments_of(job: Job, options: argparse.Namespace) -> list[str]:
         workers = 0 if options.rehearse else min(8, (os.cpu_count() or 1) // 2)
         chosen = ["-m", "gpu and not slow", *(["-k", options.tests] if options.tests else [])]
         chosen += ["--continue-on-collection-errors", *(TEST_FOLDERS if options.kit else ())]
-        return ["-m", "pytest", "-v", "--tb=short", f"--numprocesses={workers}", *chosen]
+        return [
+            "-m",
+            "pytest",
+            "-v",
+            "--tb=short",
+            "--show-capture=stdout",
+            f"--numprocesses={workers}",
+            *chosen,
+        ]
     settings = {"job": asdict(job), "kit": options.kit, "cifar": options.cifar, "rehearse": options.rehearse}
     return ["-m", "benchmarks.gpu", json.dumps(settings, default=lambda path: str(path.resolve()))]
 

@@ -21,7 +21,8 @@ QUALITIES = (95, 93, 90)
 # The machine must have these, with what they require. They are too large to carry, or tied to its torch.
 EXPECTED = (
     *("torch", "torchvision", "timm", "scipy", "rich", "requests"),
-    *("pytest", "pytest-xdist", "hypothesis", "onnx", "onnxruntime", "onnxscript"),  # for the tests
+    # For the tests.
+    *("pytest", "pytest-xdist", "hypothesis", "onnx", "onnxruntime", "onnxscript", "transformers"),
 )
 WHEELS = ("psutil", "pydantic", "ruamel.yaml")
 
