@@ -60,7 +60,7 @@ def _created(config: PretrainedConfig, architecture: str, arguments: dict[str, A
             return timm.create_model(f"local-dir:{described.parent}", pretrained=True, **arguments)
         # Left to itself, timm would ask the hub for whatever `main` is now. The hub's files are in timm's
         # own format, whatever that of the original was.
-        overlay = weights and {"file": str(weights), "custom_load": weights.suffix == ".npz"}
+        overlay = {"file": str(weights), "custom_load": weights.suffix == ".npz"} if weights else None
         return timm.create_model(architecture, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
     except HalftoneError:
         raise

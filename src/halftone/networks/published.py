@@ -25,12 +25,13 @@ def spelled_out(recipe: Recipe) -> Recipe:
         len(sizes) > 1 or any(phase.rectangular for phase in recipe.phases)
     ):
         raise HalftoneError(f"phases: {network.model} takes square images of one size only")
+    licence = stated_licence(source.find(hub.README_FILE) if source else None) or published.get("license")
     own = {
         "network": {
             **{"name": "pretrained", "architecture": architecture, "arguments": arguments},
             # Its makers read the class token, and timm the patches' mean.
             "class_token": "dinov3" in architecture.partition(".")[0],
-            "licence": stated_licence(source and source.find(hub.README_FILE)) or published.get("license"),
+            "licence": licence,
         },
         "normalize": {"mean": published["mean"], "std": published["std"]},
         "evaluation": {
