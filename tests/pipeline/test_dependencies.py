@@ -116,6 +116,6 @@ def test_a_digest_follows_meaning(tmp_path, other, same):
     assert (file_digest(tmp_path / "a.py") == file_digest(tmp_path / "b.py")) == same
 
 
-def test_package_files_are_empty():
-    """Digests pass over them."""
-    assert [path for path in (ROOT / "src").rglob("__init__.py") if path.stat().st_size] == []
+def test_the_package_files_that_digests_pass_over_are_empty():
+    filled = {path for path in (ROOT / "src").rglob("__init__.py") if path.stat().st_size}
+    assert filled <= set(imported_files("halftone.core.errors"))

@@ -15,7 +15,7 @@ from halftone.core.files import PACKAGE_DIR, file_sha256, json_sha256, scratch_d
 
 def imported_files(module: str) -> list[Path]:
     """The module's file and all that it imports from the package, at any depth and inside functions too."""
-    found, seen, waiting = set[Path](), {module}, [module]
+    found, seen, waiting = {PACKAGE_DIR / "__init__.py"}, {module}, [module]
     while waiting:
         file = PACKAGE_DIR.parent.joinpath(*waiting.pop().split(".")).with_suffix(".py")
         if file not in found and file.is_file():
