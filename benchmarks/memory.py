@@ -10,6 +10,7 @@ import logging
 import sys
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from benchmarks.race import answer, print_table, report, spawn
 from benchmarks.workspace import WORK, job_for, params_with, prepared
 from halftone.core.params import load_params
 from halftone.training.build import build_run
-from halftone.training.memory import FREE_BESIDE_THE_STEP
+from halftone.training.memory import MemoryPlan
 
 VARIANTS = ("fast_resnet", "proxyless", "vgg16_imagenet")
 # More than fast_resnet's largest batch, so that each phase also has a short one.
@@ -38,46 +39,44 @@ def plain_photos() -> Path:
     return folder
 
 
-def measured(variant: str, captured: bool, gigabytes: float = 80) -> dict[str, Any]:
+def measured(variant: str, captured: bool) -> dict[str, Any]:
     project = prepared(plain_photos(), {"data.storage": "jpeg"})
     entry = {"contender": "memory", "project": project, "variant": variant, "captured": captured}
-    with spawn("benchmarks.memory", entry | {"gigabytes": gigabytes}, ROOT / "tests/card") as process:
+    with spawn("benchmarks.memory", entry, ROOT / "tests/card") as process:
         return answer(process)
 
 
 def measure(entry: dict[str, Any]) -> None:
-    from simulated_card import hollow, models
+    from simulated_card import hollow
     from simulated_card.allocator import allocator
 
     hollow.IS_ON = True
-    models.choose("h100", entry["gigabytes"])
     logging.disable(logging.INFO)
     changes = {"runtime.device": "cuda", "runtime.cuda_graphs": entry["captured"], "runtime.resident_mb": 0}
     changes |= {"precision": "fp16", f"recipes.{entry['variant']}.stop.target": None}
     run = build_run(job_for(params_with(changes, load_params()), entry["variant"]), torch.device("cuda", 0))
     # Nothing that preparing reserves may drop out of the peak.
     torch.cuda.reset_peak_memory_stats = lambda *_: None
-    run.runner.prepare(run.most_epochs)
-    # Without the margin that is held while preparing, which would flatter the ratio.
-    gigabytes = allocator.peak_reserved / 2**30 - FREE_BESIDE_THE_STEP * entry["gigabytes"]
-    print(allocator.peak_allocated / 2**30, allocator.reserved / 2**30, file=sys.stderr)
-    report(gigabytes=gigabytes, captured=run.runner.captured, accumulation=run.loader.accumulation)
+    # The margins that are held back while preparing would flatter the ratio.
+    with patch.object(MemoryPlan, "_hold_back"):
+        run.runner.prepare(run.most_epochs)
+    peaks = {"gigabytes": allocator.peak_reserved / 2**30, "tensors": allocator.peak_allocated / 2**30}
+    report(**peaks, captured=run.runner.captured, accumulation=run.loader.accumulation)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.memory", description=__doc__)
     parser.add_argument("--variants", nargs="+", default=VARIANTS)
-    parser.add_argument("--gigabytes", type=float, default=80, help="the card's memory")
     options, rows = parser.parse_args(), list[list[object]]()
     for variant in options.variants:
-        eager, captured = (measured(variant, graphs, options.gigabytes) for graphs in (False, True))
+        eager, captured = (measured(variant, graphs) for graphs in (False, True))
         ratio = (
             f"{captured['gigabytes'] / eager['gigabytes']:.2f}×" if captured["captured"] else "not captured"
         )
         sizes = [f"{own['gigabytes']:.1f}" for own in (eager, captured)]
-        rows.append([variant, captured["accumulation"], *sizes, ratio])
-    header = ["Recipe", "Accumulation", "Eager", "Captured", "Ratio"]
-    print_table(f"GiB reserved at most, on a simulated card of {options.gigabytes:g}", header, rows)
+        rows.append([variant, f"{eager['tensors']:.1f}", *sizes, ratio])
+    header = ["Recipe", "Tensors", "Reserved, eager", "Reserved, captured", "Ratio"]
+    print_table("GiB at most, on the simulated card", header, rows)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,13 @@ HUNGRY = {
 }
 
 
+def eager_mb(card, recipe):
+    card()
+    others_mb = torch.cuda.memory_reserved() / MIB
+    folder = train(on_gpu({"recipes.tiny": recipe, "runtime.cuda_graphs": False}))
+    return training_record(folder).peak_memory_mb - others_mb
+
+
 def test_freed_memory_stays_reserved_and_a_graph_keeps_its_own():
     def reserved_mib():
         return (torch.cuda.memory_reserved() - start) // MIB
@@ -49,14 +56,13 @@ def test_freed_memory_stays_reserved_and_a_graph_keeps_its_own():
 
 @needs_simulated_card
 def test_accumulation_is_chosen_said_recorded_and_kept_by_a_resumed_run(project, card, capsys):
-    card()
-    others_mb, params = torch.cuda.memory_reserved() / MIB, on_gpu({"recipes.tiny": HUNGRY})
-    record = training_record(folder := train(params))
-    assert record.hardware.accumulation == 1
-    in_one, peak_mb = weights_bytes(folder), record.peak_memory_mb - others_mb
+    params, peak_mb = on_gpu({"recipes.tiny": HUNGRY}), eager_mb(card, HUNGRY)
+    in_one = weights_bytes(project / "models/tiny")
+    assert training_record(project / "models/tiny").hardware.accumulation == 1
     by_hand = weights_bytes(train(on_gpu({"recipes.tiny": {**HUNGRY, "accumulation": 2}})))
 
-    card(free_mb=0.8 * peak_mb)
+    # An eager step would fit, but only just.
+    card(free_mb=1.01 * peak_mb)
     with pytest.raises(Interrupted):
         train(params, stop_after=1)
     assert "does not fit in the GPU's memory, so it is taken in 2 parts" in capsys.readouterr().out
@@ -68,7 +74,7 @@ def test_accumulation_is_chosen_said_recorded_and_kept_by_a_resumed_run(project,
 
 @needs_simulated_card
 def test_a_step_that_cannot_fit_says_so(project, card):
-    card(free_mb=12)
+    card(free_mb=24)
     with pytest.raises(
         HalftoneError, match=r"does not fit on cuda:0 even with 2 images at a time.*Lower width"
     ):
@@ -82,14 +88,8 @@ def test_capturing_three_phases_takes_about_the_memory_of_eager_steps(project, c
         {"from_epoch": n, "image_size": side, "batch_size": size} for n, (side, size) in enumerate(sizes)
     ]
     recipe = {**HUNGRY, "phases": phases, "epochs": 3, "batch_size": 48, "image_size": 20, "drop_last": True}
-    params = on_gpu({"recipes.tiny": recipe})
-    params["runtime"]["cuda_graphs"] = False
-    card()
-    others_mb = torch.cuda.memory_reserved() / MIB
-    eager_mb = training_record(train(params)).peak_memory_mb - others_mb
-    card(free_mb=1.2 * eager_mb)
-    params["runtime"]["cuda_graphs"] = True
-    hardware = training_record(train(params)).hardware
+    card(free_mb=1.2 * eager_mb(card, recipe))
+    hardware = training_record(train(on_gpu({"recipes.tiny": recipe}))).hardware
     assert hardware.captured and not hardware.fallbacks
 
 

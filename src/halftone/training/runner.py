@@ -2,6 +2,7 @@
 
 import logging
 import time
+import traceback
 from collections.abc import Callable
 
 import torch
@@ -138,7 +139,7 @@ class StepRunner:
         try:
             attempt()
         except Exception as error:  # a card, a compiler or a custom network may refuse in any way
-            log.debug("The cause in full:", exc_info=error)
+            log.debug("The cause in full:\n%s", traceback.format_exc())
             cause = _in_a_line(error)
         if causes := [own for own in self._train_step.distributed.all_gather(cause) if own]:
             self.fallbacks.append(f"{consequence} ({causes[0]})")
