@@ -35,12 +35,18 @@ def test_a_small_file_answers_as_the_model_does_and_without_torch(small_file, ph
     assert "weak for a small network trained from scratch" in warning
     answers, expected = (
         json.loads(printed),
-        api.predict(api.load_model(photo_model), photos / "test", unknown=True),
+        api.predict(api.load_model(photo_model), photos / "test", top=2, unknown=True),
     )
     assert [own["probability"] for own in answers] == pytest.approx(
         [own["probability"] for own in expected], abs=0.03
     )
-    assert [own["label"] for own in answers] == [own["label"] for own in expected]
+    # Two probabilities that may each move by 0.03 can change places.
+    decided = [
+        row for row, own in enumerate(expected) if own["probability"] > own["top"][1]["probability"] + 0.06
+    ]
+    assert decided and [answers[row]["label"] for row in decided] == [
+        expected[row]["label"] for row in decided
+    ]
     assert sum(one["known"] != other["known"] for one, other in zip(answers, expected, strict=True)) <= 1
     content = small_file.read_bytes()
     assert not any(
