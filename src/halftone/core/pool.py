@@ -36,9 +36,10 @@ class Pool:
     def __init__(self, processes: int, name: str = "loader") -> None:
         self.size, self._threads = max(1, processes), ThreadPoolExecutor(max(1, processes))
         workers = [_Process(name, rank) for rank in range(processes)]
-        self._idle: queue.SimpleQueue[_Process] | None = queue.SimpleQueue() if processes else None
+        idle = queue.SimpleQueue[_Process]()
         for worker in workers:
-            self._idle.put(worker)  # type: ignore[union-attr]
+            idle.put(worker)
+        self._idle = idle if processes else None
         self.close = weakref.finalize(self, _close, self._threads, workers)
 
     def __enter__(self) -> Self:
@@ -73,7 +74,8 @@ class _Process:
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], into: memoryview | None) -> Any:
         task = pickle.dumps((function, arguments, into is not None), pickle.HIGHEST_PROTOCOL)
-        child = self._child = self._child or self._start()
+        self._child = self._child or self._start()
+        child: Any = self._child
         try:
             if self._closed:  # while it was starting
                 raise EOFError

@@ -94,7 +94,7 @@ def _nodes() -> list[dict[str, float]]:
 
 def weight_files(network: NetworkConfig, start_weights: Path | None) -> dict[str, Path]:
     """What a node needs to build the network, by its place there."""
-    files = {}
+    files: dict[str, Path] = {}
     if isinstance(network, PretrainedConfig):
         files |= {f"code/{SENT_DIR}/{file.name}": file for file in backbone_files(network)}
     if start_weights:

@@ -110,7 +110,8 @@ def _filter(split: PackedSplit, phase: FittedPhase, device: torch.device) -> _Fi
     # Summed in order, as Pillow does, so that every weight rounds the same way.
     weights = weights / weights.cumsum(2)[..., -1:] * (1 << WEIGHT_BITS)
     fixed = (weights + np.copysign(0.5, weights)).astype(np.int32)
-    return _Filter(*(upload(torch.from_numpy(table), device) for table in (firsts, fixed)), height, width)
+    places, factors = (upload(torch.from_numpy(table), device) for table in (firsts, fixed))
+    return _Filter(places, factors, height, width)
 
 
 def _kernel(kind: str, gaps: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ class GradientExchange:
                 pair for pair in zip(self._gradients, self._parameters, strict=True) if pair[0].dtype == dtype
             ]
             if used := [(place, parameter.grad) for place, parameter in own if parameter.grad is not None]:
-                torch._foreach_copy_(*map(list, zip(*used, strict=True)))
+                torch._foreach_copy_([place for place, _ in used], [gradient for _, gradient in used])
             # Another worker's images may have reached a layer that this one's did not.
             if unused := [place for place, parameter in own if parameter.grad is None]:
                 torch._foreach_zero_(unused)
