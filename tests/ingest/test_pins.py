@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from halftone.core.params import load_params
 from halftone.formats.image_list import IMAGE_LIST_FILE, ImageList
 from halftone.formats.pinned_splits import PINS_FILE
 from halftone.ingest.pinning import pin_splits, pinned_splits
@@ -43,12 +44,12 @@ def test_either_the_results_or_the_prepared_data_pin_the_splits(project, photos,
     write_folders(photos, {"cat": 30, "dog": 30})
     before = make_old(project, photos)
     shutil.rmtree(absent)
-    pin_splits()
+    pin_splits(load_params())
     (photos / "cat").rename(photos / "lion")
     write_folders(photos, {"new": 20})
     project.run(photos, split_seed=3)
     assert before.items() <= homes(project, "id").items() and ".png" not in PINS_FILE.read_text()
-    assert not pinned_splits()
+    assert not pinned_splits(load_params())
 
 
 def test_the_first_run_pins_what_no_result_lists_and_settings_still_work(project, photos):
@@ -60,7 +61,7 @@ def test_the_first_run_pins_what_no_result_lists_and_settings_still_work(project
     before = make_old(project, photos)
     shutil.rmtree("data/prepared")
     IMAGE_LIST_FILE.unlink()
-    pin_splits()
+    pin_splits(load_params())
     usual, table = tested(), PINS_FILE.read_bytes()
     (photos / "cat").rename(photos / "lion")
     assert tested() == usual and homes(project, "id") == before
@@ -73,7 +74,7 @@ def test_an_old_test_image_stays_and_its_copy_joins_it(project, photos):
         for name, image in (("", textured(number)), ("small-", textured(number).reduce(2))):
             save(image, photos / "ab"[number % 2] / f"{name}{number}.jpg")
     before = make_old(project, photos, copies="exact")
-    pin_splits()
+    pin_splits(load_params())
     report = project.run(photos, split_seed=3)
     after = homes(project, "id")
     assert all(after[id] == "test" for id, split in before.items() if split == "test")
@@ -83,8 +84,8 @@ def test_an_old_test_image_stays_and_its_copy_joins_it(project, photos):
 def test_new_projects_and_published_records_need_no_table(project, photos):
     write_folders(photos, {"cat": 3, "dog": 3})
     project.run(photos)
-    assert not pinned_splits()
+    assert not pinned_splits(load_params())
     project.run(REPOSITORY / "data/sources/sample.yaml", 10)
     for path, version in ((REPORT, 1), (INFO, 2)):
         write(path, json.dumps(json.loads(path.read_text()) | {"format_version": version}))
-    assert not pinned_splits()
+    assert not pinned_splits(load_params())

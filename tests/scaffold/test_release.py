@@ -216,7 +216,7 @@ def test_the_layouts_that_the_release_read_give_the_same_splits(made_by_the_rele
         released = PackedSplit(folder / "data/prepared", "test")
         assert released.files.names[0] == "test image 0"
         with chdir(folder):
-            pin_splits()  # as `plan` and `upgrade` do
+            pin_splits(load_params())  # as `plan` and `upgrade` do
         today = PackedSplit(prepare(folder, load_params(folder / "params.yaml")), "test")
         assert (today.info.classes, today.info.digests) == (released.info.classes, released.info.digests), (
             folder

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from halftone.core.files import write_bytes
-from halftone.core.params import load_params
+from halftone.core.params import Params
 from halftone.formats.data_report import DATA_REPORT_FILE
 from halftone.formats.image_list import IMAGE_LIST_FILE, ImageList, short_id
 from halftone.formats.packed import INFO_FILE, PREPARED_DIR, SPLITS, Files, Split, files_path
@@ -20,7 +20,7 @@ _RECORD_LAYOUTS = ("IDX files", "CIFAR batches", "parquet")
 _SETTINGS = ("split_seed", "val_fraction", "test_fraction")
 
 
-def pinned_splits() -> dict[str, bytes]:
+def pinned_splits(params: Params) -> dict[str, bytes]:
     """The table by its path, if the project in the working folder needs one. The data need not be there."""
     if PINS_FILE.exists():
         return {}
@@ -32,14 +32,14 @@ def pinned_splits() -> dict[str, bytes]:
         report, listed = {}, _prepared_ids()
     if listed is None:
         return {}
-    settings = (report.get("params") or load_params()).get("data") or {}
+    settings = (report.get("params") or params).get("data") or {}
     given = {key: settings[key] for key in _SETTINGS if settings.get(key) is not None}
     pins = PinnedSplits.model_validate({**given, "ids": listed})
     return {PINS_FILE.as_posix(): f"{json.dumps(pins.content(), indent=2)}\n".encode()}
 
 
-def pin_splits() -> None:
-    for name, content in pinned_splits().items():
+def pin_splits(params: Params) -> None:
+    for name, content in pinned_splits(params).items():
         write_bytes(Path(name), content)
         print(f"Wrote {name}, which keeps this project's test images. Commit it.")
 

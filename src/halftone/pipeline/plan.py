@@ -32,7 +32,7 @@ def main() -> None:
     LivePlan(params).store()
     set_watching(Path(DataParams.read(params).dataset), named_files(params))
     record_sources(runs.values())
-    pin_splits()  # for a clone of an earlier release that was pulled, and never upgraded
+    pin_splits(params)  # for a clone of an earlier release that was pulled, and never upgraded
     # DVC reads the file again when this stage ends, and keys the plan on what it finds.
     if load_params() != params:
         raise HalftoneError(f"{PARAMS_FILE} changed while it was being read; run the same command again")

@@ -67,7 +67,7 @@ def upgrade_project(keep: list[Path]) -> list[str]:
             "nothing was changed, since this release's stages would delete these files. Move them elsewhere, "
             f"such as into exports/: {some_of(endangered)}"
         )
-    changes = pinned_splits() | changes | (folders_as_files() if replaces_stages else {})
+    changes = pinned_splits(load_params()) | changes | (folders_as_files() if replaces_stages else {})
     changes |= {name: _with_lines(_current(name) or b"", files[name]) for name in LINE_LISTS}
     changes[str(PARAMS_FILE)] = _params(old, files["params.yaml"])
     return _apply({name: content for name, content in changes.items() if content != _current(name)}, new)
