@@ -28,6 +28,8 @@ def test_the_heat_lies_on_the_patch_that_decides(tmp_path, monkeypatch, tiny_din
         Image.fromarray(planted(random, number % 3)[0]).save(folder / f"{number}.png")
     changes = {"dataset": str(tmp_path / "photos"), "data.image_size": SIDE, "limit": None, "epochs": 4}
     changes["recipes.probe.evaluation.resize_ratio"] = 1
+    # Or a handful of validation images would choose it, and the weakest lets the head lean on the noise.
+    changes["recipes.probe.init.head_decay"] = 1
     params = small(changes) if variant == "tiny" else with_backbone(tiny_dinov2, "", changes)
     run_stages(params, "download", "preprocess", "features", f"train@{variant}")
     model = api.load_model(f"models/{variant}")

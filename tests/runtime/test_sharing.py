@@ -25,6 +25,7 @@ def two_cards(tmp_path, monkeypatch):
         "device_count": 2,
     }.items():
         monkeypatch.setattr(torch.accelerator, name, lambda answer=answer: answer)
+    monkeypatch.setattr("halftone.runtime.device.check_kernels_exist", lambda device: None)
 
 
 def hold_cards(workers, spans, until=None):
