@@ -74,8 +74,10 @@ def race(entries: dict[str, dict[str, Any]], rounds: int) -> dict[str, Result]:
 def spawn(module: str, entry: dict[str, Any], *more_paths: Path) -> "subprocess.Popen[str]":
     paths = [*map(str, (ROOT, ROOT / "src", *more_paths)), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), "DVC_ROOT": str(ROOT)}
-    if entry["contender"].startswith("halftone") and "huge pages" not in entry.get("without", ""):
-        environment["THP_MEM_ALLOC_ENABLE"] = "1"  # as the stages set it
+    if entry["contender"].startswith("halftone"):  # as the stages set them
+        environment["GOMP_SPINCOUNT"] = "20000"
+        if "huge pages" not in entry.get("without", ""):
+            environment["THP_MEM_ALLOC_ENABLE"] = "1"
     return subprocess.Popen(
         [sys.executable, "-m", module, json.dumps(entry, default=str)],
         cwd=Path(entry["project"]),

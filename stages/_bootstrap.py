@@ -10,6 +10,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "src"))
 
 # Read when torch loads. Huge pages make large tensors cheaper to fault in and to walk.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+# OpenMP's idle threads would spin for milliseconds, on cores that the loader processes need.
+os.environ.setdefault("GOMP_SPINCOUNT", "20000")
 
 # Importing torch makes a million lasting objects, and the collector would walk them again and again.
 gc.set_threshold(10_000)

@@ -62,7 +62,7 @@ def run_job(options: argparse.Namespace, job: Job, seconds: float) -> Outcome:
         if options.rehearse:
             environment["TORCHDYNAMO_DISABLE"] = "1"  # the simulated card runs no Triton
         if not job.is_peer:
-            environment["THP_MEM_ALLOC_ENABLE"] = "1"  # as the stages set it
+            environment |= {"THP_MEM_ALLOC_ENABLE": "1", "GOMP_SPINCOUNT": "20000"}  # as the stages set them
     return run_process([sys.executable, "-u", *arguments_of(job, options)], ROOT, environment, seconds)
 
 

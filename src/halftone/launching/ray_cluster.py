@@ -29,6 +29,7 @@ def connected(runtime: RuntimeSettings) -> Iterator[None]:
     address, own_home = runtime.ray.address, str(Path.home())
     variables = {
         "THP_MEM_ALLOC_ENABLE": "1",
+        "GOMP_SPINCOUNT": "20000",
         "RAY_TRAIN_V2_ENABLED": "1",
         "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
     }

@@ -11,8 +11,6 @@ from halftone.runtime.device import memory_format, upload
 
 # RGB to luma and two chroma axes, in which a change of hue is a rotation.
 _YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]], device="cpu")
-# As fp32, these stay in a core's own cache.
-_CACHED_VALUES = 2**16
 
 
 def flip_and_shift(pixels: Tensor, flips: Tensor, shifts: Tensor, padding: int, reflect: bool) -> Tensor:
@@ -84,25 +82,10 @@ class Normalizer:
     def __call__(self, pixels: Tensor) -> Tensor:
         # Whole rows vectorise; three channels at a time do not.
         width = pixels.shape[2]
-        rows, gain, offset = pixels.flatten(2), self._gain.repeat(width), self._offset.repeat(width)
-        if rows.is_cpu and rows.dtype == torch.uint8 and not torch.compiler.is_compiling():
-            rows = _scaled_in_cache(rows, gain, offset)
-        else:
-            rows = rows.to(torch.float32, copy=True).mul_(gain).add_(offset)
+        rows = pixels.flatten(2).to(torch.float32, copy=True)
+        rows = rows.mul_(self._gain.repeat(width)).add_(self._offset.repeat(width))
         images = rows.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
         if self._input_size != self._crop:
             size = [side * self._input_size // self._crop for side in images.shape[2:]]
             images = functional.interpolate(images, size, mode="bilinear")
         return images.contiguous(memory_format=self._memory_format)
-
-
-def _scaled_in_cache(rows: Tensor, gain: Tensor, offset: Tensor) -> Tensor:
-    """In one thread, as torch's would go on spinning afterwards on the cores that the loaders need."""
-    result, count = torch.empty(rows.shape), max(1, _CACHED_VALUES // math.prod(rows.shape[1:]))
-    sources, targets, factors, terms = (tensor.numpy() for tensor in (rows, result, gain, offset))
-    for start in range(0, len(rows), count):
-        part = targets[start : start + count]
-        part[:] = sources[start : start + count]
-        part *= factors
-        part += terms
-    return result
