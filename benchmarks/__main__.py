@@ -12,7 +12,7 @@ import torch
 from benchmarks import cpu, kernels
 from benchmarks.race import PEERS
 from benchmarks.workspace import default_cifar
-from halftone.runtime.device import device_name
+from halftone.core.device.select import device_name
 
 BENCHMARKS = {
     run.__name__: run

@@ -10,14 +10,14 @@ from torch.nn.functional import conv2d
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.workspace import params_with
-from halftone.config.geometry import fit_phases
 from halftone.config.recipe import Recipe
 from halftone.config.resolve import resolve_run
+from halftone.core.device.select import synchronize
 from halftone.core.runs import RunName
-from halftone.formats.packed import DatasetInfo
-from halftone.loading.timeline import Timeline
-from halftone.networks.build import build_network
-from halftone.runtime.device import synchronize
+from halftone.data.loader.geometry import fit_phases
+from halftone.data.loader.step_schedule import Timeline
+from halftone.data.packed import DatasetInfo
+from halftone.models.build import build_network
 
 CIFAR = DatasetInfo(classes=[], images={}, native_size=32, stored_size=32, uniform=True, digests={})
 CIFAR_IMAGES = 50_000

@@ -17,23 +17,23 @@ from torch import Tensor
 
 from benchmarks.meter import Meter
 from benchmarks.workspace import job_for, params_with
-from halftone.config.geometry import fit_phases
+from halftone.core.device.select import memory_format, pick_device
 from halftone.core.params import load_params
+from halftone.data.loader.geometry import fit_phases
+from halftone.data.loader.step_schedule import Share
+from halftone.data.loader.train_loader import TrainLoader
+from halftone.data.packed import PackedSplit
 from halftone.features.extract import Extractor, parts_of
+from halftone.features.tables import image_keys
 from halftone.features.views import views_of
-from halftone.formats.features import image_keys
-from halftone.formats.packed import PackedSplit
-from halftone.loading.timeline import Share
-from halftone.loading.train_loader import TrainLoader
-from halftone.planning.sources import with_sources
-from halftone.runtime.device import memory_format, pick_device
-from halftone.tasks.classification import Batch
-from halftone.training.build import Run, build_run
-from halftone.training.checkpoints import Checkpoints
-from halftone.training.interrupts import Interrupts
-from halftone.training.job import Job
-from halftone.training.step import StepShape
-from halftone.training.trainer import Trainer
+from halftone.project.plan.sources import with_sources
+from halftone.task import Batch
+from halftone.train.build import Run, build_run
+from halftone.train.checkpoints import Checkpoints
+from halftone.train.interrupts import Interrupts
+from halftone.train.job import Job
+from halftone.train.step import StepShape
+from halftone.train.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,11 @@ class Entry:
 
 def take_away(techniques: list[str]) -> None:
     if "CPU convolutions" in techniques:
-        patch.dict("halftone.runtime.cpu_kernels._REPLACEMENTS", clear=True).start()
+        patch.dict("halftone.core.device.cpu_kernels._REPLACEMENTS", clear=True).start()
     if "kept memory" in techniques:
-        patch("halftone.runtime.device._keep_freed_memory").start()
+        patch("halftone.core.device.select._keep_freed_memory").start()
     if "emulation" in techniques:
-        patch("halftone.runtime.precision.has_half_kernels", return_value=True).start()
+        patch("halftone.core.device.precision.has_half_kernels", return_value=True).start()
     if "channels-last" in techniques:
         patch.object(torch, "channels_last", torch.contiguous_format).start()
 

@@ -16,7 +16,7 @@ import torch
 from benchmarks.arithmetic import peak_rate, training_flops
 from benchmarks.race import PEERS, print_table, race
 from benchmarks.workspace import ROOT, prepared, stage
-from halftone.runtime.precision import HALF_TYPES, has_half_kernels
+from halftone.core.device.precision import HALF_TYPES, has_half_kernels
 
 # At most the recipe's own, and small enough for a step of a few seconds on two cores.
 BATCH_SIZES = {

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from halftone import api
-from halftone.exporting.export import Options, export_onnx
-from halftone.exporting.trial import Trial
-from halftone.formats.data_report import FILES_LIST
-from halftone.formats.packed import names_of
+from halftone.data.data_report import FILES_LIST
+from halftone.data.packed import names_of
+from halftone.inference.export.trial import Trial
+from halftone.inference.export.write import Options, export_onnx
 
 
 def main(folder: Path, photos: Path) -> None:

@@ -19,8 +19,8 @@ from benchmarks.race import Result, answer, print_table, spawn
 from benchmarks.workspace import WORK, job_for, params_with, prepared
 from halftone.core.machine import usable_cores
 from halftone.core.params import load_params
-from halftone.training.build import build_run
-from halftone.training.validation import Validator
+from halftone.train.build import build_run
+from halftone.train.validation import Validator
 
 FREE_NETWORK = """
 from torch import nn

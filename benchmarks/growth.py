@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.race import print_table
-from halftone.scaffold.create import PHOTOS_DIR, create_project
+from halftone.project.scaffold.create import PHOTOS_DIR, create_project
 
 PHOTO_SIZE = (500, 375)  # the commonest in ImageNet
 CLASSES = 10

@@ -16,7 +16,7 @@ from benchmarks.arithmetic import run_multiplications
 from benchmarks.race import answer, print_table, report, spawn
 from benchmarks.workspace import ROOT, job_for, params_with, prepared
 from halftone.core.params import load_params
-from halftone.training.build import build_run
+from halftone.train.build import build_run
 
 BATCH_SIZE = 2000
 _TRITON_CALL = re.compile(r"^ +triton_\w+\.run\(", re.MULTILINE)

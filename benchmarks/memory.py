@@ -20,8 +20,8 @@ from benchmarks import ROOT
 from benchmarks.race import answer, print_table, report, spawn
 from benchmarks.workspace import WORK, job_for, params_with, prepared
 from halftone.core.params import load_params
-from halftone.training.build import build_run
-from halftone.training.memory import MemoryPlan
+from halftone.train.build import build_run
+from halftone.train.memory import MemoryPlan
 
 VARIANTS = ("fast_resnet", "proxyless", "vgg16_imagenet")
 # More than fast_resnet's largest batch, so that each phase also has a short one.

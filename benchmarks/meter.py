@@ -7,8 +7,8 @@ import psutil
 import torch
 
 from benchmarks.race import report
-from halftone.runtime.device import synchronize
-from halftone.runtime.memory import peak_memory_mb
+from halftone.core.device.memory import peak_memory_mb
+from halftone.core.device.select import synchronize
 
 
 class Meter:

@@ -20,11 +20,11 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from benchmarks.meter import Meter
-from halftone.config.geometry import fit_phases
-from halftone.formats.packed import PackedSplit
-from halftone.networks.build import build_network
-from halftone.runtime.precision import HALF_TYPES
-from halftone.training.job import Job
+from halftone.core.device.precision import HALF_TYPES
+from halftone.data.loader.geometry import fit_phases
+from halftone.data.packed import PackedSplit
+from halftone.models.build import build_network
+from halftone.train.job import Job
 
 MOST_WORKERS = 32
 FEATURES_BATCH_SIZE = 128

@@ -12,14 +12,14 @@ from benchmarks.growth import add_photos, run
 from benchmarks.race import print_table
 from benchmarks.workspace import params_with
 from halftone.core.params import load_params, yaml_text
-from halftone.scaffold.create import PHOTOS_DIR, create_project
+from halftone.project.scaffold.create import PHOTOS_DIR, create_project
 
 HANDFUL = 40
 BARE_SCRIPT = """
 import sys, torch
 from torchvision import datasets, transforms
 from transformers import Dinov2Model
-from halftone.runtime.precision import has_half_kernels
+from halftone.core.device.precision import has_half_kernels
 
 size, device = int(sys.argv[2]), "cuda" if torch.cuda.is_available() else "cpu"
 view = transforms.Compose([

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from halftone.formats.packed import PREPARED_DIR, PackedSplit
+from halftone.data.packed import PREPARED_DIR, PackedSplit
 
 
 def run_script(script: Path, project: Path, rounds: int) -> list[dict[str, float]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.growth import run
 from benchmarks.race import print_table
 from halftone.core.params import load_params, yaml_text
-from halftone.scaffold.create import create_project
+from halftone.project.scaffold.create import create_project
 
 COMMANDS = {
     "dvc repro": ("-m", "dvc", "repro"),

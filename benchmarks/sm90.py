@@ -18,7 +18,7 @@ from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 from triton.backends.compiler import GPUTarget
 from triton.runtime import driver
 
-from halftone.training.step import TrainStep
+from halftone.train.step import TrainStep
 
 _compile_to_module = GraphLowering.compile_to_module
 

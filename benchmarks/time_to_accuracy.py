@@ -12,16 +12,16 @@ import torch
 from benchmarks.contenders import path_of
 from benchmarks.race import report
 from benchmarks.workspace import job_for, params_with
+from halftone.core.device.select import pick_device, synchronize, without_autotuning
 from halftone.core.params import load_params
-from halftone.formats.packed import PREPARED_DIR, PackedSplit
+from halftone.data.loader.eval_loader import EvalLoader, aspects_of, by_own_aspect
+from halftone.data.packed import PREPARED_DIR, PackedSplit
 from halftone.inference.model import with_augmentation
-from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
-from halftone.runtime.device import pick_device, synchronize, without_autotuning
-from halftone.training.build import build_run
-from halftone.training.checkpoints import Checkpoints
-from halftone.training.interrupts import Interrupts
-from halftone.training.job import Job
-from halftone.training.trainer import Trainer
+from halftone.train.build import build_run
+from halftone.train.checkpoints import Checkpoints
+from halftone.train.interrupts import Interrupts
+from halftone.train.job import Job
+from halftone.train.trainer import Trainer
 
 
 def timed_run(job: Job) -> dict[str, object]:

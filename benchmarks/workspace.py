@@ -11,8 +11,8 @@ from halftone.config.shipped import shipped_params
 from halftone.core.files import json_sha256
 from halftone.core.params import Params, with_values, yaml_text
 from halftone.core.runs import RunName
-from halftone.planning.plans import LivePlan
-from halftone.training.job import Job
+from halftone.project.plan.plans import LivePlan
+from halftone.train.job import Job
 
 WORK = ROOT / ".work/benchmarks"
 

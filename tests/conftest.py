@@ -103,7 +103,7 @@ def dvc_project(tmp_path, fresh_project):
 
 @pytest.fixture(scope="session")
 def fresh_project(tmp_path_factory):
-    from halftone.scaffold.create import create_project
+    from halftone.project.scaffold.create import create_project
     from tests.support import run, small, write_params
 
     folder = tmp_path_factory.mktemp("fresh") / "project"

@@ -18,7 +18,7 @@ from benchmarks.workspace import params_with
 from halftone.config.resolve import resolve_run
 from halftone.core.params import yaml_text
 from halftone.core.runs import RunName
-from halftone.planning.plans import LivePlan
+from halftone.project.plan.plans import STAGES, LivePlan
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = json.loads((ROOT / "tests/reference_values.json").read_text())
@@ -133,7 +133,7 @@ def stage(name, *arguments):
 
 
 def prepare(folder, params):
-    from halftone.pipeline import download, preprocess
+    from halftone.data import download, preprocess
 
     folder.mkdir(parents=True, exist_ok=True)
     write_params(folder, params)
@@ -154,10 +154,10 @@ def job_for(params, name="tiny"):
 
 def train(params, name="tiny", stop_after=None):
     """The train stage's work, in this process. `stop_after` that many steps acts as a signal does."""
-    from halftone.launching.claim import claimed
-    from halftone.runtime.device import pick_device
-    from halftone.training import worker
-    from halftone.training.interrupts import Interrupts
+    from halftone.core.device.select import pick_device
+    from halftone.train import worker
+    from halftone.train.interrupts import Interrupts
+    from halftone.train.launchers.work_lock import claimed
 
     class Countdown(Interrupts):
         asked = 0
@@ -178,7 +178,7 @@ def weights_bytes(folder):
 
 
 def training_record(folder):
-    from halftone.formats.training_record import TrainingRecord
+    from halftone.models.training_record import TrainingRecord
 
     return TrainingRecord.load(folder / "training.json")
 
@@ -210,7 +210,7 @@ def run_stages(params, *stages):
     """In this process and the working folder. A stage is named as in `train@probe`."""
     for name in stages:
         name, *runs = name.split("@")
-        import_module(f"halftone.pipeline.{name}").main(LivePlan(params), *map(RunName.parse, runs))
+        import_module(STAGES[name]).main(LivePlan(params), *map(RunName.parse, runs))
 
 
 def with_backbone(backbone, dataset, changes=None):

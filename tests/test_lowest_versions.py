@@ -12,14 +12,14 @@ from tests.support import ROOT, run
 
 # Between them they use every dependency, and most hold a result to a known value.
 NEAREST = (
-    *("tests/hard", "tests/exporting", "tests/inference", "tests/ingest", "tests/config", "tests/formats"),
-    *("tests/features", "tests/networks/test_hub.py", "tests/review/test_estimates.py", "tests/tuning"),
-    *("tests/review/test_command.py", "tests/report/test_plot_stage.py", "tests/training/test_references.py"),
+    *("tests/hard", "tests/inference", "tests/data", "tests/config", "tests/formats"),
+    *("tests/features", "tests/models/test_hub.py", "tests/review/test_estimates.py", "tests/project/tune"),
+    *("tests/review/test_command.py", "tests/report/test_plot_stage.py", "tests/train/test_references.py"),
 )
 # These two run whatever their marks.
 THROUGH_DVC_AND_RAY = (
-    "tests/pipeline/test_dvc.py::test_a_week_with_ones_own_photos",
-    "tests/launching/test_ray.py::test_a_diverged_run_is_not_retried",
+    "tests/project/pipeline/test_dvc.py::test_a_week_with_ones_own_photos",
+    "tests/train/launchers/test_ray.py::test_a_diverged_run_is_not_retried",
 )
 
 

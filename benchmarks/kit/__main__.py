@@ -25,7 +25,7 @@ from benchmarks.kit.results import DONE, RESULTS_FILE, Outcome, Results
 from benchmarks.kit.schedule import waiting, work
 
 # The others import what a kit's machine may lack.
-TEST_FOLDERS = ("tests/gpu", "tests/loading", "tests/training")
+TEST_FOLDERS = ("tests/gpu", "tests/data/loader", "tests/train")
 UNPACKED = ROOT / ".work/kit-unpacked"
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.kit.sheets import write_sheets
 from benchmarks.workspace import ROOT, default_cifar, prepared
-from halftone.formats.packed import PREPARED_DIR, PackedSplit
+from halftone.data.packed import PREPARED_DIR, PackedSplit
 
 # For the kit and the checkout together.
 MOST_MIB = 60

@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
+from halftone.core.device.select import pick_device
 from halftone.core.errors import HalftoneError
-from halftone.formats import images as _images
+from halftone.data.images import decode as _images
 from halftone.inference import model as _model
 from halftone.inference.inputs import AnyImage, each_image
 from halftone.inference.model import Model
 from halftone.inference.predict import known_below, predict_images
-from halftone.runtime.device import pick_device
 
 __all__ = ["HalftoneError", "Model", "load_model", "predict", "read_image"]
 

@@ -11,7 +11,9 @@ from halftone.core.files import keep_compiled_code
 from halftone.core.outputs import complete_outputs
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
-from halftone.planning.plans import LivePlan, StoredPlan
+from halftone.project.plan.plans import STAGES, LivePlan, StoredPlan
+
+PLANNING_STAGES = {"plan": "halftone.project.plan.main", "watch": "halftone.project.plan.watch"}
 
 
 def run_stage(stage: str) -> None:
@@ -23,14 +25,14 @@ def _run(stage: str, arguments: list[str]) -> None:
     if len(arguments) != takes_a_run:
         raise HalftoneError(f"usage: python {sys.argv[0]}{' RUN' * takes_a_run}")
     keep_compiled_code()
-    main = importlib.import_module(f"halftone.pipeline.{stage}").main
-    if stage in ("plan", "watch"):
-        main()
+    if stage in PLANNING_STAGES:
+        importlib.import_module(PLANNING_STAGES[stage]).main()
         return
+    main = importlib.import_module(STAGES[stage]).main
     # Run by hand, a stage has no key to honour.
     plan: Plan = StoredPlan() if "DVC_STAGE" in os.environ else LivePlan(load_params())
     if stage in ("download", "preprocess"):  # either of which may be the first to run
-        from halftone.ingest.temporary_runs import bring_in_data
+        from halftone.data.sources.temporary_runs import bring_in_data
 
         settings = plan.settings("download")
         bring_in_data(Path(str(settings["dataset"])), settings["corrections"])

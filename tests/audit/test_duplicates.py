@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from halftone.audit import duplicates
-from halftone.audit.alignment import are_copies
 from halftone.audit.duplicates import likely_copies
-from tests.audit.copies import ALTERATIONS, plant_copies
+from halftone.data.copies.alignment import are_copies
+from tests.data.copies import ALTERATIONS, plant_copies
 from tests.support import run_stages, small
 
 

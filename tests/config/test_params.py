@@ -1,14 +1,14 @@
 import pytest
 
-from halftone.config.geometry import fit_phases
 from halftone.config.resolve import resolve_run
 from halftone.config.shipped import SHIPPED_FILE
 from halftone.core.errors import HalftoneError
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
-from halftone.formats.packed import DatasetInfo
-from halftone.planning.checks import checked_runs, warn_of_shortcuts
-from halftone.planning.plans import LivePlan
+from halftone.data.loader.geometry import fit_phases
+from halftone.data.packed import DatasetInfo
+from halftone.project.plan.checks import checked_runs, warn_of_shortcuts
+from halftone.project.plan.plans import LivePlan
 from tests.support import TRAINED, committed, leaves, published, small
 
 

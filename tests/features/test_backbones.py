@@ -11,16 +11,16 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from halftone.config.geometry import fit_phases
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.params import STORED, validate
 from halftone.core.runs import RunName
-from halftone.formats.framing import framed
-from halftone.networks.build import build_network, head_layers
-from halftone.networks.start_weights import load_start_weights
-from halftone.planning.plans import LivePlan
-from halftone.training.optimizer import Optimizer
+from halftone.data.images.framing import framed
+from halftone.data.loader.geometry import fit_phases
+from halftone.models.build import build_network, head_layers
+from halftone.models.start_weights import load_start_weights
+from halftone.project.plan.plans import LivePlan
+from halftone.train.optim.optimizer import Optimizer
 from tests.support import committed, run, small, stage, write_params
 
 IMAGES = torch.randn(2, 3, 224, 224, generator=torch.Generator().manual_seed(0))

@@ -7,8 +7,8 @@ from sklearn.preprocessing import StandardScaler
 from torch import from_numpy
 
 from halftone.audit.suspects import doubt_labels
+from halftone.data.balance import class_weights
 from halftone.features.linear import Regression
-from halftone.tasks.balance import class_weights
 
 
 def clusters(images=240, gap=1.0):

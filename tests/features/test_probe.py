@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 from halftone import api
 from halftone.core.errors import HalftoneError
 from halftone.core.runs import RunName
-from halftone.exporting.export import Options, export_onnx
-from halftone.formats.run_record import RunRecord
-from halftone.planning.checks import checked_runs
+from halftone.evaluate.run_record import RunRecord
+from halftone.inference.export.write import Options, export_onnx
+from halftone.project.plan.checks import checked_runs
 from tests.support import run_stages, training_record, weights_bytes, with_backbone
 
 PREPARE = ("download", "preprocess", "features")

@@ -10,22 +10,22 @@ import onnx
 import pytest
 
 from halftone.api import load_model, predict, read_image
+from halftone.audit.results import AuditFindings
 from halftone.config.resolve import resolve_run
 from halftone.core.files import PACKAGE_DIR
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
-from halftone.formats.audit import AuditFindings
-from halftone.formats.data_report import DataReport
-from halftone.formats.diagnostics import NumericsRecord, ProfileRecord
-from halftone.formats.features import FeatureTable
-from halftone.formats.image_list import ImageList
-from halftone.formats.packed import PackedSplit
-from halftone.formats.reference import Reference
-from halftone.formats.run_record import RunRecord
+from halftone.data.data_report import DataReport
+from halftone.data.image_list import ImageList
+from halftone.data.packed import PackedSplit
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.scores import score
+from halftone.features.tables import FeatureTable
 from halftone.inference.onnx_model import FORMAT_VERSION
 from halftone.inference.predict import open_classifier, predict_images
 from halftone.inference.split_outputs import split_outputs
-from halftone.scoring.scores import score
+from halftone.models.ood_index import Reference
+from halftone.train.diagnostics import NumericsRecord, ProfileRecord
 from tests.support import training_record
 
 RELEASES = sorted(Path(__file__).parent.glob("v*"))

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from halftone.runtime.memory import release_cached_memory
+from halftone.core.device.memory import release_cached_memory
 from tests.gpu.cards import SIMULATED
 
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from halftone.api import load_model
+from halftone.core.device.select import pick_device
 from halftone.core.errors import HalftoneError
-from halftone.formats.model_card import ModelCard
-from halftone.runtime.device import pick_device
-from halftone.training.interrupts import Interrupted
+from halftone.models.model_card import ModelCard
+from halftone.train.interrupts import Interrupted
 from tests.gpu.cards import SIMULATED, needs_simulated_card, on_gpu
 from tests.support import committed, run_stages, small, train, training_record, weights_bytes, with_backbone
 
@@ -88,7 +88,7 @@ def test_calibration_starts_from_the_settings_of_evaluation(project, monkeypatch
     def note(*_):
         seen.extend([torch.backends.cudnn.benchmark, torch.backends.cuda.matmul.allow_tf32])
 
-    monkeypatch.setattr("halftone.pipeline.train.calibrate", note)
+    monkeypatch.setattr("halftone.train.main.calibrate", note)
     seen = []
     run_stages(on_gpu({"precision": "fp16", "epochs": 1}), "train@tiny")
     assert seen == [False, False]

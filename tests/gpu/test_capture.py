@@ -7,9 +7,9 @@ import time
 import pytest
 import torch
 
-from halftone.training import runner
-from halftone.training.capture import Graphs, limits_from
-from halftone.training.interrupts import Interrupted
+from halftone.train import runner
+from halftone.train.capture import Graphs, limits_from
+from halftone.train.interrupts import Interrupted
 from tests.gpu.cards import SIMULATED, needs_real_card, needs_simulated_card, on_gpu
 from tests.support import STATEFUL, committed, run, train, training_record, weights_bytes
 
@@ -73,7 +73,7 @@ def test_every_option_gives_the_same_bytes_replayed_eager_and_resumed(request, d
 def test_a_step_is_three_launches_at_most_and_an_epoch_three_waits(project, monkeypatch, variant, changes):
     from simulated_card.activity import watched
 
-    from halftone.training.trainer import Trainer
+    from halftone.train.trainer import Trainer
 
     fit, call, seen = Trainer.fit, runner.StepRunner.__call__, {}
 

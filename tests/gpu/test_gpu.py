@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from halftone.api import load_model
-from halftone.diagnostics.examine import examine
-from halftone.diagnostics.profile import profile_steps
-from halftone.formats.packed import PackedSplit
-from halftone.training.validation import Validator
+from halftone.data.packed import PackedSplit
+from halftone.evaluate.numerics_run import examine
+from halftone.train.profile import profile_steps
+from halftone.train.validation import Validator
 from tests.gpu.cards import needs_real_card, on_gpu
 from tests.support import (
     STATEFUL,
@@ -19,7 +19,7 @@ from tests.support import (
     training_record,
     write_params,
 )
-from tests.training.stepping import Stepper
+from tests.train.stepping import Stepper
 
 pytestmark = pytest.mark.gpu
 

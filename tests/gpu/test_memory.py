@@ -3,9 +3,9 @@
 import pytest
 import torch
 
+from halftone.core.device.memory import InParts, release_cached_memory
 from halftone.core.errors import HalftoneError
-from halftone.runtime.memory import InParts, release_cached_memory
-from halftone.training.interrupts import Interrupted
+from halftone.train.interrupts import Interrupted
 from tests.gpu.cards import needs_simulated_card, on_gpu
 from tests.support import TINY, train, training_record, weights_bytes
 
@@ -95,7 +95,7 @@ def test_capturing_three_phases_takes_about_the_memory_of_eager_steps(project, c
 
 @needs_simulated_card
 def test_photos_are_resident_only_where_they_fit_beside_the_step(photo_project, card, capsys, monkeypatch):
-    monkeypatch.setattr("halftone.loading.train_loader.TrainLoader.resident_bytes", lambda _: 500 * MIB)
+    monkeypatch.setattr("halftone.data.loader.train_loader.TrainLoader.resident_bytes", lambda _: 500 * MIB)
     params, results = on_gpu({"recipes.tiny": {**TINY, "augment": {"crop": "resized"}, "epochs": 1}}), []
     for free_mb, limit, where in (
         (700, "auto", "resident"),

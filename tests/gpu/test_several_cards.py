@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from halftone.formats.features import FeatureTable
+from halftone.features.tables import FeatureTable
 from tests.gpu.cards import needs_simulated_processes, simulated_cards
 from tests.gpu.test_capture import EVERYTHING
 from tests.support import (

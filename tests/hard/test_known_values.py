@@ -21,10 +21,10 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_class_weight
 
 from halftone import api
-from halftone.exporting.export import Options, export_onnx
+from halftone.data.packed import PREPARED_DIR, PackedSplit
 from halftone.features.linear import DECAYS
-from halftone.formats.features import FeatureTable, TableList, tables_of
-from halftone.formats.packed import PREPARED_DIR, PackedSplit
+from halftone.features.tables import FeatureTable, TableList, tables_of
+from halftone.inference.export.write import Options, export_onnx
 from tests.hard.photos import CLASSES, SIDE, TAGS, write_hard_photos
 from tests.support import run_stages, small, training_record, with_backbone
 

@@ -9,11 +9,11 @@ from scipy.special import expit, softmax
 from sklearn.neighbors import NearestNeighbors
 
 from halftone import api
-from halftone.formats.packed import PREPARED_DIR, PackedSplit
-from halftone.formats.reference import UsualDistances
-from halftone.inference.calibration import fit_temperature
-from halftone.inference.distance import Distance, fit_reference
-from halftone.scoring.calibration import coverage
+from halftone.data.packed import PREPARED_DIR, PackedSplit
+from halftone.evaluate.calibration import coverage
+from halftone.inference.ood import Distance, fit_reference
+from halftone.models.ood_index import UsualDistances
+from halftone.train.calibration import fit_temperature
 from tests.support import run_stages, small
 
 

@@ -8,12 +8,12 @@ from PIL import Image
 
 from halftone.config.selection import Selection
 from halftone.core.runs import RunName
-from halftone.formats import packed
-from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
-from halftone.formats.diagnostics import FormatNumerics, LayerNumerics, NumericsRecord
-from halftone.formats.run_record import RunRecord
-from halftone.formats.training_record import EpochRow, Hardware, TrainingRecord
-from halftone.scoring.scores import score
+from halftone.data import packed
+from halftone.data.data_report import DATA_REPORT_FILE, DataReport
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.scores import score
+from halftone.models.training_record import EpochRow, Hardware, TrainingRecord
+from halftone.train.diagnostics import FormatNumerics, LayerNumerics, NumericsRecord
 
 AWKWARD_CLASSES = [
     "<script>document.title='hacked'</script>",

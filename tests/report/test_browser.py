@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from halftone.formats.diagnostics import NUMERICS_DIR
 from halftone.report.outputs import write_outputs
 from halftone.report.results import Results
+from halftone.train.diagnostics import NUMERICS_DIR
 from tests.report.synthetic import AWKWARD_CLASSES, numerics_record, write_project
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")

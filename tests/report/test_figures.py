@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from halftone.formats.packed import PREPARED_DIR, PackedSplit
+from halftone.data.balance import from_each_class
+from halftone.data.packed import PREPARED_DIR, PackedSplit
+from halftone.evaluate.scores import score
 from halftone.report.figures.confusion import confusion_figure
 from halftone.report.figures.numerics import numerics_figure
 from halftone.report.figures.precision import precision_figure
 from halftone.report.figures.predictions import TILE, TITLE_HEIGHT, predictions_figure
 from halftone.report.figures.profile import profile_figure
 from halftone.report.figures.style import class_label, house_style, to_png
-from halftone.scoring.scores import score
-from halftone.tasks.balance import from_each_class
 from tests.report.synthetic import (
     AWKWARD_CLASSES,
     numerics_record,

@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from halftone.audit import families
+from halftone.audit.results import NearDuplicate, Picture, Suspect
 from halftone.audit.suspects import doubt_labels
 from halftone.core.runs import RunName
-from halftone.formats.audit import NearDuplicate, Picture, Suspect
-from halftone.formats.image_list import IMAGE_LIST_FILE, ImageList
-from halftone.formats.reference import Reference
-from halftone.formats.run_record import RunRecord
+from halftone.data.copies import families
+from halftone.data.image_list import IMAGE_LIST_FILE, ImageList
+from halftone.evaluate.intervals import effective_images, wilson_interval
+from halftone.evaluate.run_record import RunRecord
+from halftone.models.ood_index import Reference
 from halftone.report import data_sections, outputs
 from halftone.report.markdown_report import markdown_report
 from halftone.report.results import Results
-from halftone.scoring.intervals import effective_images, wilson_interval
-from tests.audit.copies import frames, save, textured
+from tests.data.copies import frames, save, textured
 from tests.report.synthetic import write_project
 from tests.support import run_stages, with_backbone
 

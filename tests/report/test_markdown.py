@@ -2,8 +2,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from halftone.documents.blocks import printable, table
-from halftone.documents.markdown import escape, to_markdown
+from halftone.core.markup.blocks import printable, table
+from halftone.core.markup.markdown import escape, to_markdown
 
 
 @settings(max_examples=300)

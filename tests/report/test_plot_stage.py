@@ -11,13 +11,13 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.diagnostics import NUMERICS_DIR, PROFILE_FILE, ProfileRecord
-from halftone.formats.run_record import RunRecord
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.scores import score
 from halftone.report.class_sections import CLASSES_SHOWN
 from halftone.report.markdown_report import markdown_report
 from halftone.report.outputs import write_outputs
 from halftone.report.results import Results
-from halftone.scoring.scores import score
+from halftone.train.diagnostics import NUMERICS_DIR, PROFILE_FILE, ProfileRecord
 from tests.report.synthetic import (
     AWKWARD_CLASSES,
     numerics_record,

@@ -8,7 +8,7 @@ import yaml
 from halftone.config.resolve import resolve_run
 from halftone.config.selection import Selection
 from halftone.core.params import load_params
-from halftone.formats.data_report import DATA_REPORT_FILE
+from halftone.data.data_report import DATA_REPORT_FILE
 from tests.report.synthetic import data_report, run_record, training_record
 
 CLASSES = ["cat", "[bold]dog[/]", "<b>|owl\x1b[31m"]

@@ -8,8 +8,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from halftone.cli import app
-from halftone.formats.image_list import IMAGE_LIST_FILE, ImageList
-from halftone.formats.run_record import RunRecord
+from halftone.data.image_list import IMAGE_LIST_FILE, ImageList
+from halftone.evaluate.run_record import RunRecord
 from tests.report.synthetic import run_record
 from tests.review.project import commit, git, set_params
 from tests.support import ROOT, run_stages, small, write_params

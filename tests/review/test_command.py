@@ -11,9 +11,9 @@ import yaml
 from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
-from halftone.commands.review import review
+from halftone.cli.review import review
 from halftone.core.errors import HalftoneError
-from halftone.formats.run_record import RunRecord
+from halftone.evaluate.run_record import RunRecord
 from tests.review.project import commit, cripple_small, git, recipe, set_params, train
 
 pytestmark = pytest.mark.usefixtures("project")

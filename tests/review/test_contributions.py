@@ -7,9 +7,9 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
+from halftone.evaluate.per_image import pack_per_image
+from halftone.evaluate.scores import score
 from halftone.review.contributions import contributions
-from halftone.scoring.per_image import pack_per_image
-from halftone.scoring.scores import score
 from tests.report.synthetic import run_record
 
 CLASSES = list("abcdefg")

@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 from halftone.cli import app
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
-from halftone.formats.provenance import PINS_FILE, SOURCES_FILE, Pins, Sources
-from halftone.planning.plans import LivePlan
-from halftone.planning.provenance import record_sources
+from halftone.models.provenance import PINS_FILE, SOURCES_FILE, Pins, Sources
+from halftone.project.plan.plans import LivePlan
+from halftone.project.plan.provenance import record_sources
 from tests.review.project import commit, recipe, set_params, train
 from tests.support import ROOT, run
 
@@ -123,5 +123,5 @@ def test_a_projects_own_code_counts_where_it_decides_a_score():
     code = "from tests.review.test_never_run import plan; plan()"
     run(Path(), sys.executable, "-c", code, env={"PYTHONPATH": f"src{os.pathsep}{ROOT}"})
     files = json.loads(SOURCES_FILE.read_bytes())["files"]
-    assert {"src/halftone/training/step.py", "src/halftone/networks/custom.py"} <= files.keys()
-    assert not {"src/halftone/networks/vgg.py", "src/halftone/review/verdict.py"} & files.keys()
+    assert {"src/halftone/train/step.py", "src/halftone/models/families/custom.py"} <= files.keys()
+    assert not {"src/halftone/models/families/vgg.py", "src/halftone/review/verdict.py"} & files.keys()

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.pipeline.driving import change, commit, summary
-from tests.scaffold.test_release import unpack_release
-from tests.scaffold.test_second_release import RELEASE, splits_of
+from tests.project.pipeline.driving import change, commit, summary
+from tests.project.scaffold.test_release import unpack_release
+from tests.project.scaffold.test_second_release import RELEASE, splits_of
 from tests.support import run
 
 

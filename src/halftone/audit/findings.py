@@ -4,13 +4,13 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from halftone.audit.alignment import are_copies
 from halftone.audit.duplicates import likely_copies
+from halftone.audit.results import AuditFindings, NearDuplicate, Picture, Suspect
 from halftone.audit.suspects import doubt_labels
-from halftone.formats.audit import AuditFindings, NearDuplicate, Picture, Suspect
-from halftone.formats.features import FeatureTable
-from halftone.formats.leaks import Leaks
-from halftone.formats.packed import PREPARED_DIR, SPLITS, PackedSplit, Split, names_of
+from halftone.data.copies.alignment import are_copies
+from halftone.data.leaks import Leaks
+from halftone.data.packed import PREPARED_DIR, SPLITS, PackedSplit, Split, names_of
+from halftone.features.tables import FeatureTable
 
 
 def audit(table: FeatureTable, backbone: str) -> tuple[AuditFindings, Leaks]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from halftone.features.linear import DECAYS, Head, Regression
-from halftone.tasks.classification import image_losses, probabilities
+from halftone.task import image_losses, probabilities
 
 FOLDS = 5
 # Folds enough for this many choose the regularisation. A few images may hold no wrong label to warn of.

@@ -1,11 +1,11 @@
-"""The `network` block of a recipe. Each name is a file in halftone/networks."""
+"""The `network` block of a recipe. Each name is a file in halftone/models/families."""
 
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from halftone.core.params import Settings
-from halftone.formats.provenance import Commit
+from halftone.models.provenance import Commit
 
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 

@@ -20,7 +20,7 @@ from halftone.config.network import NetworkConfig, PretrainedConfig
 from halftone.config.optimization import OptimizerConfig, ScheduleConfig
 from halftone.core.errors import HalftoneError
 from halftone.core.params import AnyCase, Settings, unknown_choice
-from halftone.tasks.metrics import METRICS, check_metric, usual_metric
+from halftone.metrics import METRICS, check_metric, usual_metric
 
 Share = Annotated[float, Field(gt=0, le=1)]
 Strength = Annotated[float, Field(ge=0, le=1)]

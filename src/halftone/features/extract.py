@@ -11,23 +11,23 @@ import torch
 from torch import Tensor, nn
 
 from halftone.config.runtime import RuntimeSettings
+from halftone.core.device.memory import InParts, peak_memory_mb
+from halftone.core.device.precision import PrecisionPolicy
+from halftone.core.device.select import device_name, prepare_process, upload
+from halftone.core.device.sharing import rebalance
 from halftone.core.errors import HalftoneError
+from halftone.data.loader import distortions
+from halftone.data.loader.augment import Normalizer
+from halftone.data.loader.prefetch import Prefetcher, Request
+from halftone.data.packed import PackedSplit
+from halftone.features.tables import Extraction, FeatureTable, image_keys
 from halftone.features.views import Copy, FeatureView
-from halftone.formats.features import Extraction, FeatureTable, image_keys
-from halftone.formats.packed import PackedSplit
-from halftone.formats.training_record import Hardware
-from halftone.loading import distortions
-from halftone.loading.augment import Normalizer
-from halftone.loading.prefetch import Prefetcher, Request
-from halftone.networks import pretrained
-from halftone.networks.build import to_device
-from halftone.networks.fitted import FittedNetwork
-from halftone.networks.layers import NetworkSpec
-from halftone.networks.start_weights import load_start_weights
-from halftone.runtime.device import device_name, prepare_process, upload
-from halftone.runtime.memory import InParts, peak_memory_mb
-from halftone.runtime.precision import PrecisionPolicy
-from halftone.runtime.sharing import rebalance
+from halftone.models.build import to_device
+from halftone.models.families import pretrained
+from halftone.models.fitted import FittedNetwork
+from halftone.models.layers import NetworkSpec
+from halftone.models.start_weights import load_start_weights
+from halftone.models.training_record import Hardware
 
 # At 224 px. On a CPU, small batches stay in its cache.
 BATCH_SIZES = {"cpu": 8}

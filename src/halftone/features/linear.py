@@ -12,7 +12,7 @@ from safetensors import safe_open
 from torch import Tensor
 
 from halftone.config.recipe import Loss
-from halftone.tasks.classification import image_losses
+from halftone.task import image_losses
 
 # The penalty is half of this times the squared weights, beside the mean loss.
 DECAYS = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)

@@ -10,9 +10,9 @@ import numpy as np
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import scratch_dir
+from halftone.data.packed import PackedSplit
+from halftone.features.tables import FeatureTable, image_keys
 from halftone.features.views import FeatureView
-from halftone.formats.features import FeatureTable, image_keys
-from halftone.formats.packed import PackedSplit
 
 
 def update_table(

@@ -8,9 +8,9 @@ from pathlib import Path
 from PIL import Image
 
 from halftone.core.files import write_bytes
-from halftone.formats.images import read_image, shrink
-from halftone.formats.packed import PackedSplit
-from halftone.formats.run_record import Mistake
+from halftone.data.images.decode import read_image, shrink
+from halftone.data.packed import PackedSplit
+from halftone.evaluate.run_record import Mistake
 from halftone.inference.heat_maps import explained
 from halftone.inference.model import Model
 from halftone.inference.predict import Classifier, Prediction

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from halftone.formats.framing import centre_box, centre_view, crop_shape
+from halftone.data.images.framing import centre_box, centre_view, crop_shape
 from halftone.inference.model import Model
 
 # A coarser layer says little of where.

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.deep_images import ValueRange
-from halftone.formats.image_files import find_images
-from halftone.formats.images import BadImage, check_size, decode_image, decode_opened, read_image
+from halftone.data.images.decode import BadImage, check_size, decode_image, decode_opened, read_image
+from halftone.data.images.deep import ValueRange
+from halftone.data.images.files import find_images
 
 AnyImage = str | os.PathLike[str] | Image.Image | np.ndarray | bytes | bytearray | memoryview | IO[bytes]
 

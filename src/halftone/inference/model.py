@@ -15,11 +15,19 @@ from torch.nn import functional
 
 from halftone.config.network import PretrainedConfig
 from halftone.config.recipe import Recipe
+from halftone.core.device.precision import PrecisionPolicy
+from halftone.core.device.select import memory_format
 from halftone.core.errors import HalftoneError
 from halftone.core.params import STORED, validate
-from halftone.formats.deep_images import ValueRange
-from halftone.formats.framing import framed
-from halftone.formats.model_card import (
+from halftone.data.images.deep import ValueRange
+from halftone.data.images.framing import framed
+from halftone.data.loader.augment import Normalizer
+from halftone.inference.modes import ExactConvolutions, HeadInput
+from halftone.inference.ood import Distance
+from halftone.inference.trust import trusted_code
+from halftone.models.build import build_network, to_device
+from halftone.models.fitted import FittedNetwork
+from halftone.models.model_card import (
     CARD_FILE,
     CODE_DIR,
     REFERENCE_FILE,
@@ -27,16 +35,8 @@ from halftone.formats.model_card import (
     ModelCard,
     Preprocessing,
 )
-from halftone.formats.reference import Reference, UsualDistances
-from halftone.inference.distance import Distance
-from halftone.inference.modes import ExactConvolutions, HeadInput
-from halftone.inference.trust import trusted_code
-from halftone.loading.augment import Normalizer
-from halftone.networks.build import build_network, to_device
-from halftone.networks.fitted import FittedNetwork
-from halftone.runtime.device import memory_format
-from halftone.runtime.precision import PrecisionPolicy
-from halftone.tasks.classification import confidence
+from halftone.models.ood_index import Reference, UsualDistances
+from halftone.task import confidence
 
 # Building a network draws random numbers, and a custom one is imported through sys.path.
 _BUILDING = threading.Lock()

@@ -8,10 +8,10 @@ import numpy as np
 
 from halftone.core.errors import HalftoneError
 from halftone.core.machine import require_extra
-from halftone.formats.framing import framed
-from halftone.formats.model_card import Preprocessing
-from halftone.formats.reference import UsualDistances
+from halftone.data.images.framing import framed
 from halftone.inference.onnx_runtime import start_session
+from halftone.models.model_card import Preprocessing
+from halftone.models.ood_index import UsualDistances
 
 FORMAT_VERSION = 3
 BATCH_SIZE = 16

@@ -10,11 +10,11 @@ from typing import Protocol
 import numpy as np
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.deep_images import ValueRange
-from halftone.formats.packed import names_of
-from halftone.formats.reference import UsualDistances
+from halftone.data.images.deep import ValueRange
+from halftone.data.packed import names_of
 from halftone.inference.inputs import pixels_of
-from halftone.tasks.split_metrics import answers, shares_of
+from halftone.models.ood_index import UsualDistances
+from halftone.split_metrics import answers, shares_of
 
 
 class Classifier(Protocol):
@@ -68,8 +68,8 @@ def open_classifier(path: Path, device: str, trust_code: bool = False) -> Classi
         from halftone.inference.onnx_model import OnnxModel
 
         return OnnxModel.load(path, device)
+    from halftone.core.device.select import pick_device
     from halftone.inference.model import load_model
-    from halftone.runtime.device import pick_device
 
     return load_model(path, pick_device(device), trust_code)
 

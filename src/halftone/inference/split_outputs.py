@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from halftone.core.device.memory import InParts
+from halftone.core.device.sharing import rebalance
+from halftone.data.loader.eval_loader import EvalLoader, aspects_of, by_own_aspect
+from halftone.data.packed import PackedSplit
 from halftone.features.linear import Head
-from halftone.formats.features import FeatureTable, TableList, tables_of
-from halftone.formats.model_card import CARD_FILE, WEIGHTS_FILE, ModelCard
-from halftone.formats.packed import PackedSplit
+from halftone.features.tables import FeatureTable, TableList, tables_of
 from halftone.inference.model import Model
-from halftone.loading.eval_loader import EvalLoader, aspects_of, by_own_aspect
-from halftone.runtime.memory import InParts
-from halftone.runtime.sharing import rebalance
+from halftone.models.model_card import CARD_FILE, WEIGHTS_FILE, ModelCard
 
 
 class Outputs(NamedTuple):

@@ -6,7 +6,7 @@ from halftone.config.network import CustomConfig
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.files import PACKAGE_DIR
-from halftone.formats.model_card import CODE_DIR
+from halftone.models.model_card import CODE_DIR
 
 # The project whose src/ is running. The working folder would not do: it may have come with the model.
 OWN_PROJECT = PACKAGE_DIR.parents[1]

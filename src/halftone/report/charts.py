@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from halftone.documents.blocks import printable
-from halftone.documents.wording import label_list
-from halftone.formats.packed import names_of
-from halftone.formats.run_record import RunRecord
+from halftone.core.markup.blocks import printable
+from halftone.data.packed import names_of
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.wording import label_list
 
 MOST_CLASSES = 30
 OTHERS = "(others)"

@@ -1,10 +1,10 @@
 """The reports' parts about single classes and their mistakes."""
 
-from halftone.documents.blocks import Block, Table, paragraph, table
-from halftone.documents.wording import counted, label_list, percent
-from halftone.formats.run_record import ClassScores, RunRecord, TestPredictions
+from halftone.core.markup.blocks import Block, Table, paragraph, table
+from halftone.evaluate.confusion import confusions
+from halftone.evaluate.run_record import ClassScores, RunRecord, TestPredictions
+from halftone.evaluate.wording import counted, label_list, percent
 from halftone.report.results import Results
-from halftone.scoring.confusion import confusions
 
 CLASSES_SHOWN = 12
 

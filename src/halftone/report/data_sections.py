@@ -1,9 +1,9 @@
 """The reports' parts about the data: the audit, and what preprocessing found."""
 
+from halftone.audit.results import DUPLICATES_FILE, SUSPECTS_FILE
+from halftone.core.markup.blocks import Block, Code, Table, paragraph, table, warning
 from halftone.core.spreadsheets import csv_text
-from halftone.documents.blocks import Block, Code, Table, paragraph, table, warning
-from halftone.formats.audit import DUPLICATES_FILE, SUSPECTS_FILE
-from halftone.formats.packed import NO_LABELS, SPLITS, TAG_SEPARATOR
+from halftone.data.packed import NO_LABELS, SPLITS, TAG_SEPARATOR
 from halftone.report.results import Results
 
 

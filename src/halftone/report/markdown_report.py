@@ -1,7 +1,7 @@
 """`metrics/report.md`: what a reviewer needs without a DVC remote. Git keeps it, so it holds no pictures."""
 
-from halftone.documents.blocks import Block, Code, Heading, paragraph
-from halftone.documents.markdown import to_markdown
+from halftone.core.markup.blocks import Block, Code, Heading, paragraph
+from halftone.core.markup.markdown import to_markdown
 from halftone.report import sections
 from halftone.report.results import Results
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from halftone.core.files import write_bytes, write_json, write_text
 from halftone.core.listed_outputs import PLOTS_DIR, delete_listed, list_outputs
 from halftone.core.outputs import CONSTANT_PLOTS
-from halftone.formats.image_list import IMAGE_LIST_FILE, ImageList
-from halftone.formats.packed import PREPARED_DIR
+from halftone.data.image_list import IMAGE_LIST_FILE, ImageList
+from halftone.data.packed import PREPARED_DIR
 from halftone.report.charts import confusion_chart, loss_chart
 from halftone.report.figures.catalogue import draw_all
 from halftone.report.html_report import html_report

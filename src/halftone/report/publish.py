@@ -11,7 +11,7 @@ from pathlib import Path
 from halftone.core.files import write_text
 from halftone.core.outputs import NO_NUMERICS, OUTPUTS
 from halftone.core.runs import LIVE_DIR, NUMERICS_FILE, RECORD_FILE, RECORDS_DIR, SCORES_DIR, RunName
-from halftone.formats.diagnostics import NUMERICS_DIR
+from halftone.train.diagnostics import NUMERICS_DIR
 
 # What `plot` writes for each run, in folders that may also hold users' files.
 _PUBLISHED = ("curves/{}.csv", "charts/loss/{}.json", "charts/confusion/{}.json", "numerics/{}.json")

@@ -6,20 +6,20 @@ from typing import Self
 
 import numpy as np
 
+from halftone.audit.results import FINDINGS_FILE, AuditFindings
 from halftone.config.selection import Runs
 from halftone.core.errors import HalftoneError
-from halftone.documents.wording import accuracy_interval
-from halftone.formats.audit import FINDINGS_FILE, AuditFindings
-from halftone.formats.data_report import DATA_REPORT_FILE, FULL_REPORT_FILE, DataReport
-from halftone.formats.diagnostics import NUMERICS_DIR, PROFILE_FILE, NumericsRecord, ProfileRecord
-from halftone.formats.leaks import counted_split
-from halftone.formats.packed import PREPARED_DIR, PackedSplit
-from halftone.formats.run_record import RunRecord
-from halftone.scoring.intervals import effective_images
-from halftone.scoring.per_image import per_image
-from halftone.scoring.seeds import SeedRuns
-from halftone.tasks.metrics import HEADLINE_METRICS
-from halftone.tasks.split_metrics import average_precision
+from halftone.data.data_report import DATA_REPORT_FILE, FULL_REPORT_FILE, DataReport
+from halftone.data.leaks import counted_split
+from halftone.data.packed import PREPARED_DIR, PackedSplit
+from halftone.evaluate.intervals import effective_images
+from halftone.evaluate.per_image import per_image
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.seeds import SeedRuns
+from halftone.evaluate.wording import accuracy_interval
+from halftone.metrics import HEADLINE_METRICS
+from halftone.split_metrics import average_precision
+from halftone.train.diagnostics import NUMERICS_DIR, PROFILE_FILE, NumericsRecord, ProfileRecord
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from halftone.documents.blocks import BLANK, Block, Table, paragraph, table, warning
-from halftone.documents.wording import amount, percent, precision_name, speed
-from halftone.formats.diagnostics import NumericsRecord
-from halftone.formats.run_record import RunRecord
+from halftone.core.markup.blocks import BLANK, Block, Table, paragraph, table, warning
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.seeds import same_machine
+from halftone.evaluate.wording import amount, percent, precision_name, speed
+from halftone.metrics import metrics_of
 from halftone.report.results import Results
-from halftone.scoring.seeds import same_machine
-from halftone.tasks.metrics import metrics_of
+from halftone.train.diagnostics import NumericsRecord
 
 EMULATION_NOTE = (
     "Emulated: the device has no fast half-precision kernels, so half values were rounded from fp32 kernels. "

@@ -1,12 +1,12 @@
 """The order of the reports, and their first part: the result."""
 
-from halftone.documents.blocks import Block, Code, paragraph, table, warning
-from halftone.documents.wording import amount, class_scope, counted, percent, precision_name, speed
+from halftone.core.markup.blocks import Block, Code, paragraph, table, warning
+from halftone.evaluate.seeds import SeedRuns
+from halftone.evaluate.wording import amount, class_scope, counted, percent, precision_name, speed
+from halftone.metrics import HEADLINE_METRICS, METRICS, metrics_of
 from halftone.report import class_sections, data_sections, run_sections, trust_sections
 from halftone.report.results import Results
 from halftone.report.run_sections import EMULATION_NOTE
-from halftone.scoring.seeds import SeedRuns
-from halftone.tasks.metrics import HEADLINE_METRICS, METRICS, metrics_of
 
 SAMPLE = "data/sources/sample.yaml"
 ABSENT_SHOWN, FEW_GROUPS = 8, 20

@@ -3,10 +3,10 @@
 import csv
 import io
 
-from halftone.formats.run_record import RunRecord
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.seeds import SeedRuns
+from halftone.metrics import metrics_of
 from halftone.report.results import Results
-from halftone.scoring.seeds import SeedRuns
-from halftone.tasks.metrics import metrics_of
 
 # No timings: they differ on every run, and would make every curve file a change in Git.
 CURVE_COLUMNS = (

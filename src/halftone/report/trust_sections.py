@@ -1,9 +1,9 @@
 """The reports' part about calibration and unknown images."""
 
-from halftone.documents.blocks import Block, Code, paragraph, table, warning
-from halftone.documents.wording import WEAK_FROM_SCRATCH, percent
+from halftone.core.markup.blocks import Block, Code, paragraph, table, warning
+from halftone.evaluate.wording import WEAK_FROM_SCRATCH, percent
+from halftone.metrics import metrics_of
 from halftone.report.results import Results
-from halftone.tasks.metrics import metrics_of
 
 
 def confidence(results: Results) -> list[Block]:

@@ -6,14 +6,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.run_record import RunRecord
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.seeds import SeedRuns
 from halftone.review.contributions import answers_on, can_give, contributions, lead_over_guessing
 from halftone.review.estimates import class_trading
 from halftone.review.pairing import Pairing, pair
 from halftone.review.side import Side
 from halftone.review.verdict import Change, Evidence, judge
-from halftone.scoring.seeds import SeedRuns
-from halftone.tasks.split_metrics import class_counts
+from halftone.split_metrics import class_counts
 
 CLASSES_LISTED = 3
 

@@ -5,9 +5,9 @@ An image's contribution is the metric plus its influence: how far the metric mov
 
 import numpy as np
 
-from halftone.formats.run_record import RunRecord
-from halftone.scoring.per_image import KEPT_METRICS, LEVELS, per_image
-from halftone.tasks.split_metrics import class_counts
+from halftone.evaluate.per_image import KEPT_METRICS, LEVELS, per_image
+from halftone.evaluate.run_record import RunRecord
+from halftone.split_metrics import class_counts
 
 FROM_ANSWERS = ("top1", "balanced_top1", "macro_f1")
 

@@ -1,11 +1,11 @@
 """A review's part about speed and memory."""
 
-from halftone.documents.blocks import Block, Heading, paragraph, table
-from halftone.documents.wording import amount
-from halftone.formats.run_record import RunRecord
+from halftone.core.markup.blocks import Block, Heading, paragraph, table
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.seeds import same_machine
+from halftone.evaluate.wording import amount
 from halftone.review.comparison import Comparison, VariantReview
 from halftone.review.parameters import disagreements
-from halftone.scoring.seeds import same_machine
 
 # Of the machine's cores.
 MOST_OTHER_LOAD = 0.1

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from halftone.core.errors import HalftoneError
-from halftone.formats.image_list import ImageList, Labels
-from halftone.formats.packed import SPLITS
-from halftone.formats.run_record import RunRecord
+from halftone.data.image_list import ImageList, Labels
+from halftone.data.packed import SPLITS
+from halftone.evaluate.run_record import RunRecord
 from halftone.review.side import Side
 
 

@@ -6,7 +6,7 @@ from typing import Self, TypeVar
 
 from halftone.core.errors import HalftoneError
 from halftone.core.git import try_git
-from halftone.formats.versioned import Versioned
+from halftone.core.versioned import Versioned
 
 WORKSPACE = "workspace"
 

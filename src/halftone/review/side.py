@@ -7,13 +7,13 @@ from typing import Self
 from halftone.core.errors import HalftoneError
 from halftone.core.params import PARAMS_FILE, Params, parse_yaml
 from halftone.core.runs import RunName
-from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
-from halftone.formats.image_list import IMAGE_LIST_FILE, ImageList
-from halftone.formats.provenance import PINS_FILE, Pins
-from halftone.formats.run_record import RunRecord
+from halftone.data.data_report import DATA_REPORT_FILE, DataReport
+from halftone.data.image_list import IMAGE_LIST_FILE, ImageList
+from halftone.evaluate.run_record import RunRecord
+from halftone.metrics import judging_metric
+from halftone.models.provenance import PINS_FILE, Pins
 from halftone.review.revisions import Revision
 from halftone.review.staleness import data_problems, run_problems, unfinished_run
-from halftone.tasks.metrics import judging_metric
 
 
 class NoResults(HalftoneError):

@@ -10,10 +10,10 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import text_checksum
 from halftone.core.params import Params, parse_yaml
 from halftone.core.runs import RunName
-from halftone.formats import pinned_splits
-from halftone.formats.data_report import DATA_REPORT_FILE, DataReport
-from halftone.formats.provenance import SOURCES_FILE
-from halftone.formats.run_record import RunRecord
+from halftone.data.data_report import DATA_REPORT_FILE, DataReport
+from halftone.data.splits import pinned_splits
+from halftone.evaluate.run_record import RunRecord
+from halftone.models.provenance import SOURCES_FILE
 from halftone.review.parameters import disagreements
 from halftone.review.revisions import Revision
 

@@ -3,10 +3,10 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
+from halftone.evaluate.intervals import wilson_interval
+from halftone.metrics import metrics_of
 from halftone.report.figures.style import percent_tick, series, shortened
 from halftone.report.results import SeedRuns
-from halftone.scoring.intervals import wilson_interval
-from halftone.tasks.metrics import metrics_of
 
 
 def accuracy_speed_figure(variants: list[SeedRuns]) -> Figure:

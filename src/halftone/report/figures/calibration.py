@@ -4,7 +4,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from halftone.formats.run_record import Calibration, RunRecord
+from halftone.evaluate.run_record import Calibration, RunRecord
 from halftone.report.figures.style import SOFT, percent_tick, series, shortened
 
 # A bin with fewer images shows chance, not calibration.

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 
-from halftone.formats.run_record import RunRecord, TestPredictions
+from halftone.evaluate.confusion import confusion_matrix, most_confused_classes
+from halftone.evaluate.run_record import RunRecord, TestPredictions
 from halftone.report.figures.style import INK, class_label, shortened
-from halftone.scoring.confusion import confusion_matrix, most_confused_classes
 
 CLASSES_SHOWN = 20
 

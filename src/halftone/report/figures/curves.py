@@ -8,10 +8,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, StrMethodFormatter
 
-from halftone.documents.wording import counted
-from halftone.formats.run_record import RunRecord
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.wording import counted
+from halftone.metrics import HEADLINE_METRICS, metrics_of
 from halftone.report.figures.style import percent_tick, series, shortened
-from halftone.tasks.metrics import HEADLINE_METRICS, metrics_of
 
 SPLIT_NAMES = {"train": "Training", "val": "Validation"}
 

@@ -9,8 +9,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from halftone.formats.diagnostics import LayerNumerics, NumericsRecord
 from halftone.report.figures.style import SOFT, WRONG, shortened
+from halftone.train.diagnostics import LayerNumerics, NumericsRecord
 
 LAYERS_NAMED = 40
 SHADES = colormaps["Blues"].with_extremes(bad="#e1e5ea")

@@ -4,10 +4,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from halftone.documents.wording import amount, precision_name, speed
-from halftone.formats.run_record import RunRecord
+from halftone.evaluate.intervals import wilson_interval
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.wording import amount, precision_name, speed
 from halftone.report.figures.style import SOFT, percent_tick, shortened
-from halftone.scoring.intervals import wilson_interval
 
 COLOURS = {"fp32": "#52606d", "tf32": "#009e73", "bf16": "#0072b2", "fp16": "#e69f00"}
 

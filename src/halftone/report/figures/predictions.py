@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from halftone.documents.wording import label_list
-from halftone.formats.packed import PackedSplit
-from halftone.formats.run_record import RunRecord
+from halftone.data.balance import from_each_class
+from halftone.data.packed import PackedSplit
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.wording import label_list
 from halftone.report.figures.style import RIGHT, WRONG, class_label, shortened
-from halftone.tasks.balance import from_each_class
 
 COLUMNS, ROWS = 10, 2
 THUMBNAIL_SIZE = 128

@@ -9,8 +9,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from halftone.documents.blocks import printable
-from halftone.documents.fonts import can_draw, font_families
+from halftone.core.markup.blocks import printable
+from halftone.core.markup.fonts import can_draw, font_families
 
 INK, SOFT, LINE = "#1f2933", "#52606d", "#e1e5ea"
 RIGHT, WRONG = "#00795a", "#c2410c"

@@ -1,0 +1,40 @@
+"""`halftone export`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from halftone.cli.predict import TrustCode
+from halftone.core.errors import HalftoneError
+from halftone.core.machine import require_extra
+from halftone.core.outputs import check_writable
+
+
+def export(
+    model_dir: Annotated[Path, typer.Argument(help="A model folder, such as models/vgg16.")],
+    onnx: Annotated[Path, typer.Option(help="The file to write. Its metadata goes beside it, in NAME.json.")],
+    any_size: Annotated[
+        bool, typer.Option("--any-size", help="Put resizing and cropping inside the graph.")
+    ] = False,
+    int8: Annotated[bool, typer.Option("--int8", help="Quantise: smaller and faster.")] = False,
+    min_agreement: Annotated[
+        float, typer.Option(min=0, max=1, help="Write no int8 file that agrees less with the full model.")
+    ] = 0.95,
+    images: Annotated[
+        list[Path] | None, typer.Option(help="Photos for --int8, in place of the project's own.")
+    ] = None,
+    pass_rate: Annotated[
+        float | None, typer.Option(help="The share of real images that count as known; 0.95 if not given.")
+    ] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Write a model for use without PyTorch, and check it against onnxruntime."""
+    check_writable(onnx, "--onnx")
+    if images and not int8:
+        raise HalftoneError("--images is only used by --int8")
+    require_extra("onnx", "export", "onnxruntime", "onnxscript")
+    from halftone.inference.export.write import Options, export_onnx
+
+    options = Options(any_size, int8, pass_rate, tuple(images or ()), min_agreement, trust_code)
+    print(*export_onnx(model_dir, onnx, options), sep="\n")

@@ -1,0 +1,27 @@
+"""The `download` stage: fetch what a descriptor pins, or take stock of local data."""
+
+from pathlib import Path
+
+from halftone.config.plan import Plan
+from halftone.core.files import copy_file
+from halftone.data.sources.build_manifest import take_stock
+from halftone.data.sources.location import check_corrections, check_dataset
+from halftone.data.sources.manifest import CORRECTIONS_FILE, FETCHED_DIR, MANIFEST_FILE
+from halftone.data.sources.pulled import check_pulled
+from halftone.data.sources.watching import local_data, set_watching
+
+
+def main(plan: Plan) -> None:
+    settings = plan.settings("download")
+    dataset, corrections = Path(str(settings["dataset"])), settings["corrections"]
+    check_dataset(dataset)
+    if data := local_data(dataset):
+        check_pulled(data)
+        # An edit to a descriptor alone does not run `plan`.
+        set_watching(dataset, [Path(corrections)] if corrections else [])
+    manifest = take_stock(dataset, FETCHED_DIR / "files")
+    if corrections:
+        check_corrections(Path(corrections))
+        copy_file(Path(corrections), CORRECTIONS_FILE)
+    manifest.save(MANIFEST_FILE)
+    print(f"Recorded {len(manifest.files):,} file(s) in {MANIFEST_FILE}")

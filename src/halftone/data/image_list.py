@@ -1,0 +1,91 @@
+"""`metrics/images.json`: which images the results are of. Git keeps it, so that a review can pair them."""
+
+import base64
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, model_validator
+
+from halftone.core.arrays import narrowest, packed, unpacked
+from halftone.core.versioned import Versioned
+from halftone.data.leaks import counted_split
+from halftone.data.packed import SPLITS, PackedSplit, Split
+
+IMAGE_LIST_FILE = Path("metrics/images.json")
+# 36 bits: of 100,000 test images, about one is mistaken for any of a million training images.
+ID_LETTERS = 6
+
+Labels = tuple[str, ...]
+
+
+def short_id(content_id: str) -> str:
+    return base64.b64encode(bytes.fromhex(content_id)).decode()[:ID_LETTERS]
+
+
+class SplitImages(BaseModel):
+    # Base64, end to end. Not compressed, so that Git stores a few new photos as a small delta.
+    ids: str
+    # Packed: each image's place in `label_sets`, and its group.
+    labels: str
+    groups: str | None = None
+
+
+class ImageList(Versioned):
+    data_digest: str
+    label_sets: list[Labels]
+    # Empty for data that an earlier release prepared.
+    splits: dict[Split, SplitImages]
+
+    @classmethod
+    def of(cls, prepared: Path) -> Self:
+        test = counted_split(prepared, "test")
+        # Validation is listed whole: it tells a review what a model may have seen.
+        parts = {
+            name: test if name == "test" else PackedSplit(prepared, name)
+            for name in SPLITS
+            if all(test.files.ids)
+        }
+        return cls.pack(
+            test.info.digest,
+            {name: list(zip(own.files.ids, own.label_names(), strict=True)) for name, own in parts.items()},
+            test.groups,
+        )
+
+    @classmethod
+    def pack(
+        cls, digest: str, images: dict[Split, list[tuple[str, list[str]]]], groups: list[int] | None
+    ) -> Self:
+        """From each image's id and labels. `groups` are the test images'."""
+        label_sets = sorted({tuple(sorted(labels)) for own in images.values() for _, labels in own})
+        numbers, splits = {labels: number for number, labels in enumerate(label_sets)}, {}
+        for name, own in images.items():
+            splits[name] = SplitImages(
+                ids="".join(short_id(id) for id, _ in own),
+                labels=packed(
+                    np.array([numbers[tuple(sorted(each))] for _, each in own], narrowest(len(numbers)))
+                ),
+                groups=packed(np.array(groups, "<u4")) if groups and name == "test" else None,
+            )
+        return cls(data_digest=digest, label_sets=label_sets, splits=splits)
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        for own in self.splits.values():
+            numbers = unpacked(own.labels, narrowest(len(self.label_sets)))
+            if len(numbers) * ID_LETTERS != len(own.ids) or numbers.max(initial=0) >= len(self.label_sets):
+                raise ValueError("ids and labels do not match")
+        return self
+
+    def images(self, *splits: Split) -> list[tuple[str, Labels]]:
+        """Each one's id and sorted labels, in the order of the rows."""
+        return [
+            (own.ids[ID_LETTERS * row : ID_LETTERS * (row + 1)], self.label_sets[number])
+            for own in (self.splits[name] for name in splits)
+            for row, number in enumerate(unpacked(own.labels, narrowest(len(self.label_sets))).tolist())
+        ]
+
+    @property
+    def test_groups(self) -> np.ndarray | None:
+        groups = self.splits["test"].groups
+        return None if groups is None else unpacked(groups, "<u4")

@@ -1,0 +1,159 @@
+"""The pass over all the images: each is decoded in full, hashed, and its record set aside on disk."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from halftone.core.errors import HalftoneError
+from halftone.core.progress import progress
+from halftone.data.images.decode import MAX_PIXELS, BadImage
+from halftone.data.images.deep import is_deep
+from halftone.data.packed import Encoding, Split
+from halftone.data.prepare.conversion import Converter, Job
+from halftone.data.prepare.parallel import Load, process_map
+from halftone.data.prepare.record_cache import RecordCache
+from halftone.data.prepare.records import Converted, Form, Record, Storage, header_of, read_content
+from halftone.data.prepare.spool import Span, Spans, Spool
+from halftone.data.prepare.value_range import choose_range, remark_on
+from halftone.data.readers.samples import Findings, Sample, some_of
+from halftone.data.sources.source_files import OnDisk
+
+# A deep image's values, and their floats, take about this many times the memory of an ordinary one.
+_DEEP_WEIGHT = 4
+
+
+@dataclass(frozen=True, slots=True)
+class _SetAside:
+    form: Form
+    span: Span
+    height: int
+    width: int
+    encoding: Encoding
+
+
+@dataclass(slots=True)
+class _Entry:
+    sample: Sample
+    split: Split | None
+    # Without its record and fingerprint, which are set aside.
+    found: Converted | None = None
+    set_aside: _SetAside | None = None
+    fingerprint: Span | None = None
+    problem: str | None = None
+
+
+class DecodedSamples:
+    """The samples that could be decoded, with their digests, fingerprints and records.
+
+    A record's form depends on its split, and splits depend on what only decoding reveals. So records are made
+    for the `expected` splits or, for the other rows, for the `split_of` their digests. The few samples that
+    end up elsewhere are decoded again. `split_of` and `fingerprint` run in other processes, so they must be
+    picklable. A fingerprint is taken of the picture at its stored size.
+    """
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        expected: dict[Split, list[int]],
+        storage: Storage,
+        findings: Findings,
+        cache: RecordCache | None,
+        split_of: Callable[[bytes], Split] | None = None,
+        fingerprint: Callable[[np.ndarray], bytes] | None = None,
+    ) -> None:
+        self._spool, self._converter = Spool(), Converter(storage, cache, split_of, fingerprint)
+        entries = [_Entry(sample, None) for sample in samples]
+        for split, rows in expected.items():
+            for row in rows:
+                entries[row].split = split
+        self._convert(entries, "Decoding")
+        self._scale_deep_images(entries, findings)
+        findings.lines["skipped"] += [f"{one.sample.name}: {one.problem}" for one in entries if one.problem]
+        self._entries = [entry for entry in entries if not entry.problem]
+        found = [entry.found for entry in self._entries if entry.found]
+        self.samples = [entry.sample for entry in self._entries]
+        self.digests = [one.digest for one in found]
+        self.fingerprints = Spans([entry.fingerprint for entry in self._entries])
+        remarks = defaultdict(list)
+        for sample, one in zip(self.samples, found, strict=True):
+            on_range = remark_on(one.extent, self.storage.value_range) if one.extent else None
+            for remark in filter(None, (one.remark, on_range)):
+                remarks[remark].append(sample.name)
+        for remark, names in remarks.items():
+            findings.notes.append(f"{len(names):,} image(s) {remark}: {some_of(names, 3)}.")
+
+    @property
+    def storage(self) -> Storage:
+        return self._converter.storage
+
+    def make_records(self, splits: dict[Split, list[int]]) -> None:
+        """For the rows that have none yet in their split's form."""
+        lacking = []
+        for split, rows in splits.items():
+            for entry in map(self._entries.__getitem__, rows):
+                if entry.set_aside is None or entry.set_aside.form != self.storage.form(split):
+                    entry.split = split
+                    lacking.append(entry)
+        self._convert(lacking, "Storing")
+        if failed := next((entry for entry in lacking if entry.problem), None):
+            raise HalftoneError(f"{failed.sample.name} can no longer be read: {failed.problem}")
+
+    def record(self, row: int, split: Split) -> Record:
+        self.make_records({split: [row]})
+        ready = self._entries[row].set_aside
+        assert ready is not None
+        return Record(ready.span.read(), ready.height, ready.width, ready.encoding, ready.form)
+
+    def _scale_deep_images(self, entries: list[_Entry], findings: Findings) -> None:
+        deep = [entry for entry in entries if entry.found and entry.found.extent]
+        if not deep:
+            return
+        extents = [entry.found.extent for entry in deep if entry.found and entry.found.extent]
+        value_range = self.storage.value_range or choose_range(extents, len(entries) - len(deep))
+        self._converter = replace(self._converter, storage=replace(self.storage, value_range=value_range))
+        self._convert(deep, "Scaling deep images")
+        if value_range:
+            findings.notes.append(
+                f"{len(deep):,} image(s) have more than 8 bits a channel. In them, {value_range[0]:g} "
+                f"becomes black and {value_range[1]:g} white."
+            )
+
+    def _convert(self, entries: list[_Entry], title: str) -> None:
+        if not entries:
+            return
+        results = process_map(self._converter, _jobs(entries), len(entries), _load, MAX_PIXELS)
+        with progress(title, len(entries)) as show:
+            for done, (entry, result) in enumerate(zip(entries, results, strict=True), 1):
+                show(done)
+                if isinstance(result, BadImage):
+                    entry.problem = str(result)
+                    continue
+                entry.found = result._replace(record=None, fingerprint=b"")
+                if result.fingerprint and entry.fingerprint is None:
+                    entry.fingerprint = self._spool.append(result.fingerprint)
+                if record := result.record:
+                    span = self._spool.append(record.content)
+                    entry.set_aside = _SetAside(
+                        record.form, span, record.height, record.width, record.encoding
+                    )
+
+
+def _jobs(entries: list[_Entry]) -> Iterator[Job]:
+    for entry in entries:
+        sample = entry.sample
+        content: OnDisk | bytes | BadImage
+        try:
+            content = sample.content if isinstance(sample.content, OnDisk) else read_content(sample)
+        except BadImage as error:
+            content = error
+        yield Job(content, sample.shape, entry.split, entry.found)
+
+
+def _load(job: Job) -> Load:
+    """From the header. A file that has none to read fails before it takes any memory."""
+    content, pixels = job.content, 0
+    if not job.shape and not isinstance(content, BadImage) and (header := header_of(content)):
+        pixels = header.width * header.height * (_DEEP_WEIGHT if is_deep(header) else 1)
+    return Load(pixels, len(content) if isinstance(content, bytes) else 0)

@@ -1,0 +1,254 @@
+"""The `preprocess` stage: read, split, audit and pack the data."""
+
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+from halftone.config.data import DataParams, DataSettings
+from halftone.config.plan import Plan
+from halftone.core.errors import HalftoneError
+from halftone.core.files import text_checksum, write_json, write_text
+from halftone.core.spreadsheets import csv_text
+from halftone.data.copies.sketches import sketch, sketched
+from halftone.data.data_report import (
+    DATA_REPORT_FILE,
+    FILES_LIST,
+    FULL_REPORT_FILE,
+    MAX_EXAMPLES,
+    DataReport,
+    Examples,
+)
+from halftone.data.images.decode import BadImage, open_image
+from halftone.data.packed import (
+    PREPARED_DIR,
+    SPLITS,
+    TAG_SEPARATOR,
+    PackedSplit,
+    Split,
+)
+from halftone.data.prepare.checks import (
+    audit_copies,
+    audit_groups,
+    class_notes,
+    count_classes,
+    without_scenes,
+)
+from halftone.data.prepare.classes import list_classes
+from halftone.data.prepare.corrections import Corrections, apply_corrections, take_corrections
+from halftone.data.prepare.decoding import DecodedSamples
+from halftone.data.prepare.packing import pack
+from halftone.data.prepare.record_cache import RecordCache
+from halftone.data.prepare.records import choose_storage, content_id, read_content
+from halftone.data.prepare.spool import Spool
+from halftone.data.readers.samples import Findings, Source, some_of
+from halftone.data.readers.source import read_source
+from halftone.data.sources.manifest import CORRECTIONS_FILE, MANIFEST_FILE, Manifest
+from halftone.data.splits.assign import (
+    SplitRules,
+    Splits,
+    apply_limit,
+    assign_splits,
+    limit_draws,
+    settle_given_splits,
+)
+from halftone.data.splits.draws import ContentDraws, likely_split, named_group
+from halftone.data.splits.group_columns import likely_groups
+from halftone.data.splits.pinning import load_pins
+
+_BENCHMARK_SIDE = 64
+
+
+def main(plan: Plan) -> None:
+    params = plan.settings("preprocess")
+    chosen = DataParams.read(params)
+    spool = Spool()
+    with ExitStack() as cleanup:
+        source = read_source(Manifest.load(MANIFEST_FILE), chosen.data, spool, cleanup)
+        # People add to their own files, and not to published records.
+        work = f"{params['code']} {chosen.data.copies}"  # sketches are made only for the search
+        cache = None if source.is_records else RecordCache(work, chosen.data.short_side)
+        report = _prepare(source, chosen.data, chosen.limit, cache)
+    _list_files()
+    report.params = {key: params.get(key) for key in DataParams.model_fields}
+    report.corrections_digest = (
+        text_checksum(CORRECTIONS_FILE.read_bytes()) if chosen.data.corrections else None
+    )
+    _print_summary(_save_reports(report, source.findings), source.findings.lines["skipped"])
+
+
+def _prepare(
+    source: Source, settings: DataSettings, limit: int | None, cache: RecordCache | None
+) -> DataReport:
+    """The report lacks the source's own findings."""
+    findings, declared = source.findings, list(source.class_names.values())
+    if settings.task == "multi_label":
+        source.samples = [
+            s if s.tags is not None else replace(s, label="", tags=s.labels) for s in source.samples
+        ]
+    corrections = take_corrections(source, settings, CORRECTIONS_FILE)
+    notes, warnings = settle_given_splits(source.samples), list[str]()
+    list_classes(source.samples, declared)  # Refuses a hopeless layout before the slow part.
+    rules = _split_rules(source, settings)
+    if cut := [split for split, share in rules.cuts.items() if share]:
+        notes.append(f"The {' and '.join(cut)} images are cut from the training images.")
+
+    decoded, searched = _decode(source, settings, rules, limit, cache)
+    _check_readable(decoded, corrections, findings, settings)
+    samples, digests = decoded.samples, decoded.digests
+    families: Sequence[Hashable] = digests
+    if searched:
+        from halftone.data.copies.families import find_families  # scipy is slow to import
+
+        found = find_families(digests, lambda row: sketched(decoded.fingerprints[row]))
+        families = without_scenes(samples, found, digests, warnings)
+    groups = {named_group(sample) for sample in samples} - {None}
+    splits, for_limit = _cut(source, decoded, families, rules, notes)
+
+    tested = {row: samples[row].labels for row in splits["test"]}
+    splits = apply_corrections(corrections, samples, splits, findings)
+    classes = list_classes([samples[row] for row in sorted(chain(*splits.values()))], declared)
+    if not splits["test"]:
+        raise HalftoneError(
+            "dataset: no image is left for the test split. Some class needs two readable images that are no "
+            "copies of each other, from different groups if data.group_column is set"
+            + ". If pictures that match pixel by pixel show different things, set data.copies=exact"
+            * (len(set(families)) < len(set(digests)))
+        )
+    if changed := len(tested) - sum(samples[row].labels == tested[row] for row in splits["test"]):
+        warnings.append(
+            f"Corrections relabel or drop {changed:,} of {len(tested):,} test images. If a model's answers "
+            "picked them, that alone has raised the score."
+        )
+    if not groups:
+        train, test = ([samples[row] for row in splits[name]] for name in ("train", "test"))
+        warnings += map(str, likely_groups(source, train, test))
+    if rules.cuts.get("val") and not splits["val"]:
+        notes.append("There are too few images for a validation split.")
+    audit_copies(samples, digests, families, splits, findings)
+    audit_groups(samples, splits, findings)
+
+    splits = apply_limit(samples, splits, limit, for_limit)
+    notes += class_notes(classes, counts := count_classes(samples, splits, classes))
+    decoded.make_records(splits)
+    info = pack(PREPARED_DIR, decoded, splits, classes, families, cut * searched, grows=not source.is_records)
+    if info.task == "multi_label":
+        notes.append("The data is multi-label: an image may have several labels, or none.")
+    return DataReport(
+        classes=classes,
+        images=info.images,
+        class_counts=counts,
+        cut=cut,
+        groups=len(groups) or None,
+        layout=source.layout,
+        label_column=source.label_columns[0] if len(source.label_columns) == 1 else None,
+        notes=notes,
+        warnings=warnings,
+        digest=info.digest,
+    )
+
+
+def _decode(
+    source: Source, settings: DataSettings, rules: SplitRules, limit: int | None, cache: RecordCache | None
+) -> tuple[DecodedSamples, bool]:
+    """And whether the images have sketches, to search for altered copies."""
+    samples, split_of = source.samples, None
+    expected = apply_limit(samples, assign_splits(samples, rules), limit, limit_draws(samples, rules.seed))
+    storage = choose_storage(samples, kept := sum(map(len, expected.values())), settings)
+    if not source.is_records:  # only decoding tells where the others go
+        expected = {
+            name: [row for row in rows if samples[row].split == name != "train"]
+            for name, rows in expected.items()
+        }
+        split_of = partial(likely_split, rules) if 2 * kept > len(samples) else None
+    search = settings.copies == "altered" and not _is_benchmark(source, rules)
+    fingerprint = sketch if search else None
+    return DecodedSamples(samples, expected, storage, source.findings, cache, split_of, fingerprint), search
+
+
+def _is_benchmark(source: Source, rules: SplitRules) -> bool:
+    """Tiny records with a test split, as CIFAR's are. They keep the splits that results were measured on."""
+    if not source.is_records or "test" in rules.cuts:
+        return False
+    first = source.samples[0]
+    with suppress(BadImage):
+        return max(first.shape or open_image(read_content(first)).size) <= _BENCHMARK_SIDE
+    return False
+
+
+def _check_readable(
+    decoded: DecodedSamples, corrections: Corrections, findings: Findings, settings: DataSettings
+) -> None:
+    # Dropping a file is also a way to deal with one that cannot be read.
+    dropped = tuple(f"{name}: " for name, labels in corrections.items() if labels is None)
+    findings.lines["skipped"] = [line for line in findings.lines["skipped"] if not line.startswith(dropped)]
+    if (bad := findings.lines["skipped"]) and (settings.on_bad_image == "fail" or not decoded.samples):
+        remedy = ", or set data.on_bad_image=skip to go on without them" if decoded.samples else ""
+        listing = "".join(f"\n  {line}" for line in bad)
+        raise HalftoneError(f"{len(bad):,} image(s) cannot be read:{listing}\nReplace or remove them{remedy}")
+
+
+def _cut(
+    source: Source, decoded: DecodedSamples, families: Sequence[Hashable], rules: SplitRules, notes: list[str]
+) -> tuple[Splits, Callable[[int], float]]:
+    """The splits, and the order in which `limit` takes their rows."""
+    samples = decoded.samples
+    if source.is_records:
+        return assign_splits(samples, rules, families), limit_draws(samples, rules.seed)
+    ids = [content_id(digest) for digest in decoded.digests]
+    draws = ContentDraws(samples, ids, rules.seed, load_pins(samples, ids, rules))
+    splits = assign_splits(samples, rules, families, draws.for_split)
+    if moved := draws.moved(splits):
+        notes.append(f"{moved:,} image(s) left their pinned split, for a copy, a group or a new fraction.")
+    return splits, draws.for_limit
+
+
+def _list_files() -> None:
+    rows = []
+    for name in SPLITS:
+        split = PackedSplit(PREPARED_DIR, name)
+        rows += [
+            (file, name, TAG_SEPARATOR.join(labels), content_id)
+            for file, labels, content_id in zip(
+                split.files.names, split.label_names(), split.files.ids, strict=True
+            )
+        ]
+    write_text(FILES_LIST, csv_text(["file", "split", "label", "id"], rows))
+
+
+def _split_rules(source: Source, settings: DataSettings) -> SplitRules:
+    given = {sample.split for sample in source.samples}
+    fractions: dict[Split, float] = {"val": settings.val_fraction, "test": settings.test_fraction}
+    return SplitRules(
+        cuts={split: fraction for split, fraction in fractions.items() if split not in given},
+        seed=settings.split_seed,
+        exact=source.is_records if settings.split_method == "auto" else settings.split_method == "exact",
+    )
+
+
+def _save_reports(report: DataReport, findings: Findings) -> DataReport:
+    """Returns the full one. Git's has no examples, and no list after a finding's colon: both name files."""
+    lines = {kind: findings.lines[kind] for kind in Examples.model_fields}
+    counts = {kind: len(found) for kind, found in lines.items()}
+    brief = [f"{note.partition(': ')[0].removesuffix('.')}." for note in findings.notes]
+    public = report.model_copy(update={**counts, "notes": brief + report.notes})
+    write_json(DATA_REPORT_FILE, {key: value for key, value in public.content().items() if key != "examples"})
+    examples = Examples(**{kind: found[:MAX_EXAMPLES] for kind, found in lines.items()})
+    full = public.model_copy(update={"examples": examples, "notes": findings.notes + report.notes})
+    full.save(FULL_REPORT_FILE)
+    return full
+
+
+def _print_summary(report: DataReport, skipped: list[str]) -> None:
+    sizes = ", ".join(f"{count:,} {split}" for split, count in report.images.items())
+    lines = [f"Read {report.layout}: {len(report.classes):,} classes; {sizes}"]
+    lines.append(f"Classes: {some_of(report.classes)}")
+    for kind, examples in report.examples:
+        if count := getattr(report, kind):
+            shown = skipped if kind == "skipped" else examples[:3]
+            lines += [f"{kind.replace('_', ' ').capitalize()}: {count:,}", *(f"  {line}" for line in shown)]
+    # stderr escapes the names that the terminal's encoding lacks; stdout would raise.
+    warnings = (f"warning: {text}" for text in report.warnings)
+    print(*lines, *report.notes, *warnings, sep="\n", file=sys.stderr)

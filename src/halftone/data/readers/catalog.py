@@ -1,0 +1,172 @@
+"""Which of a dataset's files are tables about its images. Each file is parsed once."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+
+from halftone.core.errors import HalftoneError
+from halftone.core.params import unknown_choice
+from halftone.data.readers.columns import may_name_groups
+from halftone.data.readers.file_index import FileIndex, Likeness
+from halftone.data.readers.lookups import spread_out
+from halftone.data.readers.samples import some_of, without_extension
+from halftone.data.readers.table import SHEET_MARK, Grid, Table, find_table
+from halftone.data.readers.table_formats import TABLE_READERS, read_grids, suffix_of
+from halftone.data.readers.text import read_text
+from halftone.data.sources.source_files import SourceFile
+
+# These may name every image, and label none. Kaggle's sample_submission.csv has made-up labels.
+_PAPERWORK = re.compile(
+    r"(licen[cs]es?|readme|copying|credits|attributions?|citation|checksums?|(md5|sha\d+)(sums?)?)(\.\w+)*"
+    r"|.*submission.*|thumbs\.db|desktop\.ini|.*\.(py|ipynb|sh|md5|sha\d+|sfv|torrent|aae|thm|dvc|bak|tmp)"
+)
+_PLAIN_TABLE = re.compile(r"(labels?|train|val|valid|test)\.txt")
+
+
+def is_paperwork(file: SourceFile) -> bool:
+    return bool(_PAPERWORK.fullmatch(file.base_name))
+
+
+def is_surely_table(file: SourceFile) -> bool:
+    """Other text and JSON may be anything, such as one image's boxes."""
+    suffix = suffix_of(file)
+    is_table = suffix in TABLE_READERS and suffix not in (".txt", ".json")
+    return (is_table or bool(_PLAIN_TABLE.fullmatch(file.base_name))) and not is_paperwork(file)
+
+
+class Catalog:
+    """`column_names` are those that the user gave. They help to find a table's header."""
+
+    def __init__(
+        self,
+        images: list[SourceFile],
+        others: list[SourceFile],
+        encoding: str | None,
+        column_names: Sequence[str] = (),
+    ) -> None:
+        self.files = {file.name: file for file in others}
+        # Why a file that might be a table was not read.
+        self.failures: dict[str, HalftoneError] = {}
+        self._images, self._encoding, self._column_names = images, encoding, column_names
+        self._grids: dict[str, list[Grid]] = {}
+        self._direct: dict[str, list[Table | None]] = {}
+        self._tables: dict[str, list[Table]] = {}
+
+    @cached_property
+    def index(self) -> FileIndex:
+        return FileIndex(self._images)
+
+    @cached_property
+    def sidecars(self) -> set[str]:
+        """Files named after an image, as `1.xml` or `1.jpg.json` is. One or two may be so by chance."""
+        names = {image.base_name for image in self._images}
+        names |= set(map(without_extension, names))
+        found = {name for name, file in self.files.items() if file.base_name.rpartition(".")[0] in names}
+        return found if len(found) > 2 else set()
+
+    def find(self, name: str, key: str) -> list[SourceFile]:
+        """By its path, or else by the end of it."""
+        found = [self.files[name]] if name in self.files else []
+        if found := found or [file for path, file in self.files.items() if path.endswith(f"/{name}")]:
+            return found
+        choices = [path for path, file in self.files.items() if suffix_of(file) in TABLE_READERS]
+        raise HalftoneError(f"{key}: {unknown_choice('file', name, choices[:20])}")
+
+    def text(self, file: SourceFile) -> str:
+        return read_text(file, self._encoding)
+
+    def grids(self, file: SourceFile) -> list[Grid]:
+        if file.name not in self._grids:
+            self._grids[file.name] = read_grids(file, self.index, self._encoding)
+        return self._grids[file.name]
+
+    def file_of(self, table: str) -> str:
+        """The name without that of a sheet."""
+        books = (table[: mark.start()] for mark in re.finditer(SHEET_MARK, table))
+        return table if table in self.files else next(filter(self._has_file, books), table)
+
+    def named(self, name: str, key: str) -> list[Table]:
+        """The tables in the file, or the sheet, that the parameter `key` names."""
+        book = name if self._has_file(name) else self.file_of(name)
+        files = self.find(book, key)
+        if not (sheet := name[len(book) :].casefold()):
+            return [table for file in files for table in self.tables_in(file)]
+        tables = [table for file in files for table in self.tables_in(file)]
+        if found := [t for t in tables if t.name.casefold().endswith(sheet)]:
+            return found
+        grids = [grid for file in files for grid in self.grids(file) if grid.name.casefold().endswith(sheet)]
+        if found := [t for t in tables if any(t.rows[0] in grid.rows for grid in grids)]:
+            return found
+        raise HalftoneError(f"{key}: {unknown_choice('table', name, [table.name for table in tables])}")
+
+    def only(self, name: str, key: str) -> Table:
+        if not (tables := self.named(name, key)):
+            raise HalftoneError(f"{key}: no column of {name} names any image, such as {self._images[0].name}")
+        if len(own := [t.name for t in tables if self.file_of(t.name) == self.file_of(tables[0].name)]) > 1:
+            raise HalftoneError(f"{key}: several sheets of {name} name images. Give one of {some_of(own)}")
+        return tables[0]
+
+    def tables_in(self, file: SourceFile) -> list[Table]:
+        if file.name not in self._tables:
+            found = zip(self.grids(file), self._direct_tables(file), strict=True)
+            tables = [
+                table for grid, direct in found if (table := self._direct_or_lookup(file, grid, direct))
+            ]
+            # A sheet of totals holds numbers, which look like the names of numbered files.
+            if len(tables) > 1:
+                tables = [t for t in tables if self._names_images(t, Likeness.NUMBER)] or tables
+            if len(tables) == 1:
+                tables[0].name = file.name
+            self._tables[file.name] = tables
+        return self._tables[file.name]
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        """All that are about the images. A file that does not parse is among the `failures`."""
+        tables = []
+        for file in self._candidates:
+            try:
+                found = self.tables_in(file)
+            except HalftoneError as error:
+                self.failures[file.name] = error
+                continue
+            tables += [t for t in found if is_surely_table(file) or self._names_images(t, Likeness.STEM)]
+        return tables
+
+    @cached_property
+    def _candidates(self) -> list[SourceFile]:
+        files = (file for file in self.files.values() if suffix_of(file) in TABLE_READERS)
+        return [file for file in files if not is_paperwork(file) and file.name not in self.sidecars]
+
+    def _has_file(self, name: str) -> bool:
+        return name in self.files or any(path.endswith(f"/{name}") for path in self.files)
+
+    def _names_images(self, table: Table, least: Likeness) -> bool:
+        """Whether most of its rows do, or enough of them to be about most of the images."""
+        cells = table.values(table.file_columns[0])
+        matches = [m for m in map(self.index.match, set(cells)) if m and m.strength[1] >= least]
+        is_export = table.label_columns and any(m.strength[1] == Likeness.NAME for m in matches)
+        return bool(is_export) or len(matches) > max(2, min(len(table.rows), len(self._images)) / 2)
+
+    def _direct_tables(self, file: SourceFile) -> list[Table | None]:
+        if file.name not in self._direct:
+            self._direct[file.name] = [
+                find_table(g, self.index, self._column_names) for g in self.grids(file)
+            ]
+        return self._direct[file.name]
+
+    @cached_property
+    def _all_direct(self) -> list[Table]:
+        tables: list[Table] = []
+        for file in self._candidates:
+            with suppress(HalftoneError):
+                tables += filter(None, self._direct_tables(file))
+        return tables
+
+    def _direct_or_lookup(self, file: SourceFile, grid: Grid, direct: Table | None) -> Table | None:
+        # Patients' numbers, too, look like the names of numbered files.
+        if not is_surely_table(file) or (direct and not all(map(may_name_groups, direct.file_columns))):
+            return direct
+        others = [table for table in self._all_direct if table is not direct]
+        return spread_out(grid, self._images, others, self._column_names) or direct

@@ -1,0 +1,201 @@
+"""Reads the images that a layout describes. Nothing here guesses at the layout."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from halftone.config.layout import Part
+from halftone.core.errors import HalftoneError
+from halftone.data.packed import Split
+from halftone.data.readers.inventory import Inventory, is_excluded
+from halftone.data.readers.joins import join_tables
+from halftone.data.readers.reconcile import in_one_spelling, surest
+from halftone.data.readers.rows import Claim, Scope, table_claims
+from halftone.data.readers.samples import Findings, Sample, Source, some_of, tidy_label, without_extension
+from halftone.data.sources.source_files import SourceFile
+
+# Roboflow names the altered copies of one photo NAME_jpg.rf.HASH.jpg.
+_COPY_MARK = ".rf."
+
+
+def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto") -> Source:
+    findings, claims = Findings(), list[Claim]()
+    unmatched: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for part in sorted(parts, key=lambda part: part.rest):
+        scope = _scope(part, inventory)
+        for claim in claims if part.rest else ():
+            scope.pop(claim.file.name, None)
+        if part.table:
+            found, missing = table_claims(part, inventory, scope)
+            for where, line in missing.items():
+                unmatched[where].append(line)
+        else:
+            found = [_folder_claim(file, label, part, inventory) for file, label in scope.values()]
+        claims += join_tables(found, part, inventory, scope, findings) if part.join else found
+    # A row is missing only if no part that reads its table found its file.
+    readers = Counter(part.table for part in parts)
+    findings.lines["rows_without_files"] += (
+        lines[0] for (table, _), lines in unmatched.items() if len(lines) == readers[table]
+    )
+    claims = surest(in_one_spelling(claims, findings), findings)
+    untagged = inventory.untagged.among({label for claim in claims for label in claim.labels})
+    waiting = [claim for claim in claims if claim.is_blank or untagged.intersection(claim.labels)]
+    samples = _samples(_without(untagged, claims), task, findings)
+    source = Source("; ".join(dict.fromkeys(map(_in_words, parts))), samples, findings=findings)
+    source.unlabelled = _unlabelled(waiting, samples, parts, inventory)
+    source.class_names = _class_names(parts, inventory, {label for s in source.samples for label in s.labels})
+    return source
+
+
+def _folder_claim(file: SourceFile, label: str, part: Part, inventory: Inventory) -> Claim:
+    split = inventory.root.split_along(file.parts[:-1], label) if part.split == "folders" else part.split
+    return Claim(file, (label,) if label else (), split, part)
+
+
+def _without(untagged: set[str], claims: list[Claim]) -> list[Claim]:
+    kept = []
+    for claim in claims:
+        if untagged.isdisjoint(claim.labels):
+            kept.append(claim)
+        elif labels := tuple(label for label in claim.labels if label not in untagged):
+            kept.append(replace(claim, labels=labels))
+    return kept
+
+
+def _unlabelled(
+    waiting: list[Claim], samples: list[Sample], parts: Sequence[Part], inventory: Inventory
+) -> list[Sample]:
+    """The images that a row or a folder calls unlabelled, and that nothing else labels."""
+    patterns = [pattern for part in parts for pattern in part.exclude]
+    found = {
+        file.name: Sample(file.name, "", file.content, inventory.root.split_along(file.parts[:-1]))
+        for file in inventory.images
+        if file.name in inventory.untagged_folders and not is_excluded(file.name, patterns)
+    }
+    found |= {c.file.name: Sample(c.file.name, "", c.file.content, c.split, group=c.group) for c in waiting}
+    labelled = {sample.name for sample in samples}
+    return [sample for name, sample in sorted(found.items()) if name not in labelled]
+
+
+def _scope(part: Part, inventory: Inventory) -> Scope:
+    steps = part.images.split("/") if part.images else []
+    level = steps.index("*") if "*" in steps else len(steps)
+    folders = [inventory.root]
+    for step in steps:
+        folders = [inner for outer in folders for name, inner in outer.folders.items() if step in ("*", name)]
+    if not folders:
+        raise HalftoneError(f"layout: the dataset has no folder {part.images} with images in it")
+
+    def label_of(file: SourceFile) -> str:
+        if part.label_pattern and inventory.untagged_folders.get(file.name, ())[len(steps) :]:
+            return ""
+        if part.label_pattern:
+            found = re.search(part.label_pattern, file.parts[-1])
+            return tidy_label(found[1] or "") if found else ""
+        return (tidy_label(file.parts[level]) or file.parts[level]) if level < len(file.parts) - 1 else ""
+
+    files = (file for folder in folders for file in folder.all_images())
+    return {file.name: (file, label_of(file)) for file in files if not is_excluded(file.name, part.exclude)}
+
+
+def _samples(claims: list[Claim], task: str, findings: Findings) -> list[Sample]:
+    several = next((claim for claim in claims if len(claim.labels) > 1), None)
+    if several and task == "single_label":
+        raise HalftoneError(
+            f"data.task is single_label, but {several.where} has the labels {some_of(list(several.labels))}"
+        )
+    if task == "multi_label" or several:
+        return _multi_label_samples(claims)
+    if none := [c.where for c in claims if c.part.label_column and not c.labels and not c.is_blank]:
+        findings.notes.append(
+            f"Left out {len(none):,} row(s) to which no class applies, which data.task=multi_label would "
+            f"keep: {some_of(none, 3)}."
+        )
+    labelled = [claim for claim in claims if claim.labels]
+    distinct = {(claim.file.name, claim.labels, claim.split): claim for claim in labelled}
+    if repeats := len(labelled) - len(distinct):
+        findings.notes.append(f"Left out {repeats:,} row(s) that repeat another's file and label.")
+    return _in_order([(claim, claim.labels[0], None) for claim in distinct.values()])
+
+
+def _multi_label_samples(claims: list[Claim]) -> list[Sample]:
+    """An image may have a row for each label. A row that has none says that none applies."""
+    tags: dict[tuple[str, Split | None], tuple[Claim, set[str]]] = {}
+    for claim in claims:
+        if claim.labels or claim.part.label_column:
+            tags.setdefault((claim.file.name, claim.split), (claim, set()))[1].update(claim.labels)
+    return _in_order([(claim, "", tuple(sorted(own))) for claim, own in tags.values()])
+
+
+def _in_order(entries: list[tuple[Claim, str, tuple[str, ...] | None]]) -> list[Sample]:
+    """In the order of the files, so that sorting a table changes nothing."""
+    if any(claim.part.table for claim, _, _ in entries):
+        entries.sort(key=lambda entry: (entry[0].file.parts, entry[1]))
+    else:  # a folder's own images come before those of its folders
+        entries.sort(key=lambda entry: (entry[0].file.parts[:-1], entry[0].file.name))
+    keys = [_key(claim, label) for claim, label, _ in entries]
+    originals = [(label, claim.file.parts[-1].partition(_COPY_MARK)) for claim, label, _ in entries]
+    uses, copies = Counter(keys), Counter((label, name) for label, (name, mark, _) in originals if mark)
+    return [
+        Sample(
+            claim.file.name,
+            label,
+            claim.file.content,
+            claim.split,
+            key if uses[key] == 1 or not claim.part.table else None,
+            claim.group or (f"{label}/{original}" if copies[label, original] > 1 else None),
+            tags=tags,
+        )
+        for (claim, label, tags), key, (_, (original, _, _)) in zip(entries, keys, originals, strict=True)
+    ]
+
+
+def _key(claim: Claim, label: str) -> str:
+    """The key that the image has or would have in a class folder, so that every layout splits alike."""
+    parts, steps = claim.file.parts, claim.part.images.split("/") if claim.part.images else []
+    if claim.part.table or claim.part.label_pattern:
+        below = parts[parts.index(label) + 1 :] if label in parts[:-1] else parts[-1:]
+    else:
+        below = parts[(steps.index("*") if "*" in steps else len(steps)) + 1 :]
+    return without_extension("/".join([label, *below]))
+
+
+def _class_names(parts: Sequence[Part], inventory: Inventory, labels: set[str]) -> dict[str, str]:
+    for name in {part.class_names for part in parts if part.class_names}:
+        names = listed_names(inventory.catalog.text(inventory.catalog.find(name, "layout: class_names")[0]))
+        if (first := first_number(labels, len(names))) is None:
+            raise HalftoneError(
+                f"layout: the {len(names)} lines of {name} do not fit the labels {some_of(sorted(labels))}"
+            )
+        return {str(number): label for number, label in enumerate(names, first)}
+    return {}
+
+
+def listed_names(text: str) -> list[str]:
+    return list(map(tidy_label, text.strip().splitlines()))
+
+
+def first_number(labels: set[str], count: int) -> int | None:
+    """Whether the labels count `count` names from 0 or from 1. None where neither fits, or both do."""
+    fits = [first for first in (0, 1) if labels <= set(map(str, range(first, first + count)))]
+    return fits[0] if len(fits) == 1 else None
+
+
+def _in_words(part: Part) -> str:
+    if isinstance(part.label_column, list):
+        labels = f"columns {some_of(list(map(repr, part.label_column)))} of {part.table}"
+    elif part.label_column:
+        labels = f"column {part.label_column!r} of {part.table}"
+    else:
+        labels = "file names" if part.label_pattern else "class folders"
+        labels += f" in {part.images}" * bool(part.images) + f", as listed in {part.table}" * bool(part.table)
+    details = [f"files in column {part.file_column!r}"] * bool(part.file_column)
+    details += [f"splits from column {part.split_column!r}"] * bool(part.split_column)
+    details += ["splits from the folders" if part.split == "folders" else f"as {part.split}"] * bool(
+        part.split
+    )
+    for join in part.join:
+        details += [f"splits from {join.table}"] * bool(join.split or join.split_column)
+        details += [f"groups from {join.table}"] * bool(join.group_column)
+    return f"{labels} ({', '.join(details)})" if details else labels

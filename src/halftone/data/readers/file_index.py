@@ -1,0 +1,98 @@
+"""Finding the image that a table's cell refers to."""
+
+import re
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from enum import IntEnum
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from halftone.core.spreadsheets import as_written
+from halftone.data.images.files import IMAGE_SUFFIXES, MAX_DEPTH
+from halftone.data.sources.source_files import SourceFile, printable
+
+_LONGEST_PATH = 4096
+
+
+class Likeness(IntEnum):
+    NUMBER = 1  # a spreadsheet dropped the zeros: 7 for 007.jpg
+    STEM = 2  # without the extension, or with another
+    NAME = 3
+
+
+class Match(NamedTuple):
+    files: list[SourceFile]
+    # Higher is surer: the parts of the path that agree, then how well the last one does.
+    strength: tuple[int, Likeness]
+
+
+class FileIndex:
+    """Cells may give any tail of a path, with either slash, in any case, or another computer's address."""
+
+    def __init__(self, images: list[SourceFile]) -> None:
+        self._files: dict[Likeness, dict[str, list[SourceFile]]] = {kind: {} for kind in Likeness}
+        self._folders: set[str] = set()
+        self._matches: dict[str, Match | None] = {}
+        self._groups: dict[tuple[int, str], dict[Hashable, list[SourceFile]]] = {}
+        for image in images:
+            parts = image.name.lower().split("/")
+            self._folders.update(parts[:-1])
+            for start in range(len(parts)):
+                for likeness, spelling in _spellings("/".join(parts[start:])):
+                    self._files[likeness].setdefault(spelling, []).append(image)
+
+    def match(self, cell: str) -> Match | None:
+        if len(cell) > _LONGEST_PATH:
+            return None
+        if cell not in self._matches:
+            self._matches[cell] = next(filter(None, map(self._match, _readings(cell))), None)
+        return self._matches[cell]
+
+    def narrowed(
+        self,
+        files: list[SourceFile],
+        trait: str,
+        of: Callable[[SourceFile], Iterable[Hashable]],
+        wanted: Hashable,
+    ) -> list[SourceFile]:
+        """Those of a match's namesakes that have the `wanted` trait. Each list is grouped only once."""
+        if (id(files), trait) not in self._groups:
+            groups = self._groups[id(files), trait] = {}
+            for file in files:
+                for value in set(of(file)):
+                    groups.setdefault(value, []).append(file)
+        return self._groups[id(files), trait].get(wanted, [])
+
+    def _match(self, path: str) -> Match | None:
+        parts = [part for part in re.split(r"[/\\]", path.lower()) if part not in ("", ".")][-MAX_DEPTH - 1 :]
+        for start in range(len(parts)):
+            for likeness, spelling in _spellings("/".join(parts[start:])):
+                if files := self._files[likeness].get(spelling):
+                    return Match(files, (len(parts) - start, likeness))
+            # A missing `train/1.jpg` must not become `test/1.jpg`.
+            if parts[start] in self._folders and start == len(parts) - 2:
+                break
+        return None
+
+
+def _readings(cell: str) -> Iterator[str]:
+    yield as_written(cell)
+    if "/" in cell or "%" in cell:
+        # An address is percent-encoded, and may have a query after the path or hold the path in its query.
+        for piece in re.split(r"[?&=]", cell):
+            if not has_image_suffix(piece):
+                continue
+            yield (path := printable(unquote(piece, errors="surrogateescape")))
+            # Labelling tools put a random prefix on each upload.
+            yield re.sub(r"(?<=/)[0-9a-f]{8,}(-[0-9a-f]{4,})*[-_](?=[^/]+$)", "", path)
+
+
+def has_image_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
+def _spellings(path: str) -> list[tuple[Likeness, str]]:
+    stem = path.rpartition(".")[0] if has_image_suffix(path) else path
+    spellings = [(Likeness.NAME, path), (Likeness.STEM, stem)]
+    if number := re.fullmatch(r"([0-9]+)(\.0)?", stem):
+        spellings.append((Likeness.NUMBER, number[1].lstrip("0")))
+    return spellings

@@ -1,0 +1,120 @@
+"""A dataset's images and tables, as a layout refers to them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from halftone.config.data import DataSettings
+from halftone.config.layout import Part
+from halftone.data.packed import Split
+from halftone.data.readers.catalog import Catalog
+from halftone.data.readers.columns import as_list
+from halftone.data.readers.file_index import FileIndex
+from halftone.data.readers.split_names import splits_among
+from halftone.data.readers.untagged import Untagged
+from halftone.data.sources.source_files import SourceFile
+
+
+def is_excluded(name: str, patterns: Sequence[str]) -> bool:
+    """A pattern matches a file's name, a folder's, or several parts of the path, in any letter case."""
+    parts = name.lower().split("/") if patterns else []
+    return any(
+        _begins(parts, ["**", *re.findall(r"[^/\\]+", pattern.lower().removeprefix("./"))])
+        for pattern in patterns
+        if pattern.strip("./")
+    )
+
+
+def _begins(parts: list[str], pattern: list[str]) -> bool:
+    if not pattern or not parts:
+        return not pattern
+    if pattern[0] == "**":
+        return any(_begins(parts[start:], pattern[1:]) for start in range(len(parts)))
+    return fnmatchcase(parts[0], pattern[0]) and _begins(parts[1:], pattern[1:])
+
+
+@dataclass
+class Folder:
+    parts: tuple[str, ...] = ()
+    images: list[SourceFile] = field(default_factory=list)
+    folders: dict[str, "Folder"] = field(default_factory=dict)
+
+    @classmethod
+    def holding(cls, images: Sequence[SourceFile]) -> "Folder":
+        root = cls()
+        for image in images:
+            folder = root
+            for name in image.parts[:-1]:
+                if name not in folder.folders:
+                    folder.folders[name] = cls((*folder.parts, name))
+                folder = folder.folders[name]
+            folder.images.append(image)
+        return root
+
+    @property
+    def path(self) -> str:
+        return "/".join(self.parts)
+
+    def all_images(self) -> Iterator[SourceFile]:
+        yield from self.images
+        for folder in self.folders.values():
+            yield from folder.all_images()
+
+    @cached_property
+    def size(self) -> int:
+        return len(self.images) + sum(folder.size for folder in self.folders.values())
+
+    @cached_property
+    def split_names(self) -> dict[str, Split]:
+        return splits_among(self.folders)
+
+    def split_along(self, folders: Sequence[str], label: str = "") -> Split | None:
+        """The innermost split on a path from here. A folder with the label's name is a class."""
+        folder, split = self, None
+        for name in folders:
+            if name not in folder.folders:
+                break
+            split = folder.split_names.get(name, split) if name != label else split
+            folder = folder.folders[name]
+        return split
+
+
+class Inventory:
+    def __init__(
+        self,
+        images: list[SourceFile],
+        others: list[SourceFile],
+        settings: DataSettings,
+        layout: Sequence[Part] = (),
+    ) -> None:
+        self.images, self.root = images, Folder.holding(images)
+        self.untagged, self.uncertain = Untagged(settings.unlabelled), settings.uncertain
+        keys = ("file_column", "label_column", "split_column", "group_column")
+        blocks = (settings, *layout, *(join for part in layout for join in part.join))
+        names = [name for block in blocks for key in keys for name in as_list(getattr(block, key, None))]
+        self.catalog = Catalog(images, others, settings.labels_encoding, names)
+
+    @property
+    def index(self) -> FileIndex:
+        return self.catalog.index
+
+    @cached_property
+    def untagged_folders(self) -> dict[str, tuple[str, ...]]:
+        """For each image in a folder such as `no_label`, the outermost such folder."""
+        found: dict[str, tuple[str, ...]] = {}
+        folders = [self.root]
+        for folder in folders:
+            for name, inner in folder.folders.items():
+                # Alone and with folders of its own, it only wraps the data.
+                if name in self.untagged and (len(folder.folders) > 1 or not inner.folders):
+                    found.update((image.name, inner.parts) for image in inner.all_images())
+                else:
+                    folders.append(inner)
+        return found
+
+    @cached_property
+    def tagged(self) -> Folder:
+        """The tree without those folders."""
+        return Folder.holding([image for image in self.images if image.name not in self.untagged_folders])

@@ -1,0 +1,178 @@
+"""Parquet files with the images inside, as Hugging Face publishes them."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from halftone.config.data import DataSettings
+from halftone.core.errors import HalftoneError
+from halftone.data.packed import Split
+from halftone.data.prepare.spool import Spool
+from halftone.data.readers.columns import (
+    FILE_NAMES,
+    LABEL_NAMES,
+    SPLIT_NAMES,
+    named_column,
+    only_column,
+    plain,
+)
+from halftone.data.readers.flags import Flags
+from halftone.data.readers.labels import labels_in
+from halftone.data.readers.samples import Sample, Source, some_of
+from halftone.data.readers.split_names import split_named
+from halftone.data.readers.untagged import Untagged
+from halftone.data.sources.source_files import SourceFile
+
+_BATCH_ROWS = 64
+
+
+def read_parquet(files: list[SourceFile], spool: Spool, settings: DataSettings) -> Source:
+    """Files without a column of images are passed over, so the result may have no samples."""
+    columns: dict[str, dict[str, str]] = {}
+    source = Source("parquet", [], is_records=True, columns=columns)
+    used = []
+    for file in files:
+        before = len(source.samples)
+        try:
+            with file.content.open() as stream:
+                table = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+                source.samples += _read_file(file, table, spool, settings, source, columns)
+        except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None):  # the disk's fault, not the file's
+                raise
+            raise HalftoneError(f"{file.name} is cut short, damaged, or no parquet file") from None
+        used += [file] * (len(source.samples) > before)
+    _check_one_set(used, source)
+    if any(len(sample.tags or ()) > 1 for sample in source.samples) and settings.task == "single_label":
+        raise HalftoneError(
+            "data.task is single_label, but some rows of the parquet files have several labels"
+        )
+    if settings.task == "multi_label" or any(len(sample.tags or ()) > 1 for sample in source.samples):
+        for sample in source.samples:
+            sample.label = ""
+    else:
+        source.samples = [replace(sample, tags=None) for sample in source.samples if sample.label]
+    return source
+
+
+def _split_of(file: SourceFile) -> Split | None:
+    return next(filter(None, map(split_named, reversed(file.parts))), None)
+
+
+def _check_one_set(files: list[SourceFile], source: Source) -> None:
+    """Hugging Face keeps each configuration in a folder, and each has its own splits."""
+    homes = {("/".join(part for part in f.parts[:-1] if not split_named(part)), _split_of(f)) for f in files}
+    folders, splits = {folder for folder, _ in homes}, [split for _, split in homes if split]
+    if len(set(splits)) < len(splits):
+        raise HalftoneError(
+            f"dataset: holds several sets of parquet files ({some_of(sorted(folders))}). Give one folder as "
+            f"`dataset`, or name the others in data.exclude"
+        )
+    unplaced = {sample.name.rpartition(" #")[0] for sample in source.samples if sample.split is None}
+    if unplaced and any(sample.split for sample in source.samples):
+        raise HalftoneError(
+            f"dataset: {some_of(sorted(unplaced))} belongs to none of train, val and test, unlike the other "
+            f"rows. Put `train` in its name, or name it in data.exclude"
+        )
+
+
+def _read_file(
+    file: SourceFile,
+    table: pq.ParquetFile,
+    spool: Spool,
+    settings: DataSettings,
+    source: Source,
+    columns: dict[str, dict[str, str]],
+) -> Iterator[Sample]:
+    schema = table.schema_arrow
+    pictures = [field.name for field in schema if _holds_images(field.type)]
+    if not pictures:
+        return
+    image, label, group, split = _choose_columns(file.name, schema, pictures, settings)
+    names = _class_names(schema, label[0]) if len(label) == 1 else {}
+    source.class_names.update((name, name) for name in names.values())
+    file_split = _split_of(file)
+    scalars = [f.name for f in schema if f.name not in pictures and not pa.types.is_nested(f.type)]
+    about = table.read(list(dict.fromkeys([*label, *scalars])), use_threads=False).to_pydict()
+    places = [f"{file.name} #{number}" for number in range(table.metadata.num_rows)]
+    for column in scalars:
+        own = _class_names(schema, column)
+        cells = (own.get(value) or _text(value) for value in about[column])
+        columns.setdefault(column, {}).update(zip(places, cells, strict=True))
+    source.label_columns = label
+    rows = list(zip(*(about[column] for column in label), strict=True))
+    flags = Flags(label, [list(map(_text, row)) for row in rows], settings.uncertain) if label[1:] else None
+    untagged = Untagged(settings.unlabelled)
+    batches = table.iter_batches(_BATCH_ROWS, columns=[image], use_threads=False)
+    for number, picture in enumerate(cell for batch in batches for cell in batch.column(0).to_pylist()):
+        name, row = places[number], rows[number]
+        if flags:
+            tags = flags.labels(list(map(_text, row)), name) if any(v is not None for v in row) else None
+        else:
+            tags = _tags(row[0], names, settings.label_separator)
+        if tags is None or (tags and all(tag in untagged for tag in tags)):
+            source.findings.lines["unlabelled"].append(name)
+            continue
+        own_split = str(about[split][number]) if split else ""
+        yield Sample(
+            name,
+            tags[0] if tags else "",
+            spool.append((picture["bytes"] if isinstance(picture, dict) else picture) or b""),
+            split_named(own_split) or file_split,
+            key=f"{file.base_name} #{number}",
+            group=(_text(about[group][number]) or None) if group else None,
+            tags=tags,
+        )
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+def _tags(cell: Any, names: dict[Any, str], separator: str | None) -> tuple[str, ...] | None:
+    """None for a label that is missing, or withheld as -1."""
+    if cell in (None, "", -1):
+        return None
+    if separator and isinstance(cell, str):
+        return labels_in(cell, separator)
+    return tuple(names.get(value) or str(value) for value in (cell if isinstance(cell, list) else [cell]))
+
+
+def _choose_columns(
+    name: str, schema: pa.Schema, pictures: list[str], settings: DataSettings
+) -> tuple[str, list[str], str | None, str | None]:
+    scalars = [f.name for f in schema if f.name not in pictures and not pa.types.is_nested(f.type)]
+    split = next((column for column in scalars if plain(column) in SPLIT_NAMES), None)
+    group = settings.group_column and named_column("data.group_column", settings.group_column, scalars, name)
+    if settings.file_column:
+        image = named_column("data.file_column", settings.file_column, pictures, name)
+    else:
+        image = only_column("file_column", pictures, FILE_NAMES, name)
+    lists = [f.name for f in schema if pa.types.is_list(f.type) and not pa.types.is_nested(f.type.value_type)]
+    if given := [settings.label_column] if isinstance(settings.label_column, str) else settings.label_column:
+        label = [named_column("data.label_column", column, scalars + lists, name) for column in given]
+    else:
+        others = [column for column in scalars if column not in (split, group)]
+        others += [column for column in lists if plain(column) in LABEL_NAMES]
+        declared = [column for column in others if _class_names(schema, column)]
+        label = [only_column("label_column", declared or others, LABEL_NAMES, name)]
+    return image, label, group, split
+
+
+def _holds_images(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return kind.get_field_index("bytes") >= 0
+    return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def _class_names(schema: pa.Schema, column: str) -> dict[Any, str]:
+    try:
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
+        names = feature.get("feature", feature)["names"]
+        return dict(enumerate(map(str, names)))
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return {}

@@ -1,0 +1,184 @@
+"""Image files: reads the user's layout, or a proposed one if that accounts for the data."""
+
+import re
+from collections import Counter
+
+from halftone.config.data import DataSettings
+from halftone.config.layout import Part
+from halftone.core.errors import HalftoneError
+from halftone.data.readers.catalog import is_surely_table
+from halftone.data.readers.columns import as_list, matching_column
+from halftone.data.readers.described import read_layout
+from halftone.data.readers.file_index import has_image_suffix
+from halftone.data.readers.inventory import Inventory, is_excluded
+from halftone.data.readers.joins import with_groups
+from halftone.data.readers.labels import separator_of_combinations
+from halftone.data.readers.masks import mask_patterns
+from halftone.data.readers.proposal import propose
+from halftone.data.readers.readings import Unclear, is_material
+from halftone.data.readers.samples import Source, some_of
+from halftone.data.readers.split_names import is_held_back
+from halftone.data.readers.table_cells import TableCells
+from halftone.data.sources.source_files import SourceFile
+
+_DETECTION_KEYS = ("labels_file", "file_column", "label_column")
+_NAME_PATTERN = r"^(.*?)[-_. ]*\d+\.\w+$"
+
+
+def read_photos(
+    images: list[SourceFile], others: list[SourceFile], settings: DataSettings, layout: list[Part] | None
+) -> Source:
+    notes: list[str] = []
+    if layout:
+        inventory = Inventory(images, others, settings, layout)
+        parts = [
+            part.changed(label_separator=part.label_separator or settings.label_separator)
+            if part.table
+            else part
+            for part in layout
+        ]
+        parts = with_groups(parts, settings.group_column, inventory)
+        if unused := [key for key in _DETECTION_KEYS if getattr(settings, key)]:
+            notes.append(f"The layout is read as it stands, without data.{', data.'.join(unused)}.")
+        source = read_layout(parts, inventory, settings.task)
+        _check_untagged(source, inventory)
+    else:
+        masks = mask_patterns(images)
+        inventory = Inventory([i for i in images if not is_excluded(i.name, masks)], others, settings)
+        if masks:
+            count = len(images) - len(inventory.images)
+            notes.append(f"Left out {count:,} masks of the other images: {some_of(masks)}.")
+        try:
+            parts = with_groups(propose(inventory, settings, notes), settings.group_column, inventory)
+            source = read_layout(parts, inventory, settings.task)
+            _check_untagged(source, inventory)
+            _check_accounts(source, parts, inventory, settings)
+        except Unclear as unclear:
+            readings = unclear.readings | _by_file_names(inventory)
+            masked = f"the data holds pictures and their masks ({some_of(masks)}), which are no classes. "
+            raise Unclear(
+                masked * bool(masks) + unclear.cause,
+                {
+                    why: [p.changed(exclude=[*p.exclude, *masks]) for p in own]
+                    for why, own in readings.items()
+                },
+            ) from None
+    _note_the_rest(source, parts, images, inventory)
+    source.findings.notes[:0] = notes
+    source.columns = TableCells(inventory, parts)
+    given = (name for part in parts for name in as_list(part.label_column))
+    source.label_columns = list(dict.fromkeys(matching_column(n, list(source.columns)) or n for n in given))
+    return source
+
+
+def _check_untagged(source: Source, inventory: Inventory) -> None:
+    folders = (inventory.untagged_folders.get(sample.name) for sample in source.unlabelled)
+    classes = {label for sample in source.samples for label in sample.labels}
+    inventory.untagged.check({folder[-1] for folder in folders if folder}, classes)
+
+
+def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, settings: DataSettings) -> None:
+    labels = {label for sample in source.samples for label in sample.labels}
+    if len(labels) < 2 and not any(part.label_column for part in parts):
+        _explain_missing_labels(inventory, labels, len(source.unlabelled))
+    in_cells = [part for part in parts if isinstance(part.label_column, str) and not part.label_separator]
+    if in_cells and settings.task != "single_label" and (found := separator_of_combinations(labels)):
+        separated = [part.changed(label_separator=found[0]) if part in in_cells else part for part in parts]
+        raise Unclear(
+            f"some labels, such as {found[1]!r}, are combinations of others, so the data may be multi-label",
+            {"If a cell holds several labels": separated, "If each cell is one label": parts},
+        )
+    used = {sample.name for sample in source.samples}
+    known = used | {sample.name for sample in source.unlabelled}
+    left = [i for i in inventory.images if i.name not in known and not any(map(is_held_back, i.parts[:-1]))]
+    lost_split = next((i for i in left if inventory.root.split_along(i.parts[:-1])), None)
+    splits_in_use = {inventory.root.split_along(name.split("/")[:-1]) for name in used}
+    whole_split = lost_split and inventory.root.split_along(lost_split.parts[:-1]) not in splits_in_use
+    if used and (whole_split or is_material(len(left), len(inventory.images) - len(source.unlabelled))):
+        places = [
+            folder or "the top folder"
+            for folder, _ in Counter(i.name.rpartition("/")[0] for i in left).most_common()
+        ]
+        readings = {"If they should be left out": parts}
+        if all(isinstance(part.label_column, list) for part in parts) and settings.task == "auto":
+            advice = ". If rows without a 1 are examples of no class, set data.task=multi_label"
+        else:
+            advice = ""
+        if lists := [part for part in parts if part.table and not part.label_column]:
+            pool = lists[0].changed(
+                table=None, file_column=None, split_column=None, group_column=None, split="train"
+            )
+            held_out = [part for part in lists if part.split in ("val", "test")]
+            readings |= {"If the lists should be passed over": [pool.changed(split=None)]}
+            if held_out == lists:
+                readings = {
+                    "If all that no list names is for training": [*parts, pool.changed(rest=True)],
+                    **readings,
+                }
+        raise Unclear(
+            f"{len(left):,} of {len(inventory.images):,} images would be left out, such as {left[0].name}, "
+            f"since no class folder or row labels them. They lie in {some_of(places, 3)}. Label them, or "
+            f"name them in data.exclude{advice}",
+            readings,
+        )
+    if settings.label_separator and not any(part.label_column for part in parts):
+        raise HalftoneError("data.label_separator is set, but the labels do not come from a table")
+
+
+def _explain_missing_labels(inventory: Inventory, labels: set[str], unlabelled: int) -> None:
+    catalog, example = inventory.catalog, inventory.images[0].name
+    if not catalog.tables and (
+        tables := [f for f in catalog.files.values() if is_surely_table(f) and f.name not in catalog.sidecars]
+    ):
+        grids = [] if tables[0].name in catalog.failures else catalog.grids(tables[0])
+        cells = (cell for grid in grids for row in grid.rows for cell in row.cells if has_image_suffix(cell))
+        theirs = f" It names {cell}." if (cell := next(cells, None)) else ""
+        raise Unclear(
+            f"there are no class folders, and no column of {some_of([file.name for file in tables])} names "
+            f"any of the images, such as {example}.{theirs}".rstrip("."),
+            {},
+        )
+    found = f"only the class {labels.pop()!r}" if labels else "no labelled images"
+    found += f" ({unlabelled:,} are unlabelled)" if unlabelled else ""
+    raise Unclear(
+        f"found {found}. A classifier needs two classes or more: a folder for each, or a table with a file "
+        f"column and a label column",
+        {},
+    )
+
+
+def _by_file_names(inventory: Inventory) -> dict[str, list[Part]]:
+    """Offered, and never assumed: cameras number their files too."""
+    names = Counter(
+        found[1] for i in inventory.images if (found := re.search(_NAME_PATTERN, i.parts[-1])) and found[1]
+    )
+    folders = {part for image in inventory.images for part in image.parts[:-1]}
+    if (
+        len(names) < 2
+        or len(names) > names.total() / 3
+        or 2 * names.total() < len(inventory.images)
+        or folders & names.keys()
+    ):
+        return {}
+    return {
+        f"If the file names give the classes, {some_of(sorted(names), 4)}": [
+            Part(label_pattern=_NAME_PATTERN, split="folders")
+        ]
+    }
+
+
+def _note_the_rest(source: Source, parts: list[Part], images: list[SourceFile], inventory: Inventory) -> None:
+    findings, used = source.findings, {sample.name for sample in (*source.samples, *source.unlabelled)}
+    known = {image.name for image in inventory.images}
+    left = [image.name for image in inventory.images if image.name not in used]
+    findings.lines["ignored_files"] += (image.name for image in images if image.name not in known)
+    if any(part.table for part in parts):
+        findings.lines["files_without_rows"] += left
+    elif left:
+        findings.lines["ignored_files"] += left
+        findings.notes.append(f"Left out {len(left):,} image(s) in no class folder: {some_of(left, 3)}.")
+    tables = [part.table for part in parts if part.table] + [
+        join.table for part in parts for join in part.join
+    ]
+    read = {*map(inventory.catalog.file_of, tables), *(part.class_names for part in parts)}
+    findings.lines["ignored_files"] += (name for name in inventory.catalog.files if name not in read)

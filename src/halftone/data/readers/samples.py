@@ -1,0 +1,70 @@
+"""What every reader returns: labelled pictures, not yet decoded."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from halftone.data.packed import Split
+from halftone.data.sources.source_files import Content
+
+
+@dataclass(slots=True)
+class Sample:
+    # The path within the dataset, or a record's file and number.
+    name: str
+    # Empty where the data is multi-label.
+    label: str
+    content: Content
+    # The split that the data puts it in, if any.
+    split: Split | None = None
+    # Decides its split; `name` if None. Leaves out what may change harmlessly, such as the extension.
+    key: str | None = None
+    group: str | None = None
+    # Height, width and channels where the content is bare pixels rather than an image file.
+    shape: tuple[int, int, int] | None = None
+    # Where an image may have several labels, or none.
+    tags: tuple[str, ...] | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if self.tags is None else self.tags
+
+
+@dataclass
+class Findings:
+    """What was noticed on the way, by the name of its count in the data report."""
+
+    lines: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Source:
+    layout: str
+    samples: list[Sample]
+    # Names for the labels, in the data's own order.
+    class_names: dict[str, str] = field(default_factory=dict)
+    # Rows of a published set rather than files that people add to.
+    is_records: bool = False
+    findings: Findings = field(default_factory=Findings)
+    # Images that nobody has labelled yet. Their `label` is empty.
+    unlabelled: list[Sample] = field(default_factory=list)
+    # Each column of the data's tables, as its cells by the samples' names, and those that gave the labels.
+    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    label_columns: list[str] = field(default_factory=list)
+
+
+def tidy_label(label: str) -> str:
+    """Differences that nobody can see must not make classes: odd spaces, colour codes, control characters."""
+    visible = re.sub(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]", "", label)
+    return " ".join(visible.split())
+
+
+def without_extension(name: str) -> str:
+    return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,3}$", "", name)
+
+
+def some_of(names: list[str], most: int = 8) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

@@ -1,0 +1,134 @@
+"""From the manifest to samples: opens archives, and hands the files to the right reader."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from halftone.config.data import DataSettings
+from halftone.config.layout import Part
+from halftone.core.errors import HalftoneError
+from halftone.data.images.files import is_hidden, is_image
+from halftone.data.prepare.spool import Spool
+from halftone.data.readers.cifar import is_cifar, read_cifar
+from halftone.data.readers.idx import is_idx, read_idx
+from halftone.data.readers.inventory import is_excluded
+from halftone.data.readers.photos import read_photos
+from halftone.data.readers.samples import Source, some_of
+from halftone.data.readers.text import read_text
+from halftone.data.readers.untagged import UNLABELLED
+from halftone.data.sources.added import added_samples, is_added
+from halftone.data.sources.archives import ARCHIVE_SUFFIX, DAMAGE_ERRORS, Opening, read_archive
+from halftone.data.sources.manifest import Manifest, decode_path
+from halftone.data.sources.source_files import OnDisk, SourceFile, printable
+
+_CLASS_NAMES_FILE = "classes.txt"
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".md", ".json")
+
+
+def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanup: ExitStack) -> Source:
+    """The dataset's samples, readable until `cleanup` closes."""
+    root = Path(decode_path(manifest.root))
+    paths = ((decode_path(path), digest) for path, digest in manifest.files.items())
+    files = [SourceFile(printable(path), OnDisk(root, path, digest)) for path, digest in paths]
+    added, files = [f for f in files if is_added(f.name)], [f for f in files if not is_added(f.name)]
+    hidden = [printable(decode_path(path)) for path in manifest.hidden]
+    left_out, patterns = list[str](), [*settings.exclude, *manifest.exclude]
+
+    def excluded(file: SourceFile) -> bool:
+        left_out.extend([file.name] * is_excluded(file.name, patterns))
+        return left_out[-1:] == [file.name]
+
+    try:
+        opening = Opening(spool, cleanup, settings.labels_encoding)
+        files = _with_archives_opened([f for f in files if len(files) == 1 or not excluded(f)], opening)
+        visible = []
+        for file in sorted(files, key=lambda file: file.parts):
+            if any(map(is_hidden, file.parts)):
+                hidden.append(file.name)
+            elif not excluded(file):
+                visible.append(file)
+        layout = settings.layout or manifest.layout
+        records = None if layout else _read_records(visible, settings, spool)
+        source = records or _read_images(visible, settings, layout)
+        source.samples += added_samples([f for f in added if not excluded(f)], source.samples)
+    except FileNotFoundError as error:
+        raise HalftoneError(f"{error.filename} is missing: run `dvc repro -f download`") from None
+    except DAMAGE_ERRORS as error:
+        raise HalftoneError(f"dataset: the archive is damaged ({error})") from None
+    source.findings.lines["ignored_files"] += hidden + left_out
+    source.findings.lines["unlabelled"] += (sample.name for sample in source.unlabelled)
+    source.findings.notes += opening.notes
+    if patterns:
+        source.findings.notes.append(
+            f"{len(left_out):,} file(s) match {some_of(patterns)}, and were left out."
+        )
+    source.class_names = (
+        manifest.class_names or source.class_names or _listed_names(visible, source, settings)
+    )
+    for sample in source.samples:
+        sample.label = source.class_names.get(sample.label, sample.label)
+        sample.tags = sample.tags and tuple(source.class_names.get(tag, tag) for tag in sample.tags)
+    return source
+
+
+def _with_archives_opened(files: list[SourceFile], opening: Opening) -> list[SourceFile]:
+    """Archives are the data, unless they lie beside data that is already unpacked."""
+    archives = [file for file in files if ARCHIVE_SUFFIX.search(file.name)]
+    others = [file for file in files if not ARCHIVE_SUFFIX.search(file.name)]
+    unpacked = (file for file in others if not (archives and file.parts[0] == UNLABELLED))
+    if any(_is_records(file) or is_image(file.name, file.content.open) for file in unpacked):
+        return files
+    if len(files) == 1 and not files[0].base_name.endswith(_TEXT_SUFFIXES):
+        return read_archive(files[0], opening)  # Downloads often lose their extension.
+    for archive in archives:
+        # `train.zip` and `cats.zip` say what they hold only by their names.
+        folder = ARCHIVE_SUFFIX.sub("/", archive.name) if len(archives) > 1 else ""
+        others += (replace(file, name=folder + file.name) for file in read_archive(archive, opening))
+    return others
+
+
+def _is_parquet(file: SourceFile) -> bool:
+    return file.base_name.endswith(".parquet")
+
+
+def _is_records(file: SourceFile) -> bool:
+    return is_idx(file) or is_cifar(file) or _is_parquet(file)
+
+
+def _read_records(files: list[SourceFile], settings: DataSettings, spool: Spool) -> Source | None:
+    if tables := list(filter(_is_parquet, files)):
+        from halftone.data.readers.parquet import read_parquet
+
+        if (source := read_parquet(tables, spool, settings)).samples:
+            return source
+    # A stray file called `test` does not make a folder of photos CIFAR-100.
+    has_cifar = any(is_cifar(file) and not file.base_name.startswith("test") for file in files)
+    if not has_cifar and not any(map(is_idx, files)):
+        return None
+    if settings.group_column:
+        raise HalftoneError("data.group_column is set, but CIFAR and IDX files have no such column")
+    if isinstance(settings.label_column, list):
+        raise HalftoneError("data.label_column lists several columns, but CIFAR and IDX files have one label")
+    return read_cifar(files, spool, settings.label_column) if has_cifar else read_idx(files, spool)
+
+
+def _read_images(files: list[SourceFile], settings: DataSettings, layout: list[Part] | None) -> Source:
+    images: list[SourceFile] = []
+    others: list[SourceFile] = []
+    for file in files:
+        (images if is_image(file.name, file.content.open) else others).append(file)
+    if not images:
+        raise HalftoneError(
+            "dataset: found no images, CIFAR batches, IDX files or parquet with images and labels"
+            + (f" among {some_of([file.name for file in files])}" if files else "")
+        )
+    return read_photos(images, others, settings, layout)
+
+
+def _listed_names(files: list[SourceFile], source: Source, settings: DataSettings) -> dict[str, str]:
+    """Names for the labels of IDX and parquet files, one a line from label 0."""
+    for file in files:
+        if source.is_records and file.base_name == _CLASS_NAMES_FILE:
+            names = read_text(file, settings.labels_encoding).strip().splitlines()
+            return {str(label): name.strip() for label, name in enumerate(names) if name.strip()}
+    return {}

@@ -1,0 +1,79 @@
+"""A dataset's manifest: fetch what a descriptor pins, or take stock of local data."""
+
+from itertools import filterfalse
+from pathlib import Path
+
+from halftone.core.errors import HalftoneError
+from halftone.core.files import file_sha256, link_or_copy, scratch_dir
+from halftone.core.progress import progress
+from halftone.data.images.files import is_hidden, walk_files
+from halftone.data.prepare.parallel import parallel_map, usable_threads
+from halftone.data.sources.descriptor import beside, is_descriptor, is_url, load_descriptor
+from halftone.data.sources.dvc_view import hidden_by_dvcignore
+from halftone.data.sources.manifest import UNREADABLE, Manifest, encode_path
+
+
+def take_stock(dataset: Path, downloads: Path) -> Manifest:
+    return _from_descriptor(dataset, downloads) if is_descriptor(dataset) else _from_path(dataset)
+
+
+def _from_path(path: Path) -> Manifest:
+    if path.is_dir():
+        return _from_folder(path)
+    return Manifest(root=encode_path(path.parent), files={encode_path(Path(path.name)): file_sha256(path)})
+
+
+def _from_descriptor(path: Path, downloads: Path) -> Manifest:
+    descriptor = load_descriptor(path)
+    reading = {
+        "class_names": descriptor.class_names,
+        "layout": descriptor.layout,
+        "exclude": descriptor.exclude,
+    }
+    if not descriptor.files and descriptor.folder is not None:
+        return _from_path(beside(path, descriptor.folder)).model_copy(update=reading)
+    root = downloads if descriptor.folder is None else beside(path, descriptor.folder)
+    for file in descriptor.files:
+        if descriptor.folder is None:
+            from halftone.data.sources.fetch import fetch
+
+            mirrors = [mirror if is_url(mirror) else str(beside(path, mirror)) for mirror in file.mirrors]
+            verified = fetch(file.model_copy(update={"mirrors": mirrors}), scratch_dir() / "downloads")
+            link_or_copy(verified, root / file.name)
+        elif (found := file_sha256(root / file.name)) != file.sha256:
+            raise HalftoneError(
+                f"wrong checksum: {root / file.name} has SHA-256 {found}, but {path} expects {file.sha256}. "
+                f"Restore the file, or correct its `sha256`"
+            )
+    files = {encode_path(Path(file.name)): file.sha256 for file in descriptor.files}
+    return Manifest(root=encode_path(root), files=files).model_copy(update=reading)
+
+
+def _from_folder(folder: Path) -> Manifest:
+    files = files_in(folder)
+    if not (visible := [file for file in files if not is_hidden(file.name)]):
+        raise HalftoneError(f"dataset: {folder} holds no files")
+    names = [encode_path(file.relative_to(folder)) for file in visible]
+    hidden = [encode_path(file.relative_to(folder)) for file in files if is_hidden(file.name)]
+    digests = dict(zip(names, checksums(visible), strict=True))
+    return Manifest(root=encode_path(folder), files=digests, hidden=hidden)
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Without those that `.dvcignore` hides."""
+    return list(filterfalse(hidden_by_dvcignore(folder), walk_files(folder)))
+
+
+def checksums(files: list[Path]) -> list[str]:
+    def checksum(file: Path) -> str:
+        try:
+            return file_sha256(file)
+        except OSError:
+            return UNREADABLE  # preprocess lists it with the other bad images
+
+    digests = []
+    with progress("Hashing", len(files)) as show:
+        for digest in parallel_map(checksum, files, usable_threads()):
+            digests.append(digest)
+            show(len(digests))
+    return digests

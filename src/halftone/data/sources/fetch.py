@@ -1,0 +1,176 @@
+"""Fetching one pinned file from its mirrors, resuming wherever an earlier attempt stopped."""
+
+import shutil
+import sys
+import time
+from dataclasses import dataclass
+from http import HTTPStatus
+from pathlib import Path
+
+import requests
+import urllib3
+from filelock import FileLock
+
+from halftone.core.errors import HalftoneError
+from halftone.core.files import file_sha256
+from halftone.core.progress import progress
+from halftone.data.sources.descriptor import PinnedFile, is_url
+
+
+@dataclass(frozen=True)
+class Patience:
+    # In a row, without progress.
+    rounds: int = 4
+    # A mirror that asks for a longer wait is given up.
+    longest_wait_seconds: float = 600.0
+    pause_seconds: float = 1.0  # before the second round; doubles after that
+    timeout_seconds: float = 20.0
+    # A mirror that stays under this speed for this long gives way to the next, once.
+    crawl_bytes_per_second: float = 200_000
+    crawl_seconds: float = 15.0
+
+
+class _MirrorFailed(Exception):
+    def __init__(self, reason: str, *, worth_retrying: bool, retry_after: float = 0) -> None:
+        super().__init__(reason)
+        self.worth_retrying, self.retry_after = worth_retrying, retry_after
+
+
+def fetch(file: PinnedFile, folder: Path, patience: Patience = Patience()) -> Path:
+    """The verified file, kept in `folder` under its checksum."""
+    folder.mkdir(parents=True, exist_ok=True)
+    target = folder / file.sha256
+    partial = target.with_suffix(".partial")
+    with FileLock(target.with_suffix(".lock")):
+        if not (target.is_file() and file_sha256(target) == file.sha256):
+            _try_mirrors(file, partial, patience)
+            partial.replace(target)
+    return target
+
+
+def _try_mirrors(file: PinnedFile, partial: Path, patience: Patience) -> None:
+    mirrors = list(dict.fromkeys(file.mirrors))
+    failures: dict[str, _MirrorFailed] = {}
+    furthest = 0
+    rounds, failed_rounds, pause = 0, 0, 0.0
+    while mirrors and failed_rounds < patience.rounds:
+        time.sleep(pause)
+        had, asked = _size(partial), []
+        for mirror in list(mirrors):
+            # After the first round a slow mirror is better than none.
+            leave_if_slow = rounds == 0 and len(mirrors) > 1
+            try:
+                return _fetch_verified(file, mirror, partial, patience, leave_if_slow)
+            except _MirrorFailed as failure:
+                failures[mirror] = failure
+                if failure.worth_retrying and failure.retry_after <= patience.longest_wait_seconds:
+                    asked.append(failure.retry_after)
+                else:
+                    mirrors.remove(mirror)
+                if mirrors:
+                    print(f"{mirror}: {failure}", file=sys.stderr)
+        # Only a new high counts as progress: a server that cannot resume starts again each time.
+        furthest = max(furthest, had)
+        rounds, failed_rounds = rounds + 1, 0 if _size(partial) > furthest else failed_rounds + 1
+        pause = max([patience.pause_seconds * 2 ** max(0, failed_rounds - 1), *asked])
+    reasons = "".join(f"\n  {mirror}: {failure}" for mirror, failure in failures.items())
+    raise HalftoneError(
+        f"could not fetch {file.name}:{reasons}\nRun the same command to resume, correct the descriptor's "
+        f"`mirrors` or `sha256`, or set `dataset` to a copy that you already have"
+    )
+
+
+def _size(partial: Path) -> int:
+    return partial.stat().st_size if partial.exists() else 0
+
+
+def _retry_after(response: requests.Response) -> float:
+    try:
+        return urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", "0"))
+    except urllib3.exceptions.InvalidHeader:
+        return 0
+
+
+def _fetch_verified(
+    file: PinnedFile, mirror: str, partial: Path, patience: Patience, leave_if_slow: bool
+) -> None:
+    resumed = False
+    if is_url(mirror):
+        resumed = _transfer(file, mirror, partial, patience, leave_if_slow)
+    elif Path(mirror).is_file():
+        shutil.copyfile(mirror, partial)
+    else:
+        raise _MirrorFailed("no such file", worth_retrying=False)
+    if (found := file_sha256(partial)) == file.sha256:
+        return
+    partial.unlink()
+    if not resumed:
+        reason = f"wrong checksum: its SHA-256 is {found}, not {file.sha256}"
+        raise _MirrorFailed(reason, worth_retrying=False)
+    # The earlier bytes may be to blame rather than this mirror.
+    _fetch_verified(file, mirror, partial, patience, leave_if_slow)
+
+
+def _transfer(file: PinnedFile, url: str, partial: Path, patience: Patience, leave_if_slow: bool) -> bool:
+    """Complete `partial`. Returns whether bytes from an earlier attempt were kept."""
+    start = _size(partial)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    print(f"Fetching {url}" + (f" from byte {start:,}" if start else ""), file=sys.stderr)
+    try:
+        with requests.get(url, headers=headers, stream=True, timeout=patience.timeout_seconds) as response:
+            status = response.status_code
+            if start and status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                return True
+            if status not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
+                passing = status >= 500 or status in (
+                    HTTPStatus.REQUEST_TIMEOUT,
+                    HTTPStatus.TOO_MANY_REQUESTS,
+                )
+                wait = _retry_after(response)
+                reason = f"HTTP {status} {response.reason}" + f"; it asks to wait {wait:g} s" * bool(wait)
+                raise _MirrorFailed(reason, worth_retrying=passing, retry_after=wait)
+            if status == HTTPStatus.OK:
+                start = 0
+            _receive(file, response.raw, partial, start, patience, leave_if_slow)
+            return start > 0
+    except requests.exceptions.SSLError:
+        raise _MirrorFailed(
+            "no trusted TLS connection. Update `certifi`, or set REQUESTS_CA_BUNDLE to your CA file",
+            worth_retrying=False,
+        ) from None
+    except (requests.Timeout, urllib3.exceptions.TimeoutError):
+        raise _MirrorFailed(f"silent for {patience.timeout_seconds:g} s", worth_retrying=True) from None
+    except requests.ConnectionError:
+        raise _MirrorFailed("cannot connect", worth_retrying=True) from None
+    except requests.RequestException as error:
+        raise _MirrorFailed(str(error), worth_retrying=False) from None
+    except urllib3.exceptions.HTTPError:
+        raise _MirrorFailed("the transfer broke off", worth_retrying=True) from None
+
+
+def _receive(
+    file: PinnedFile,
+    body: urllib3.HTTPResponse,
+    partial: Path,
+    done: int,
+    patience: Patience,
+    leave_if_slow: bool,
+) -> None:
+    total = file.size if body.length_remaining is None else done + body.length_remaining
+    if file.size not in (None, total):
+        raise _MirrorFailed(f"offers {total:,} bytes, not {file.size:,}", worth_retrying=False)
+    window_start, window_done = time.monotonic(), done
+    with partial.open("ab" if done else "wb") as output, progress(file.name, total, in_bytes=True) as show:
+        # read1 returns whatever has arrived, so that a trickle cannot hide in one long read.
+        while block := body.read1(1 << 20):
+            done += output.write(block)
+            show(done)
+            if total is not None and done > total:
+                raise _MirrorFailed(f"sends more than {total:,} bytes", worth_retrying=False)
+            if (elapsed := time.monotonic() - window_start) >= patience.crawl_seconds:
+                speed = (done - window_done) / elapsed
+                if leave_if_slow and speed < patience.crawl_bytes_per_second and done != total:
+                    raise _MirrorFailed(f"too slow ({speed / 1000:.0f} kB/s)", worth_retrying=True)
+                window_start, window_done = time.monotonic(), done
+    if total is not None and done < total:
+        raise _MirrorFailed("the transfer broke off", worth_retrying=True)

@@ -1,0 +1,183 @@
+"""Sharing samples out between train, validation and test.
+
+Samples that must stay together form a unit. Each unit draws a number from itself and the seed alone, so
+neither the order of the files nor the presence of others changes the draw. Records draw by their names, which
+are their numbers, and files as `halftone.data.splits.draws` says.
+"""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from halftone.data.packed import SPLITS, Split
+from halftone.data.readers.samples import Sample
+
+Splits = dict[Split, list[int]]
+
+
+@dataclass(frozen=True)
+class SplitRules:
+    # The share of the training pool to cut for each split that the data lacks.
+    cuts: dict[Split, float]
+    seed: int
+    # Cut each class at its exact share, rather than each unit by its own draw.
+    exact: bool
+
+
+@dataclass(slots=True)
+class _Unit:
+    draw: float
+    rows: list[int]
+    split: Split = "train"
+
+
+def settle_given_splits(samples: Sequence[Sample]) -> list[str]:
+    """Move given splits up so that there is a train and, if possible, a test split. Returns notes on that."""
+    given = {sample.split or "train" for sample in samples}
+    moves: dict[Split, Split] = {}
+    if "train" not in given:
+        moves["val" if "val" in given else "test"] = "train"
+    elif given == {"train", "val"}:
+        moves["val"] = "test"
+    for sample in samples:
+        sample.split = moves.get(sample.split or "train", sample.split or "train")
+    return [f"The data has no {new} split, so its {old} split serves as that." for old, new in moves.items()]
+
+
+def assign_splits(
+    samples: Sequence[Sample],
+    rules: SplitRules,
+    families: Sequence[Hashable] | None = None,
+    draws: Callable[[list[int]], float] | None = None,
+) -> Splits:
+    """Rows of `samples` for each split, in their own order. Groups and families of copies stay together."""
+    pool = [row for row, sample in enumerate(samples) if sample.split in (None, "train")]
+    draws = draws or partial(_draw_by_name, samples, rules.seed)
+    units = [_Unit(draws(rows), rows) for rows in related(samples, families, pool)]
+    units.sort(key=lambda unit: unit.draw)
+    if rules.exact:
+        _cut_each_class(units, samples, rules.cuts)
+    else:
+        for unit in units:
+            unit.split = split_at(unit.draw, rules.cuts)
+    _fill_gaps(units, samples, rules.cuts)
+    splits: Splits = {split: [] for split in SPLITS}
+    for row, sample in enumerate(samples):
+        if sample.split in ("val", "test"):
+            splits[sample.split].append(row)
+    for unit in units:
+        splits[unit.split] += unit.rows
+    return {split: sorted(rows) for split, rows in splits.items()}
+
+
+def apply_limit(
+    samples: Sequence[Sample], splits: Splits, limit: int | None, draws: Callable[[int], float]
+) -> Splits:
+    """At most `limit` rows a split, taken from the classes in turn."""
+
+    def limited(rows: list[int]) -> list[int]:
+        if limit is None or len(rows) <= limit:
+            return rows
+        taken: Counter[str] = Counter()
+        turns: list[tuple[int, int, int]] = []
+        for row in sorted(rows, key=draws):
+            taken[samples[row].label] += 1
+            turns.append((taken[samples[row].label], len(turns), row))
+        return sorted(row for *_, row in sorted(turns)[:limit])
+
+    return {split: limited(rows) for split, rows in splits.items()}
+
+
+def limit_draws(samples: Sequence[Sample], seed: int) -> Callable[[int], float]:
+    """By name."""
+    return lambda row: draw(f"limit {_key(samples[row])}", seed)
+
+
+def _key(sample: Sample) -> str:
+    return sample.key or sample.name
+
+
+def draw(key: str, seed: int) -> float:
+    return int.from_bytes(hashlib.sha256(f"{seed} {key}".encode()).digest()[:6]) / 2**48
+
+
+def _draw_by_name(samples: Sequence[Sample], seed: int, rows: list[int]) -> float:
+    groups = [group for row in rows if (group := samples[row].group) is not None]
+    return draw(min(groups or [_key(samples[row]) for row in rows], key=lambda key: (len(key), key)), seed)
+
+
+def related(
+    samples: Sequence[Sample], families: Sequence[Hashable] | None, rows: list[int]
+) -> Iterable[list[int]]:
+    """The rows, joined by group and by family."""
+    leader = list(range(len(samples)))
+
+    def find(row: int) -> int:
+        while leader[row] != row:
+            leader[row] = leader[leader[row]]
+            row = leader[row]
+        return row
+
+    by_group: dict[Hashable, int] = {}
+    by_family: dict[Hashable, int] = {}
+    for row in rows:
+        for first_with, tie in (
+            (by_group, samples[row].group),
+            (by_family, families[row] if families else None),
+        ):
+            if tie is not None:
+                leader[find(row)] = find(first_with.setdefault(tie, row))
+    members = defaultdict(list)
+    for row in rows:
+        members[find(row)].append(row)
+    return members.values()
+
+
+def split_at(position: float, cuts: dict[Split, float]) -> Split:
+    """Test takes the low end and validation the high end, so each depends only on its own fraction."""
+    if position < cuts.get("test", 0):
+        return "test"
+    return "val" if position >= 1 - cuts.get("val", 0) else "train"
+
+
+def _cut_each_class(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, float]) -> None:
+    by_class = defaultdict(list)
+    for unit in units:
+        labels = [samples[row].label for row in unit.rows]
+        by_class[labels[0] if len(labels) == 1 else Counter(labels).most_common(1)[0][0]].append(unit)
+    for members in by_class.values():
+        total = sum(len(unit.rows) for unit in members)
+        before = 0
+        for unit in members:
+            unit.split = split_at((before + len(unit.rows) / 2) / total, cuts)
+            before += len(unit.rows)
+
+
+def _fill_gaps(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, float]) -> None:
+    """Give every class a place in train, then in test, then see that validation is not empty."""
+    by_class: defaultdict[str, list[_Unit]] = defaultdict(list)
+    for unit in units:
+        for label in {samples[row].label for row in unit.rows}:
+            by_class[label].append(unit)
+
+    def can_spare(unit: _Unit) -> bool:
+        labels = {samples[row].label for row in unit.rows}
+        return all(any(u.split == "train" and u is not unit for u in by_class[label]) for label in labels)
+
+    def fill(split: Split, candidates: list[_Unit], donors: tuple[Split, ...]) -> None:
+        if all(unit.split != split for unit in candidates):
+            movable = (u for u in candidates if u.split in donors and (u.split != "train" or can_spare(u)))
+            if unit := next(movable, None):
+                unit.split = split
+
+    # Not in the order of their names, which may change.
+    classes = sorted(by_class.values(), key=lambda members: [unit.draw for unit in members])
+    for members in classes:
+        fill("train", members[::-1], donors=("val", "test"))
+    if cuts.get("test"):
+        for members in classes:
+            fill("test", members, donors=("train", "val"))
+    if cuts.get("val"):
+        fill("val", units[::-1], donors=("train",))

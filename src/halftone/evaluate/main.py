@@ -1,0 +1,125 @@
+"""The evaluate stage: scores a run on the test split and, for a main run, probes its numerics."""
+
+from collections.abc import Iterator
+from functools import cache, partial
+
+import numpy as np
+import torch
+
+from halftone.audit.results import DUPLICATES_FILE
+from halftone.config.plan import Plan
+from halftone.config.runtime import RuntimeSettings
+from halftone.core.device.select import pick_device, prepare_process
+from halftone.core.device.sharing import own_share
+from halftone.core.errors import HalftoneError
+from halftone.core.files import file_sha256, json_sha256, write_text
+from halftone.core.runs import HEAT_MAPS_DIR, NUMERICS_FILE, PREDICTIONS_FILE, RECORD_FILE, RunName
+from halftone.core.spreadsheets import csv_text
+from halftone.data.leaks import counted_split
+from halftone.data.packed import PREPARED_DIR, TAG_SEPARATOR, PackedSplit, names_of
+from halftone.evaluate.hints import hints, rounding_hint
+from halftone.evaluate.numerics_run import examine
+from halftone.evaluate.per_image import pack_per_image
+from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.scores import score
+from halftone.evaluate.wording import class_scope
+from halftone.inference.heat_map_files import explain_mistakes
+from halftone.inference.model import load_model, load_reference, read_card
+from halftone.inference.ood import Distance
+from halftone.inference.split_outputs import ProbeOutputs, split_outputs
+from halftone.metrics import metrics_of
+from halftone.models.model_card import WEIGHTS_FILE, ModelCard
+from halftone.models.training_record import TRAINING_FILE, TrainingRecord
+from halftone.split_metrics import answers, split_metrics
+from halftone.task import probabilities
+from halftone.train.launchers.finished import forget_finished
+
+PREDICTION_COLUMNS = ("file", "split", "label", "predicted", "probability", "id")
+
+
+def main(plan: Plan, run: RunName) -> None:
+    runtime = RuntimeSettings.from_params(plan.settings("evaluate"))
+    plan.run(run)  # the network's code must still be the plan's
+    forget_finished(run)
+    with own_share(runtime.own_device):
+        _evaluate(run, runtime)
+
+
+def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
+    (card, recipe), training = read_card(run.model_dir), TrainingRecord.load(run.model_dir / TRAINING_FILE)
+    val, test = counted_split(PREPARED_DIR, "val"), counted_split(PREPARED_DIR, "test")
+    if not len(test):
+        raise HalftoneError(
+            f"every test image has a copy in train or validation, as {DUPLICATES_FILE} shows. Add other "
+            "images, or keep related ones together with data.group_column"
+        )
+    device = pick_device(runtime.own_device)
+    prepare_process(device, runtime.deterministic, autotune=False)
+    model = cache(partial(load_model, run.model_dir, device))
+    outputs = ProbeOutputs(run.model_dir) if recipe.is_probe else partial(split_outputs, model())
+    val_logits, (logits, plain, features) = outputs(val).logits, outputs(test)
+    reference = load_reference(run.model_dir)
+    scores = score(
+        logits,
+        test.targets,
+        None if card.preprocessing.tta == "none" else plain,
+        card.thresholds,
+        card.temperature,
+        Distance(reference.centre, reference.directions).of(features) if reference else None,
+        reference.usual.threshold() if reference else None,
+    )
+    scores.per_image = pack_per_image(training.metric, logits, test.targets)
+    rows = [*_answers("val", val, val_logits, card), *_answers("test", test, logits, card)]
+    write_text(run.scores_dir / PREDICTIONS_FILE, csv_text(PREDICTION_COLUMNS, rows))
+    on_val = split_metrics(val_logits, val.targets, card.thresholds) if len(val) else {}
+    rounding = rounding_hint(on_val, training, card, test.info)
+    record = RunRecord(
+        run=str(run),
+        variant=run.variant,
+        seed=card.seed,
+        precision=card.precision,
+        plan=card.plan,
+        reduced=card.plan["reduced"],
+        classes=card.classes,
+        test_digest=test.info.digests["test"],
+        data_digest=test.info.digest,
+        model_digest=json_sha256(
+            [file_sha256(run.model_dir / WEIGHTS_FILE), card.preprocessing.model_dump()]
+        )[:16],
+        training=training,
+        test=scores,
+        val={name: round(value, 6) for name, value in on_val.items() if np.isfinite(value)},
+        hints=hints(scores, training.history[-1], recipe, card, test.info, rounding),
+    )
+    record.save(run.scores_dir / RECORD_FILE)
+    _print(record)
+    is_main = run == RunName(run.variant)
+    if is_main and scores.mistakes:
+        explain_mistakes(model(), test, scores.mistakes, run.scores_dir / HEAT_MAPS_DIR)
+    if is_main and not recipe.is_probe:
+        numerics = examine(model(), PackedSplit(PREPARED_DIR, "train"), training)
+        numerics.advice = rounding or numerics.advice
+        numerics.save(run.scores_dir / NUMERICS_FILE)
+        print(f"{run}: {numerics.advice}")
+
+
+def _print(record: RunRecord) -> None:
+    scores = record.test
+    shown = {
+        name: f"{label} {getattr(scores, name):.2%}{class_scope(name, scores)}"
+        for name, label in metrics_of(record.task).items()
+    }
+    if scores.plain_top1 is not None:
+        shown["top1"] += f" ({scores.plain_top1:.2%} without test-time augmentation)"
+    print(f"{record.run}: test {', '.join(shown.values())}, loss {scores.loss:.4f}, {scores.images:,} images")
+    if record.hints:
+        print(f"warning: {record.run}:", *record.hints)
+
+
+def _answers(
+    name: str, split: PackedSplit, logits: np.ndarray, card: ModelCard
+) -> Iterator[tuple[object, ...]]:
+    shares = probabilities(torch.from_numpy(logits), card.multi_label).amax(1).tolist()
+    for row, answer in enumerate(answers(logits, card.thresholds)):
+        both = (TAG_SEPARATOR.join(names_of(target, card.classes)) for target in (split.targets[row], answer))
+        yield split.files.names[row], name, *both, round(shares[row], 4), split.files.ids[row]

@@ -1,0 +1,200 @@
+"""One run's results: `metrics/runs/<run>.json`. Git keeps it, so a review needs no DVC remote."""
+
+import json
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel, Field, model_validator
+
+from halftone.core.arrays import narrowest, packed, unpacked
+from halftone.core.files import write_text
+from halftone.core.versioned import Versioned
+from halftone.models.training_record import TrainingRecord
+
+# Characters of JSON that stay on one line.
+SHORT_BLOCK = 250
+
+
+class TestPredictions(BaseModel):
+    """Every test image's label and prediction, as base64 of zlib of the narrowest unsigned integers."""
+
+    class_count: int
+    packed_labels: str
+    # (prediction - label) modulo class_count: mostly zeros, so it compresses far better than predictions do.
+    packed_misses: str
+
+    @classmethod
+    def pack(cls, labels: np.ndarray, predictions: np.ndarray, class_count: int) -> Self:
+        misses = (predictions.astype(np.int64) - labels) % class_count
+        own, missed = (packed(values.astype(narrowest(class_count))) for values in (labels, misses))
+        return cls(class_count=class_count, packed_labels=own, packed_misses=missed)
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        labels, misses = self.labels, self._unpack(self.packed_misses)
+        if len(labels) != len(misses) or len(labels) == 0 or labels.max() >= self.class_count:
+            raise ValueError("labels and predictions do not match")
+        return self
+
+    def _unpack(self, text: str) -> np.ndarray:
+        return unpacked(text, narrowest(self.class_count)).astype(np.int64)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self._unpack(self.packed_labels)
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return (self.labels + self._unpack(self.packed_misses)) % self.class_count
+
+    @property
+    def correct(self) -> np.ndarray:
+        return np.equal(self._unpack(self.packed_misses), 0)
+
+
+class LabelSets(BaseModel):
+    """The same for multi-label data: images × classes of flags, as base64 of zlib of packed bits."""
+
+    class_count: int
+    images: int
+    packed_targets: str
+    # Where the answer differs from the target.
+    packed_errors: str
+
+    @classmethod
+    def pack(cls, labels: np.ndarray, predictions: np.ndarray, class_count: int) -> Self:
+        targets, errors = (packed(np.packbits(flags)) for flags in (labels, labels ^ predictions))
+        return cls(class_count=class_count, images=len(labels), packed_targets=targets, packed_errors=errors)
+
+    @model_validator(mode="after")
+    def _readable(self) -> Self:
+        sizes = {len(unpacked(text)) for text in (self.packed_targets, self.packed_errors)}
+        if sizes != {(self.images * self.class_count + 7) // 8}:
+            raise ValueError("labels and predictions do not match")
+        return self
+
+    def _unpack(self, text: str) -> np.ndarray:
+        bits = np.unpackbits(unpacked(text), count=self.images * self.class_count)
+        return bits.reshape(self.images, self.class_count).astype(bool)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self._unpack(self.packed_targets)
+
+    @property
+    def predictions(self) -> np.ndarray:
+        return self.labels ^ self._unpack(self.packed_errors)
+
+    @property
+    def correct(self) -> np.ndarray:
+        return np.equal(self._unpack(self.packed_errors).sum(1), 0)
+
+
+class ClassScores(BaseModel):
+    """One entry a class, in label order. A ratio with nothing to divide by is None."""
+
+    images: list[int]
+    precision: list[float | None]
+    recall: list[float | None]
+    f1: list[float | None]
+    # Only for multi-label data.
+    average_precision: list[float | None] | None = None
+    thresholds: list[float] | None = None
+
+
+class Calibration(BaseModel):
+    """Test images in equal-width bins of the top class's probability. An empty bin's means are None."""
+
+    error: float  # expected calibration error
+    images: list[int]
+    confidence: list[float | None]
+    accuracy: list[float | None]
+
+
+class Coverage(BaseModel):
+    """Top-1 on the test images that are answered, when the others are turned away."""
+
+    shares: list[float]
+    # At each share, turning away the least confident answers.
+    by_confidence: list[float]
+    # Turning away the images least like the training data. This and the rest need a reference.
+    by_distance: list[float] | None = None
+    # At the model's own threshold.
+    known: float | None = None
+    known_top1: float | None = None
+
+
+class Mistake(BaseModel):
+    row: int  # in the test split
+    # Lists for multi-label data.
+    label: int | list[int]
+    prediction: int | list[int]
+    confidence: float
+
+
+class Scores(BaseModel, extra="allow"):
+    """Also holds every other metric by name. All use test-time augmentation where the recipe has it."""
+
+    images: int
+    loss: float  # mean cross-entropy, without label smoothing
+    top1: float
+    plain_top1: float | None  # without test-time augmentation; None where there was none
+    per_class: ClassScores
+    calibration: Calibration
+    temperature: float = 1.0
+    # Before the temperature was applied.
+    uncalibrated: Calibration | None = None
+    coverage: Coverage | None = None
+    mistakes: list[Mistake]  # the most confident first
+    outcomes: TestPredictions | LabelSets
+    # Packed, what a review needs of each image for a metric that the outcomes do not give.
+    per_image: dict[str, str] = Field(default_factory=dict)
+
+
+class RunRecord(Versioned):
+    VERSION = 2
+
+    run: str
+    variant: str
+    seed: int
+    precision: str
+    plan: dict[str, Any]  # the resolved settings
+    reduced: list[str]  # how the run falls short of its recipe, such as "3 of 70 epochs"
+    classes: list[str]
+    test_digest: str
+    # Of all splits, and of the weights with their preprocessing.
+    data_digest: str | None = None
+    model_digest: str | None = None
+    training: TrainingRecord
+    test: Scores
+    # The kept weights' metrics on validation, measured as the test's are.
+    val: dict[str, float] = Field(default_factory=dict)
+    # Likely causes of a result near chance.
+    hints: list[str] = Field(default_factory=list)
+
+    @property
+    def is_probe(self) -> bool:
+        return self.training.head_decays is not None
+
+    @property
+    def task(self) -> str:
+        return "multi_label" if isinstance(self.test.outcomes, LabelSets) else "single_label"
+
+    def save(self, path: Path) -> None:
+        write_text(path, _row_by_row(self.content()) + "\n")
+
+
+def _row_by_row(value: Any, indent: str = "") -> str:
+    """JSON with one line an epoch or list of numbers: a tenth of the lines in a pull request's diff."""
+    inner = indent + "  "
+    if isinstance(value, dict) and len(_one_line(value)) > SHORT_BLOCK:
+        lines = [f"{inner}{_one_line(key)}: {_row_by_row(item, inner)}" for key, item in value.items()]
+        return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(inner + _one_line(item) for item in value) + f"\n{indent}]"
+    return _one_line(value)
+
+
+def _one_line(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)

@@ -1,0 +1,70 @@
+"""Shares the computing of features among a machine's cards, or among Ray's workers."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+import torch
+
+from halftone.config.runtime import RuntimeSettings
+from halftone.core.cluster.ray_setup import before_importing_ray
+from halftone.core.device.select import pick_device
+from halftone.core.device.sharing import own_share
+from halftone.core.pool import RANK, Pool
+from halftone.data.packed import PackedSplit
+from halftone.features.extract import Extractor, Part, parts_of
+from halftone.features.tables import FeatureTable
+from halftone.features.views import FeatureView
+
+# For no more than these, starting other workers would take longer than the work.
+FEW_IMAGES = 32
+
+
+def compute_features(
+    view: FeatureView, splits: list[PackedSplit], keys: np.ndarray, runtime: RuntimeSettings
+) -> Iterator[FeatureTable]:
+    """The parts, and the batches within them, do not depend on who computes them."""
+    parts = parts_of(splits, keys)
+    workers = min(runtime.workers, len(parts)) if len(keys) > FEW_IMAGES else 1
+    if runtime.launcher == "ray" and len(keys) > FEW_IMAGES:
+        before_importing_ray(runtime)
+        from halftone.features.ray_features import compute_on_ray
+
+        yield from compute_on_ray(view, parts, runtime.model_copy(update={"workers": workers}))
+        return
+    available = _local_workers(runtime)
+    with own_share(runtime.own_device, available):
+        if (workers := min(workers, available)) == 1:
+            extractor = Extractor(view, runtime, pick_device(runtime.own_device))
+            yield from extractor.tables(parts)
+            return
+        threads = max(1, torch.get_num_threads() // workers)
+        settings = view.model_dump_json(), runtime.model_copy(update={"workers": workers}).model_dump_json()
+        with Pool(workers, "feature") as pool:
+            yield from pool.map(_table, ((*settings, threads, part.portable()) for part in parts))
+
+
+def _local_workers(runtime: RuntimeSettings) -> int:
+    """A probe needs no second card, so a machine with fewer cards than workers uses those that it has."""
+    if runtime.launcher == "ray":
+        return 1
+    if pick_device(runtime.device).type == "cpu":
+        return runtime.workers
+    first = int(runtime.device.partition(":")[2] or 0)
+    return min(runtime.workers, torch.accelerator.device_count() - first)
+
+
+def _table(view: str, runtime: str, threads: int, part: Part) -> FeatureTable:
+    (table,) = _extractor(view, runtime, threads).tables([part])
+    return table
+
+
+@cache
+def _extractor(view: str, runtime: str, threads: int) -> Extractor:
+    """One for each process of the pool, on the card of its rank."""
+    settings = RuntimeSettings.model_validate_json(runtime)
+    os.environ["LOCAL_WORLD_SIZE"] = str(settings.workers)
+    torch.set_num_threads(threads)
+    device = pick_device(settings.own_device, int(os.environ[RANK]))
+    return Extractor(FeatureView.model_validate_json(view), settings, device, workers=settings.workers)

@@ -1,0 +1,87 @@
+"""A model folder's `model.json`: all that is needed, beside the weights, to use the model."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, PositiveFloat
+
+from halftone.core.versioned import Versioned
+from halftone.data.images.deep import ValueRange
+from halftone.models.training_record import TRAINING_FILE
+
+CARD_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+# A custom network's source files.
+CODE_DIR = "code"
+REFERENCE_FILE = "reference.safetensors"
+LOG_FILE = "train.log"
+SNAPSHOT_DIR = "snapshots"
+FOLDER_ENTRIES = (CARD_FILE, WEIGHTS_FILE, REFERENCE_FILE, TRAINING_FILE, LOG_FILE, CODE_DIR, SNAPSHOT_DIR)
+
+
+class Preprocessing(BaseModel, frozen=True):
+    """Shrink the short side to `stored_size`, scale it to `resize`, cut `crop`, scale to `input_size`."""
+
+    stored_size: int
+    resize: int
+    crop: int
+    input_size: int
+    # Scale both sides to `resize`, ignoring the aspect ratio.
+    squash: bool
+    # The crop's long side follows the aspect ratio.
+    rectangular: bool
+    interpolation: Literal["bilinear", "bicubic"]
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    tta: Literal["none", "mirror", "mirror_shift"]
+    # Only an image whose plain answer has a lower probability gets test-time augmentation.
+    tta_below: float = 1.0
+    # The values of a deep image that become black and white, before all else. None is its type's whole range.
+    value_range: ValueRange | None = None
+
+
+class Backbone(BaseModel, frozen=True):
+    """Where a model's pretrained weights came from."""
+
+    name: str
+    # On Hugging Face's hub. None for a folder, and for the few of timm's weights that lie elsewhere.
+    repository: str | None = None
+    commit: str | None = None
+    # As its publisher states it.
+    licence: str | None = None
+
+
+class ModelCard(Versioned):
+    """Readers pass over unknown keys, so a key that changes a model's answers needs a new version."""
+
+    VERSION = 3
+
+    classes: list[str]
+    # Only for multi-label data: the probability above which each label applies.
+    thresholds: list[float] | None = None
+    # The network's logits are divided by this.
+    temperature: PositiveFloat = 1.0
+    preprocessing: Preprocessing
+    # The image size that the network was laid out for.
+    network_size: int
+    # With all that came from other files spelled out.
+    recipe: dict[str, Any]
+    # As params.yaml gave it.
+    plan: dict[str, Any]
+    precision: str
+    seed: int
+    backbone: Backbone | None = None
+
+    @property
+    def multi_label(self) -> bool:
+        return self.thresholds is not None
+
+    @property
+    def from_scratch(self) -> bool:
+        return self.recipe["network"]["name"] != "pretrained"
+
+    @classmethod
+    def migrate(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        network = content.get("recipe", {}).get("network", {})
+        if version == 1 and network.get("name") == "speedrun":
+            network["norm_eps"] = 1e-12
+        return content

@@ -1,0 +1,72 @@
+"""A search's DVC experiments. Git holds each finished one, so that none is run twice."""
+
+import json
+import signal
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from halftone.core.git import git
+from halftone.project.run.processes import Processes
+from halftone.project.tune.snapshot import Snapshot, remove_clone
+from halftone.review.revisions import Revision
+from halftone.review.side import Side
+
+
+@dataclass
+class Experiment:
+    name: str
+    # The values that are searched, and those that the search sets.
+    params: dict[str, Any]
+    settings: dict[str, Any]
+    epochs: int
+    side: Side | None = None
+    error: str | None = None
+
+    def validation(self, metric: str) -> float | None:
+        records = [record for own in self.side.records.values() for record in own] if self.side else []
+        values = [record.val[metric] for record in records if metric in record.val]
+        return fmean(values) if values else None
+
+
+def run_all(
+    experiments: Iterable[Experiment], snapshot: Snapshot, pool: Processes, jobs: int
+) -> Iterator[Experiment]:
+    """Yields each as it ends. The next is asked for only once there is room, so it may follow from those."""
+    waiting, running = iter(experiments), dict[str, Experiment]()
+    while True:
+        while len(running) < jobs and (experiment := next(waiting, None)):
+            if _load(experiment, snapshot):
+                yield experiment
+                continue
+            values = experiment.settings | experiment.params
+            changes = [f"--set-param=++{key}={_for_hydra(value)}" for key, value in values.items()]
+            arguments = ["exp", "run", "--name", experiment.name, *changes]
+            pool.start(experiment.name, arguments, snapshot.clone(experiment.name), snapshot.variables())
+            running[experiment.name] = experiment
+        if not running:
+            return
+        process = pool.next_to_end()
+        experiment = running.pop(process.name)
+        if process.child.returncode in (-signal.SIGINT, -signal.SIGTERM):
+            raise KeyboardInterrupt
+        if process.child.returncode:
+            experiment.error = f"{process.short_cause} (log: {process.log})"
+        else:
+            snapshot.collect(experiment.name)
+            _load(experiment, snapshot)
+        remove_clone(experiment.name)
+        yield experiment
+
+
+def _for_hydra(value: Any) -> str:
+    if isinstance(value, dict):  # whose keys take no quotes
+        return "{" + ",".join(f"{key}:{_for_hydra(own)}" for key, own in value.items()) + "}"
+    return f"[{','.join(map(_for_hydra, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+def _load(experiment: Experiment, snapshot: Snapshot) -> bool:
+    if commit := git("rev-parse", "--verify", "--quiet", snapshot.reference(experiment.name), check=False):
+        experiment.side = Side.load(Revision(experiment.name, commit))
+    return bool(commit)

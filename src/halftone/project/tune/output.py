@@ -1,0 +1,62 @@
+"""What `halftone tune` prints."""
+
+from halftone.core.markup.blocks import Block, Code, Heading, paragraph, table, warning
+from halftone.evaluate.wording import percent
+from halftone.project.tune.experiments import Experiment
+from halftone.project.tune.search import Outcome
+from halftone.review.comparison import Comparison
+from halftone.review.document import verdicts
+
+
+def as_json(outcome: Outcome) -> list[dict[str, object]]:
+    return [
+        {
+            "experiment": trial.name if trial.side else None,
+            "params": trial.params,
+            "validation": trial.validation(outcome.metric),
+            "epochs": trial.epochs,
+            "error": trial.error,
+        }
+        for trial in outcome.trials
+    ]
+
+
+def trial_table(outcome: Outcome) -> list[Block]:
+    def row(trial: Experiment) -> dict[str, str | None]:
+        score = trial.validation(outcome.metric)
+        return {
+            "Experiment": trial.name,
+            **{key: str(trial.params.get(key, "as it is")) for key in outcome.trials[0].params},
+            "Epochs": str(trial.epochs),
+            f"Validation {outcome.metric}": f"{score:.4f}"
+            if score and outcome.metric == "loss"
+            else percent(score),
+            "Remark": trial.error,
+        }
+
+    return [
+        Heading("Trials, best first"),
+        table([*map(row, outcome.trials), row(outcome.baseline)], ("Remark",)),
+    ]
+
+
+def conclusion(outcome: Outcome, margin: float) -> list[Block]:
+    winner, baseline = outcome.trials[0], outcome.baseline
+    cost = paragraph("Epochs: {:,} for the search, and {:,} for the last comparison.".format(*outcome.epochs))
+    if winner.side is None:
+        return [cost, warning("Every trial failed at full length.")]
+    # The name is Halftone's own text.
+    apply = Code(f"dvc exp apply {winner.name}")
+    keep = paragraph(apply, " takes these values, and cuts ", Code("variants"), " down to this one.")
+    if baseline.side is None:
+        return [cost, warning(f"The baseline failed: {baseline.error}"), keep]
+    comparison = Comparison.of(baseline.side, winner.side, margin)
+    own, other = (each.validation(outcome.metric) or 0 for each in (winner, baseline))
+    if comparison.failing or (own >= other if outcome.metric == "loss" else own <= other):
+        keep = paragraph("The search found nothing better. Keep your settings.")
+    return [
+        Heading("The winner against the baseline, on seeds that played no part"),
+        *verdicts(comparison),
+        cost,
+        keep,
+    ]

@@ -1,0 +1,70 @@
+"""What `halftone score` prints."""
+
+from halftone.core.markup.blocks import Block, Code, paragraph, table, warning
+from halftone.evaluate.other_data import Scored
+from halftone.evaluate.run_record import Scores
+from halftone.evaluate.wording import class_scope, counted, percent
+from halftone.metrics import METRICS, metrics_of
+from halftone.report.class_sections import class_table
+
+
+def as_json(scored: Scored, classes: list[str], task: str) -> dict[str, object]:
+    def figures(scores: Scores) -> dict[str, object]:
+        named = {name: getattr(scores, name) for name in ("images", *metrics_of(task), "loss")}
+        return named | {"calibration_error": scores.calibration.error}
+
+    per_class = scored.overall.per_class.model_dump(exclude_none=True)
+    return figures(scored.overall) | {
+        "classes": {
+            name: {key: own[row] for key, own in per_class.items()} for row, name in enumerate(classes)
+        },
+        "splits": {name: figures(scores) for name, scores in scored.splits.items()},
+        "seen": scored.seen,
+        "missing_classes": scored.missing_classes,
+        "unreadable": scored.unreadable,
+    }
+
+
+def as_document(scored: Scored, classes: list[str], task: str) -> list[Block]:
+    labels = {
+        name: label for name, label in metrics_of(task).items() if len(classes) >= METRICS[name].least_classes
+    }
+    rows = [
+        {
+            "Split": split,
+            "Images": f"{scores.images:,}",
+            **{
+                label: f"{percent(getattr(scores, name))}{class_scope(name, scores)}"
+                for name, label in labels.items()
+            },
+            "Loss": f"{scores.loss:.4f}",
+            "Calibration error": percent(scores.calibration.error, 1),
+        }
+        for split, scores in [("unseen" if scored.seen else "all", scored.overall), *scored.splits.items()]
+    ]
+    return [
+        table(rows),
+        class_table(classes, scored.overall.per_class),
+    ]
+
+
+def remarks(scored: Scored, task: str) -> list[Block]:
+    blocks: list[Block] = [paragraph(note) for note in scored.notes]
+    if scored.seen:
+        blocks.append(
+            paragraph(
+                f"The overall and class scores leave out {counted(scored.seen, 'image')} that the project "
+                "trains or validates on. ",
+                Code("--all"),
+                " counts them.",
+            )
+        )
+    if scored.missing_classes:
+        names = ", ".join(
+            f"{name} ({counted(images, 'image')})" for name, images in scored.missing_classes.items()
+        )
+        left_out = "Those labels" if task == "multi_label" else "Their images"
+        blocks.append(
+            warning(f"The model lacks these classes: {names}. {left_out} are left out of the scores.")
+        )
+    return blocks

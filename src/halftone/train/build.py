@@ -1,0 +1,121 @@
+"""Builds a run's parts from its job: data, network and step."""
+
+from dataclasses import dataclass
+
+import torch
+from safetensors.torch import load
+from torch import nn
+
+from halftone.config.recipe import Recipe
+from halftone.core.device.precision import precision_on
+from halftone.core.device.select import prepare_process
+from halftone.core.errors import HalftoneError
+from halftone.core.files import keep_compiled_code
+from halftone.data.leaks import counted_split
+from halftone.data.loader.geometry import FittedPhase, fit_phases
+from halftone.data.loader.prefetch import Prefetcher
+from halftone.data.loader.step_schedule import Timeline
+from halftone.data.loader.train_loader import TrainLoader
+from halftone.data.packed import PackedSplit
+from halftone.models.build import build_network, to_device
+from halftone.models.start_weights import load_start_weights
+from halftone.models.whitening import Whitening
+from halftone.train.distributed import Distributed
+from halftone.train.job import Job
+from halftone.train.runner import StepRunner, resident_mb_at_first
+from halftone.train.state import Setup
+from halftone.train.step import TrainStep
+
+
+@dataclass(frozen=True)
+class Run:
+    job: Job
+    recipe: Recipe
+    device: torch.device
+    distributed: Distributed
+    train: PackedSplit
+    val: PackedSplit
+    phases: list[FittedPhase]
+    timeline: Timeline
+    loader: TrainLoader
+    step: TrainStep
+    runner: StepRunner
+
+    @property
+    def metric(self) -> str:
+        return self.recipe.keeping_metric(self.train.info.task)
+
+    @property
+    def setup(self) -> Setup:
+        return Setup(
+            precision=self.job.precision, accumulation=self.loader.accumulation, workers=self.distributed.size
+        )
+
+    @property
+    def most_epochs(self) -> int:
+        return self.recipe.epochs + (self.recipe.stop.extra_epochs if self.recipe.stop.target else 0)
+
+
+def build_run(
+    job: Job, device: torch.device, distributed: Distributed | None = None, began: Setup | None = None
+) -> Run:
+    """A run that is resumed keeps the setup that it `began` with, whatever this device would choose."""
+    distributed = distributed or Distributed()
+    keep_compiled_code()
+    prepare_process(device, job.runtime.deterministic)
+    # One worker's card without bf16 decides for all.
+    own = distributed.all_gather(precision_on(device, job.plan.precision))
+    precision = began.precision if began else "fp16" if "fp16" in own else own[0]
+    job = job.model_copy(update={"settled_precision": precision})
+    recipe = job.recipe
+    train, val = PackedSplit(job.data_dir, "train"), counted_split(job.data_dir, "val")
+    recipe.check_possible(job.variant, len(val) > 0, train.info.task)
+    phases = fit_phases(recipe, train.info, job.plan.image_size)
+    timeline = Timeline(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)
+    place = distributed.rank, distributed.size
+    resident_mb, prefetcher = (
+        resident_mb_at_first(job.runtime, device),
+        Prefetcher(job.runtime.loader_processes),
+    )
+    loader = TrainLoader(train, recipe, timeline, job.plan.seed, device, resident_mb, *place, prefetcher)
+    if began and began.workers == distributed.size:
+        loader.set_accumulation(began.accumulation)
+    network = start_network(job, recipe, loader)
+    step = TrainStep(network, recipe, precision, loader, distributed)
+    runner = StepRunner(step, job.runtime)
+    return Run(job, recipe, device, distributed, train, val, phases, timeline, loader, step, runner)
+
+
+def initial_network(job: Job, classes: list[str], size: int) -> nn.Module:
+    torch.manual_seed(job.plan.seed)
+    network = build_network(job.recipe, len(classes), size, job.code_root)
+    if job.recipe.network.name == "custom":
+        _check_logits(network, size, len(classes))
+    if job.start_weights:
+        load_start_weights(network, job.start_weights, classes)
+    if job.head:
+        network.load_state_dict(load(job.head), strict=False)
+    return network
+
+
+def start_network(job: Job, recipe: Recipe, loader: TrainLoader) -> nn.Module:
+    network = initial_network(job, loader.split.info.classes, loader.phases[-1].view.input_size)
+    to_device(network, loader.device)
+    if recipe.init.whitening_images and not job.start_weights:
+        whitening = network.whitening
+        assert isinstance(whitening, Whitening)
+        whitening.fit(loader.first_images(recipe.init.whitening_images))
+    return network.train()
+
+
+@torch.no_grad()
+def _check_logits(network: nn.Module, size: int, classes: int) -> None:
+    shape = (2, 3, size, size)
+    try:
+        logits = network.eval()(torch.zeros(shape).contiguous(memory_format=torch.channels_last))
+    except RuntimeError as error:
+        raise HalftoneError(
+            f"network.factory: the network fails on a batch of shape {shape}: {error}"
+        ) from None
+    if getattr(logits, "shape", None) != (2, classes):
+        raise HalftoneError(f"network.factory: the network must return {classes} logits an image")

@@ -1,0 +1,99 @@
+"""Runs a job with Ray Train, on an embedded Ray or on a cluster."""
+
+import shutil
+import threading
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
+from ray.train.torch import TorchTrainer
+
+from halftone.core.cluster import ray_cluster
+from halftone.core.cluster.ray_cluster import ship
+from halftone.core.errors import HalftoneError
+from halftone.core.files import copy_folder
+from halftone.data.leaks import LEAKS_FILE
+from halftone.models.model_card import SNAPSHOT_DIR
+from halftone.train.checkpoints import KEPT, PATTERN
+from halftone.train.interrupts import Interrupts
+from halftone.train.job import Job
+from halftone.train.launchers.ray_storage import RayStorage
+from halftone.train.launchers.ray_worker import MODEL_DIR, Mailbox, Shipment, work
+
+POLL_SECONDS = 0.3
+
+
+def train_on_ray(job: Job) -> None:
+    storage = RayStorage(job)
+    storage.fetch_progress()
+    try:
+        with ray_cluster.connected(job.runtime):
+            result = _fit(job, storage)
+            with result.checkpoint.as_directory() as final:
+                shutil.rmtree(job.model_dir / SNAPSHOT_DIR, ignore_errors=True)
+                copy_folder(Path(final) / MODEL_DIR, job.model_dir)
+    except BaseException:
+        # Any launcher can then continue the run.
+        storage.fetch_progress()
+        raise
+    storage.clear()
+
+
+def _fit(job: Job, storage: RayStorage) -> Any:
+    resources = ray_cluster.worker_resources(job.runtime)
+    inputs = {f"data/{file.name}": file for file in job.data_dir.iterdir()}
+    if (leaks := job.data_dir.with_name(LEAKS_FILE.name)).is_file():
+        inputs[leaks.name] = leaks
+    inputs |= {f"code/{file.as_posix()}": job.code_root / file for file in job.code_files}
+    inputs |= ray_cluster.weight_files(job.recipe.network, job.start_weights)
+    progress = [*job.work_dir.glob(f"checkpoints/{PATTERN}"), *job.work_dir.glob("snapshots/**/*.*")]
+    progress += job.work_dir.glob("*.log")
+    mailbox = ray.remote(Mailbox).options(num_cpus=0, max_restarts=-1, max_task_retries=-1).remote()
+    shipment = Shipment(
+        job=job,
+        inputs=ship(inputs),
+        progress=ship({file.relative_to(job.work_dir).as_posix(): file for file in progress}),
+        mailbox=mailbox,
+        threads=ray_cluster.threads(job.runtime),
+    )
+    trainer = TorchTrainer(
+        work,
+        train_loop_config={"shipment": shipment},
+        scaling_config=ScalingConfig(
+            num_workers=job.runtime.workers, use_gpu="GPU" in resources, resources_per_worker=resources
+        ),
+        run_config=RunConfig(
+            # Ray hands a reused name its old state, finished or not; the shipment carries progress.
+            name=storage.new_run_name(uuid.uuid4().hex[:8]),
+            storage_path=storage.location,
+            checkpoint_config=CheckpointConfig(num_to_keep=KEPT),
+            failure_config=FailureConfig(max_failures=job.runtime.ray.max_failures),
+        ),
+    )
+    return _supervised_fit(trainer, mailbox, job)
+
+
+def _supervised_fit(trainer: TorchTrainer, mailbox: Any, job: Job) -> Any:
+    """Fits in a thread, since on the main one Ray takes Ctrl-C and aborts without a checkpoint."""
+    outcome: list[Any] = []
+
+    def fit() -> None:
+        try:
+            outcome.append(trainer.fit())
+        except Exception as error:
+            outcome.append(HalftoneError(f"Ray Train gave up; the same command continues the run.\n{error}"))
+
+    with Interrupts(job.supervisor) as interrupts:
+        threading.Thread(target=fit, daemon=True).start()
+        while not outcome:
+            if signal_number := interrupts.pending:
+                mailbox.stop.remote(signal_number)
+            time.sleep(POLL_SECONDS)
+    if failure := ray.get(mailbox.failure.remote()):
+        raise failure
+    if isinstance(outcome[0], HalftoneError):
+        raise outcome[0]
+    return outcome[0]

@@ -1,0 +1,52 @@
+"""Writes a model folder: weights, card and a custom network's code."""
+
+from pathlib import Path
+
+from safetensors.torch import save
+from torch import Tensor
+
+from halftone.config.network import PretrainedConfig
+from halftone.core.files import write_bytes
+from halftone.data.loader.geometry import FittedPhase
+from halftone.models.backbones.licences import backbone_of
+from halftone.models.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, Backbone, ModelCard
+from halftone.train.job import Job
+from halftone.train.state import Best
+
+
+def write_model(
+    folder: Path,
+    job: Job,
+    classes: list[str],
+    phases: list[FittedPhase],
+    weights: dict[str, Tensor],
+    kept: Best,
+) -> None:
+    plain = {
+        name: (tensor.float() if tensor.is_floating_point() else tensor).cpu().contiguous()
+        for name, tensor in weights.items()
+    }
+    # save_file would leave the file readable by its owner alone.
+    write_bytes(folder / WEIGHTS_FILE, save(plain))
+    for file, content in job.code_files.items():
+        write_bytes(folder / CODE_DIR / file, content)
+    ModelCard(
+        classes=classes,
+        thresholds=kept.thresholds,
+        preprocessing=phases[kept.phase].view,
+        network_size=phases[-1].view.input_size,
+        recipe=job.recipe.model_dump(mode="json"),
+        plan=job.plan.model_dump(mode="json"),
+        precision=job.precision,
+        seed=job.plan.seed,
+        backbone=_backbone(job),
+    ).save(folder / CARD_FILE)
+
+
+def _backbone(job: Job) -> Backbone | None:
+    """A model that goes on from another holds that one's weights, under their licence."""
+    start, network = job.start_weights, job.recipe.network
+    card = start.with_name(CARD_FILE) if start and start.name == WEIGHTS_FILE else None
+    if card and card.is_file() and (inherited := ModelCard.load(card).backbone):
+        return inherited
+    return backbone_of(network) if isinstance(network, PretrainedConfig) else None

@@ -1,0 +1,91 @@
+"""The state of a run that lives on the host. With the step's tensors it is a whole checkpoint."""
+
+import math
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from halftone.data.loader.step_schedule import Step
+from halftone.metrics import MetricSums
+from halftone.models.training_record import EpochRow
+from halftone.train.optim.loss_scale import FLOOR
+from halftone.train.step import StepStats
+
+# Steps in a row that a smaller loss scale could not have saved, after which a run has diverged.
+MOST_CONSECUTIVE_SKIPS = 10
+
+
+class Best(BaseModel):
+    epoch: int
+    phase: int
+    # On validation, where they were measured and finite. A higher score is better.
+    score: float | None
+    loss: float | None
+    thresholds: list[float] | None = None
+
+    def beats(self, other: "Best") -> bool:
+        if self.loss is None or other.loss is None:
+            # Of two epochs without a finite loss, the one that was validated has more to say.
+            return self.loss is not None or (other.loss is None and self.score is not None)
+        return (self.score or 0, -self.loss) > (other.score or 0, -other.loss)
+
+
+class Speed(BaseModel):
+    images: int = 0
+    seconds: float = 0
+
+
+class Setup(BaseModel):
+    """What a run chose for its device, and must keep to be resumed exactly."""
+
+    precision: str
+    accumulation: int
+    workers: int
+
+
+class Progress(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    setup: Setup | None = None
+    step: int = 0
+    seconds: float = 0
+    history: list[EpochRow] = Field(default_factory=list)
+    sums: MetricSums = Field(default_factory=MetricSums)
+    skipped_in_epoch: int = 0
+    consecutive_skips: int = 0
+    updates: int = 0
+    loss_scales: list[tuple[int, float]] = Field(default_factory=list)
+    best: Best | None = None
+    # On validation before the first step, for a run that starts from a fitted head.
+    start: dict[str, float | None] | None = None
+    out_of_patience: bool = False
+    seconds_to_target: float | None = None
+    # The first step of a process or phase pays for autotuning and loading.
+    steady: Speed = Field(default_factory=Speed)
+    warming: Speed = Field(default_factory=Speed)
+    peak_memory_mb: float = 0
+    other_load: float | None = None
+
+    def count(self, step: Step, stats: StepStats, dynamic_scale: bool) -> None:
+        if not self.loss_scales or self.loss_scales[-1][1] != stats.loss_scale:
+            self.loss_scales.append((step.index, stats.loss_scale))
+        self.skipped_in_epoch += stats.skipped
+        scale_can_fall, finite = dynamic_scale and stats.loss_scale > FLOOR, math.isfinite(stats.sums["loss"])
+        if step.index == 0 and stats.skipped and scale_can_fall:
+            return  # the trainer repeats it
+        self.step = step.index + 1
+        if finite:
+            self.sums.add(step.size, stats.sums)
+        if stats.skipped:
+            self.consecutive_skips += not (scale_can_fall and finite)
+        else:
+            self.updates += 1
+            self.consecutive_skips = 0
+
+    @property
+    def stops_early(self) -> bool:
+        return self.out_of_patience or self.seconds_to_target is not None
+
+    @property
+    def images_per_s(self) -> float:
+        speed = self.steady if self.steady.images else self.warming
+        return speed.images / speed.seconds if speed.seconds else 0.0
