@@ -15,7 +15,7 @@ from halftone.config.resolve import resolve_run
 from halftone.core.device.select import synchronize
 from halftone.core.runs import RunName
 from halftone.data.loader.geometry import fit_phases
-from halftone.data.loader.step_schedule import Timeline
+from halftone.data.loader.step_schedule import StepSchedule
 from halftone.data.packed import DatasetInfo
 from halftone.models.build import build_network
 
@@ -59,7 +59,7 @@ def run_multiplications(variant: str) -> float:
     """For the whole recipe on CIFAR-10."""
     recipe = _published(variant)
     phases = fit_phases(recipe, CIFAR, None)
-    timeline = Timeline(phases, recipe.schedule_epochs, recipe.epochs, CIFAR_IMAGES, recipe.drop_last)
+    timeline = StepSchedule(phases, recipe.schedule_epochs, recipe.epochs, CIFAR_IMAGES, recipe.drop_last)
     each = [training_flops(variant, phase.view.input_size) / 2 for phase in phases]
     return sum(
         step.size * each[step.phase] for epoch in range(recipe.epochs) for step in timeline.steps(epoch)

@@ -20,7 +20,7 @@ from benchmarks.workspace import job_for, params_with
 from halftone.core.device.select import memory_format, pick_device
 from halftone.core.params import load_params
 from halftone.data.loader.geometry import fit_phases
-from halftone.data.loader.step_schedule import Share
+from halftone.data.loader.step_schedule import MicroBatch
 from halftone.data.loader.train_loader import TrainLoader
 from halftone.data.packed import PackedSplit
 from halftone.features.extract import Extractor, parts_of
@@ -78,7 +78,7 @@ def halftone(job: Job, device: torch.device, meter: Meter) -> None:
 def halftone_synthetic(job: Job, device: torch.device, meter: Meter) -> None:
     """The same step on one batch that is already on the device: no reading, copying or augmenting."""
 
-    def batch(loader: TrainLoader, slot: Tensor, phase: int, size: int, share: Share) -> Batch:
+    def batch(loader: TrainLoader, slot: Tensor, phase: int, size: int, share: MicroBatch) -> Batch:
         return Batch(images[share.positions], labels[share.positions], share.counted)
 
     data = PackedSplit(job.data_dir, "train").info

@@ -13,12 +13,12 @@ import yaml
 
 from halftone.core.errors import HalftoneError
 from halftone.data.sources.descriptor import PinnedFile
-from halftone.data.sources.fetch import Patience, fetch
+from halftone.data.sources.fetch import RetryPolicy, fetch
 from tests.data.datasets import write, write_folders
 
 CONTENT = random.Random(0).randbytes(90_000)
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
-QUICK = Patience(pause_seconds=0)
+QUICK = RetryPolicy(pause_seconds=0)
 
 
 class Mirror(BaseHTTPRequestHandler):

@@ -11,8 +11,8 @@ from sklearn.neighbors import NearestNeighbors
 from halftone import api
 from halftone.data.packed import PREPARED_DIR, PackedSplit
 from halftone.evaluate.calibration import coverage
-from halftone.inference.ood import Distance, fit_reference
-from halftone.models.ood_index import UsualDistances
+from halftone.inference.ood import Distance, fit_ood_index
+from halftone.models.ood_index import OodThresholds
 from halftone.train.calibration import fit_temperature
 from tests.support import run_stages, small
 
@@ -39,7 +39,7 @@ def test_a_few_images_move_it_little_and_many_without_errors_give_no_certainty()
 
 def test_distances_are_scikit_learns_to_the_fifth_neighbour():
     train, val = (np.random.default_rng(0).normal(size=(2, 200, 32)) + 3).astype(np.float32)
-    reference, centre = fit_reference(train, val), train.mean(0)
+    reference, centre = fit_ood_index(train, val), train.mean(0)
     expected = NearestNeighbors(metric="cosine").fit(train - centre).kneighbors(val - centre, 5)[0][:, -1]
     np.testing.assert_allclose(Distance(reference.centre, reference.directions).of(val), expected, atol=5e-3)
     np.testing.assert_allclose(reference.usual.rising, np.sort(expected), atol=5e-3)
@@ -48,7 +48,7 @@ def test_distances_are_scikit_learns_to_the_fifth_neighbour():
 @given(st.integers(19, 5000), st.sampled_from([0.8, 0.95]))
 def test_a_new_image_passes_at_the_rate_asked_for(images, rate):
     # Evenly spaced, these stand at the expected quantiles of as many random draws.
-    threshold = UsualDistances.of(np.arange(1, images + 1) / (images + 1)).threshold(rate)
+    threshold = OodThresholds.of(np.arange(1, images + 1) / (images + 1)).threshold(rate)
     assert rate <= threshold <= rate + 1 / images + 0.002
 
 

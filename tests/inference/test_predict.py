@@ -14,12 +14,12 @@ from halftone import api
 from halftone.cli import app
 from halftone.config.network import CustomConfig
 from halftone.core.params import load_params
+from halftone.data.images.framing import Preprocessing
 from halftone.data.loader.eval_loader import EvalLoader, aspects_of, by_own_aspect
 from halftone.data.packed import PackedSplit
 from halftone.inference.model import with_augmentation
 from halftone.inference.split_outputs import split_outputs
 from halftone.inference.trust import trusted_code
-from halftone.models.model_card import Preprocessing
 from tests.support import ROOT, STATEFUL, STATELESS, run, small, train, training_record
 
 RECIPES = {

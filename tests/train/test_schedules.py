@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from halftone.config.recipe import Loss
 from halftone.data.loader.geometry import fit_phases
-from halftone.data.loader.step_schedule import Timeline, shares
+from halftone.data.loader.step_schedule import StepSchedule, shares
 from halftone.data.packed import DatasetInfo
 from halftone.task import Batch, metric_sums, summed_loss
 from halftone.train.optim import schedules
@@ -17,7 +17,7 @@ DATA = DatasetInfo(classes=[], images={}, native_size=352, stored_size=352, unif
 
 
 def timeline_of(recipe, images):
-    return Timeline(
+    return StepSchedule(
         fit_phases(recipe, DATA, None), recipe.schedule_epochs, recipe.epochs, images, recipe.drop_last
     )
 

@@ -17,7 +17,7 @@ IMAGES_TO_TUNE_ON = 800
 FEWEST_EXAMPLES = 3
 
 
-class Doubts(NamedTuple):
+class LabelIssues(NamedTuple):
     # From -1 to 1. Above 0, the model prefers another answer to the label.
     scores: np.ndarray
     # In the form of the labels.
@@ -26,13 +26,13 @@ class Doubts(NamedTuple):
 
 def doubt_labels(
     features: np.ndarray, labels: np.ndarray, classes: int, known: int, groups: np.ndarray
-) -> Doubts:
+) -> LabelIssues:
     """Only the first `known` images are learnt from; the rest are the test split. A group shares a fold."""
     multi_label, regression = labels.ndim == 2, Regression(features[:known], classes)
     folds = _folds(labels[:known], groups[:known])
     held_out = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
     if len(held_out) < 2:
-        return Doubts(np.zeros(len(labels)), labels)
+        return LabelIssues(np.zeros(len(labels)), labels)
 
     def fits(rows: np.ndarray, decays: tuple[float, ...]) -> Iterator[Head]:
         return regression.path(labels[:known], decays, np.setdiff1d(np.arange(known), rows))
@@ -54,10 +54,10 @@ def doubt_labels(
     judged = (flags != unjudged).any(1) | ~flags.any(1)
     if multi_label:
         shares[unjudged] = 1
-        return Doubts(judged * (2 * np.abs(shares - labels).max(1) - 1), shares > 0.5)
+        return LabelIssues(judged * (2 * np.abs(shares - labels).max(1) - 1), shares > 0.5)
     given = shares[np.arange(len(labels)), labels]
     shares[np.arange(len(labels)), labels] = 0
-    return Doubts(judged * (shares.max(1) - given), shares.argmax(1))
+    return LabelIssues(judged * (shares.max(1) - given), shares.argmax(1))
 
 
 def _folds(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

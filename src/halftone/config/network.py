@@ -5,7 +5,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from halftone.core.params import Settings
-from halftone.models.provenance import Commit
+
+COMMIT_PATTERN = r"^[0-9a-f]{40}$"
+Commit = Annotated[str, Field(pattern=COMMIT_PATTERN)]
 
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 

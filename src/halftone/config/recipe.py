@@ -22,7 +22,7 @@ from halftone.core.errors import HalftoneError
 from halftone.core.params import AnyCase, Settings, unknown_choice
 from halftone.metrics import METRICS, check_metric, usual_metric
 
-Share = Annotated[float, Field(gt=0, le=1)]
+MicroBatch = Annotated[float, Field(gt=0, le=1)]
 Strength = Annotated[float, Field(ge=0, le=1)]
 Smoothing = Annotated[float, Field(ge=0, le=0.5)]
 Decay = Annotated[float, Field(gt=0, lt=1)]
@@ -77,7 +77,7 @@ class Augment(Settings):
     crop: Literal["shift", "resized"] = "shift"
     padding: NonNegativeInt = 4
     pad_mode: Literal["zeros", "reflect"] = "zeros"
-    min_area: Share = 0.08
+    min_area: MicroBatch = 0.08
     flip: Literal["random", "alternating", "none"] = "random"
     flip_vertical: bool = False
     rotate: Degrees = 0.0
@@ -103,20 +103,20 @@ class Evaluation(Settings):
     squash: bool = False
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     tta: Literal["none", "mirror", "mirror_shift"] = "none"
-    tta_below: Share = 1.0
+    tta_below: MicroBatch = 1.0
 
 
 class Phase(Settings):
     from_epoch: NonNegativeInt
     image_size: ImageSize
     batch_size: BatchSize
-    min_area: Share | None = None
+    min_area: MicroBatch | None = None
     rectangular: bool = False
 
 
 class Stop(Settings):
     metric: Annotated[str, AnyCase, _one_of(list(METRICS))] = "top1"
-    target: Share | None = None
+    target: MicroBatch | None = None
     # Epochs at the final rate after the schedule's end, while the target is not met.
     extra_epochs: NonNegativeInt = 0
 
@@ -162,7 +162,7 @@ class Recipe(Settings):
     def is_probe(self) -> bool:
         return isinstance(self.network, PretrainedConfig) and self.fits_head and self.network.frozen == 1
 
-    def keeping_metric(self, task: str) -> str:
+    def monitor(self, task: str) -> str:
         return self.metric or usual_metric(task, self.balance)
 
     def check_possible(self, variant: str, validates: bool, task: str | None = None) -> None:
@@ -174,7 +174,7 @@ class Recipe(Settings):
                     "data.val_fraction, or set it to null"
                 )
         if task:
-            check_metric(f"training.metric or {key}.metric", self.keeping_metric(task), task)
+            check_metric(f"training.metric or {key}.metric", self.monitor(task), task)
         if task and self.stop.target:
             check_metric(f"{key}.stop.metric", self.stop.metric, task)
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
+from halftone.core.cluster.ray_setup import ClusterRequest
 from halftone.core.params import AnyCase, Params, Settings, unknown_choice, validate
 
 DEVICE_KINDS = ["auto", "cpu", "cuda", "mps", "xpu", "npu", "hpu", "mtia"]
@@ -50,6 +51,10 @@ class RuntimeSettings(Settings):
     def own_device(self) -> str:
         """For stages beside `train`. With Ray, `device` is the cluster's, and this machine may have none."""
         return "auto" if self.launcher == "ray" and self.device != "cpu" else self.device
+
+    @property
+    def cluster(self) -> ClusterRequest:
+        return ClusterRequest(self.ray.address, self.workers, self.ray.cores, self.device)
 
     @classmethod
     def from_params(cls, params: Params) -> "RuntimeSettings":

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from halftone.config.plan import Plan
 from halftone.core.files import copy_file
-from halftone.data.sources.build_manifest import take_stock
 from halftone.data.sources.location import check_corrections, check_dataset
 from halftone.data.sources.manifest import CORRECTIONS_FILE, FETCHED_DIR, MANIFEST_FILE
 from halftone.data.sources.pulled import check_pulled
+from halftone.data.sources.scan import build_manifest
 from halftone.data.sources.watching import local_data, set_watching
 
 
@@ -19,7 +19,7 @@ def main(plan: Plan) -> None:
         check_pulled(data)
         # An edit to a descriptor alone does not run `plan`.
         set_watching(dataset, [Path(corrections)] if corrections else [])
-    manifest = take_stock(dataset, FETCHED_DIR / "files")
+    manifest = build_manifest(dataset, FETCHED_DIR / "files")
     if corrections:
         check_corrections(Path(corrections))
         copy_file(Path(corrections), CORRECTIONS_FILE)

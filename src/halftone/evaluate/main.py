@@ -18,13 +18,13 @@ from halftone.core.spreadsheets import csv_text
 from halftone.data.leaks import counted_split
 from halftone.data.packed import PREPARED_DIR, TAG_SEPARATOR, PackedSplit, names_of
 from halftone.evaluate.hints import hints, rounding_hint
+from halftone.evaluate.mistakes import explain_mistakes
 from halftone.evaluate.numerics_run import examine
 from halftone.evaluate.per_image import pack_per_image
 from halftone.evaluate.run_record import RunRecord
 from halftone.evaluate.scores import score
 from halftone.evaluate.wording import class_scope
-from halftone.inference.heat_map_files import explain_mistakes
-from halftone.inference.model import load_model, load_reference, read_card
+from halftone.inference.model import load_model, load_ood_index, read_card
 from halftone.inference.ood import Distance
 from halftone.inference.split_outputs import ProbeOutputs, split_outputs
 from halftone.metrics import metrics_of
@@ -58,7 +58,7 @@ def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
     model = cache(partial(load_model, run.model_dir, device))
     outputs = ProbeOutputs(run.model_dir) if recipe.is_probe else partial(split_outputs, model())
     val_logits, (logits, plain, features) = outputs(val).logits, outputs(test)
-    reference = load_reference(run.model_dir)
+    reference = load_ood_index(run.model_dir)
     scores = score(
         logits,
         test.targets,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from halftone.data.loader.geometry import fit_phases
-from halftone.data.loader.step_schedule import Timeline
+from halftone.data.loader.step_schedule import StepSchedule
 from halftone.data.loader.train_loader import TrainLoader
 from halftone.data.packed import PackedSplit
 from halftone.evaluate.numerics import NumericsProbe, advice
@@ -20,7 +20,7 @@ def examine(model: Model, train: PackedSplit, training: TrainingRecord) -> Numer
     recipe = model.recipe.model_copy(update={"accumulation": 1})
     phase = fit_phases(recipe, train.info, model.card.network_size)[-1]
     small = [replace(phase, from_epoch=0, batch_size=min(phase.batch_size, IMAGES_A_BATCH))]
-    timeline = Timeline(small, 1, 1, len(train), drop_last=False)
+    timeline = StepSchedule(small, 1, 1, len(train), drop_last=False)
     loader = TrainLoader(train, recipe, timeline, model.card.seed, model.device, resident_mb=0)
     batches = [batch for (batch,) in loader.batches(timeline.steps(0)[:BATCHES])]
     probe = NumericsProbe(model.network, batches, recipe.loss, min(phase.batch_size, len(train)))

@@ -24,8 +24,8 @@ from halftone.data.prepare.records import content_id, decode_sample, read_conten
 from halftone.data.prepare.spool import Spool
 from halftone.data.readers.samples import Sample, Source, some_of
 from halftone.data.readers.source import read_source
-from halftone.data.sources.build_manifest import take_stock
 from halftone.data.sources.location import check_exists
+from halftone.data.sources.scan import build_manifest
 from halftone.evaluate.run_record import Scores
 from halftone.evaluate.scores import score
 from halftone.inference.predict import Classifier, run_views
@@ -104,7 +104,7 @@ def _read(data: Path, settings: DataSettings, classes: list[str], cleanup: ExitS
     # Too few classes to train on, so detection would refuse it.
     if len(entries) == 1 and _numbers({entries[0].name}, classes) and not settings.layout:
         settings = settings.model_copy(update={"layout": [Part()]})
-    manifest = take_stock(data, Path(cleanup.enter_context(TemporaryDirectory())))
+    manifest = build_manifest(data, Path(cleanup.enter_context(TemporaryDirectory())))
     source = read_source(manifest, settings, Spool(), cleanup)
     if settings.corrections:
         if not (file := Path(settings.corrections)).is_file():

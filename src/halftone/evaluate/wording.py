@@ -1,5 +1,6 @@
-"""How figures are written, the same in every table and picture."""
+"""How scores are written, the same in every table and picture."""
 
+from halftone.core.markup.numbers import amount
 from halftone.evaluate.intervals import wilson_interval
 from halftone.evaluate.run_record import RunRecord, Scores
 from halftone.metrics import CLASS_MEANS
@@ -8,10 +9,6 @@ WEAK_FROM_SCRATCH = (
     "“Unknown” is weak for a small network trained from scratch, which lets many strangers pass; "
     "the probe recipe does far better. The manual's page on shipping has the figures."
 )
-
-
-def percent(fraction: float | None, digits: int = 2) -> str | None:
-    return None if fraction is None else f"{100 * fraction:.{digits}f} %"
 
 
 def accuracy_interval(accuracy: float, images: float) -> str:
@@ -30,16 +27,8 @@ def class_scope(metric: str, scores: Scores) -> str:
     )
 
 
-def amount(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
-
-
 def speed(images_per_s: float, emulated: bool) -> str:
     return amount(images_per_s) + (" (emulated)" if emulated else "")
-
-
-def counted(count: int, singular: str, plural: str = "") -> str:
-    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 
 
 def precision_name(record: RunRecord) -> str:
@@ -47,7 +36,3 @@ def precision_name(record: RunRecord) -> str:
     if record.precision == "tf32" and not record.training.hardware.tf32:
         return "tf32 (ran as fp32)"
     return record.precision
-
-
-def label_list(names: list[str]) -> str:
-    return ", ".join(names) or "no label"

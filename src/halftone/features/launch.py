@@ -28,7 +28,7 @@ def compute_features(
     parts = parts_of(splits, keys)
     workers = min(runtime.workers, len(parts)) if len(keys) > FEW_IMAGES else 1
     if runtime.launcher == "ray" and len(keys) > FEW_IMAGES:
-        before_importing_ray(runtime)
+        before_importing_ray(runtime.cluster)
         from halftone.features.ray_features import compute_on_ray
 
         yield from compute_on_ray(view, parts, runtime.model_copy(update={"workers": workers}))

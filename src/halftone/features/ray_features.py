@@ -17,6 +17,7 @@ from halftone.core.errors import HalftoneError
 from halftone.features.extract import Extractor, Part
 from halftone.features.tables import FeatureTable
 from halftone.features.views import FeatureView
+from halftone.models.inputs import weight_files
 
 
 class _Worker:
@@ -52,9 +53,12 @@ class _Worker:
 
 
 def compute_on_ray(view: FeatureView, parts: list[Part], runtime: RuntimeSettings) -> Iterator[FeatureTable]:
-    with ray_cluster.connected(runtime):
-        resources, threads = ray_cluster.worker_resources(runtime), ray_cluster.threads(runtime)
-        files = ray_cluster.ship(ray_cluster.weight_files(view.network, view.start_weights))
+    with ray_cluster.connected(runtime.cluster):
+        resources, threads = (
+            ray_cluster.worker_resources(runtime.cluster),
+            ray_cluster.threads(runtime.cluster),
+        )
+        files = ray_cluster.ship(weight_files(view.network, view.start_weights))
         retries = runtime.ray.max_failures
         actor: Any = ray.remote(_Worker).options(
             num_cpus=resources["CPU"],

@@ -9,9 +9,9 @@ from halftone.config.network import PretrainedConfig
 from halftone.config.plan import PlannedRun
 from halftone.config.recipe import Augment
 from halftone.core.files import json_sha256
+from halftone.data.images.framing import Preprocessing
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.packed import DatasetInfo
-from halftone.models.model_card import Preprocessing
 
 # Of each training image, where a probe's augmentation has no flip to decide the number.
 AUGMENTED_COPIES = 2

@@ -20,22 +20,15 @@ from halftone.core.device.select import memory_format
 from halftone.core.errors import HalftoneError
 from halftone.core.params import STORED, validate
 from halftone.data.images.deep import ValueRange
-from halftone.data.images.framing import framed
+from halftone.data.images.framing import Preprocessing, framed
 from halftone.data.loader.augment import Normalizer
 from halftone.inference.modes import ExactConvolutions, HeadInput
 from halftone.inference.ood import Distance
 from halftone.inference.trust import trusted_code
 from halftone.models.build import build_network, to_device
 from halftone.models.fitted import FittedNetwork
-from halftone.models.model_card import (
-    CARD_FILE,
-    CODE_DIR,
-    REFERENCE_FILE,
-    WEIGHTS_FILE,
-    ModelCard,
-    Preprocessing,
-)
-from halftone.models.ood_index import Reference, UsualDistances
+from halftone.models.model_card import CARD_FILE, CODE_DIR, REFERENCE_FILE, WEIGHTS_FILE, ModelCard
+from halftone.models.ood_index import OodIndex, OodThresholds
 from halftone.task import confidence
 
 # Building a network draws random numbers, and a custom one is imported through sys.path.
@@ -75,7 +68,7 @@ class Model:
     card: ModelCard
     recipe: Recipe
     device: torch.device
-    reference: Reference | None = None
+    reference: OodIndex | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -90,7 +83,7 @@ class Model:
         return self.card.from_scratch
 
     @property
-    def usual_distances(self) -> UsualDistances | None:
+    def ood_thresholds(self) -> OodThresholds | None:
         return self.reference.usual if self.reference else None
 
     @property
@@ -172,10 +165,10 @@ def load_model(folder: Path, device: torch.device, trust_code: bool = True) -> M
         raise HalftoneError(
             f"{folder / WEIGHTS_FILE} is damaged, or does not belong with {CARD_FILE}"
         ) from None
-    return Model(to_device(network, device).eval(), card, recipe, device, load_reference(folder))
+    return Model(to_device(network, device).eval(), card, recipe, device, load_ood_index(folder))
 
 
-def load_reference(folder: Path) -> Reference | None:
+def load_ood_index(folder: Path) -> OodIndex | None:
     """DVC has no optional outputs, so a model without a reference may have an empty file in its place."""
     path = folder / REFERENCE_FILE
-    return Reference.load(path) if path.is_file() and path.stat().st_size else None
+    return OodIndex.load(path) if path.is_file() and path.stat().st_size else None

@@ -8,10 +8,9 @@ import numpy as np
 
 from halftone.core.errors import HalftoneError
 from halftone.core.machine import require_extra
-from halftone.data.images.framing import framed
+from halftone.data.images.framing import Preprocessing, framed
 from halftone.inference.onnx_runtime import start_session
-from halftone.models.model_card import Preprocessing
-from halftone.models.ood_index import UsualDistances
+from halftone.models.ood_index import OodThresholds
 
 FORMAT_VERSION = 3
 BATCH_SIZE = 16
@@ -25,7 +24,7 @@ class OnnxModel:
             model = onnx.load_from_string(content)
             told = {entry.key: entry.value for entry in model.metadata_props}
             # A plain export computes it, but keeps to the two outputs that its callers unpack.
-            if "usual_distances" in told and len(model.graph.output) == 2:
+            if "ood_thresholds" in told and len(model.graph.output) == 2:
                 model.graph.output.add(name="distance")
                 content = model.SerializeToString()
             self._session = start_session(content)
@@ -49,8 +48,8 @@ class OnnxModel:
                 f"{source} has format version {version}, but this Halftone reads {FORMAT_VERSION}: upgrade it"
             )
         self.value_range = self._view.value_range
-        usual = told.get("usual_distances")
-        self.usual_distances = UsualDistances.parse(usual, source) if usual else None
+        usual = told.get("ood_thresholds")
+        self.ood_thresholds = OodThresholds.parse(usual, source) if usual else None
         self.from_scratch, self._any_size = (told.get(key) == "true" for key in ("from_scratch", "any_size"))
         # int8 takes its scales from the whole batch, and an answer must not depend on its company.
         self.batch_size = 1 if self._any_size or told.get("int8") == "true" else BATCH_SIZE
@@ -70,6 +69,6 @@ class OnnxModel:
         return pixels if self._any_size else framed(pixels, self._view)
 
     def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        if self.usual_distances is None:
+        if self.ood_thresholds is None:
             return self._session.run(["logits"], {"pixels": pixels})[0], None
         return tuple(self._session.run(["logits", "distance"], {"pixels": pixels}))

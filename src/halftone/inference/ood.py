@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from halftone.models.ood_index import Reference, UsualDistances
+from halftone.models.ood_index import OodIndex, OodThresholds
 
 # The nearest alone would let one odd training image vouch for strangers.
 NEIGHBOUR = 5
@@ -31,9 +31,9 @@ class Distance(nn.Module):
         return torch.cat([self(part) for part in torch.from_numpy(features).split(ROWS_AT_A_TIME)]).numpy()
 
 
-def fit_reference(train: np.ndarray, val: np.ndarray) -> Reference:
+def fit_ood_index(train: np.ndarray, val: np.ndarray) -> OodIndex:
     """From the features of training and validation images."""
     centre = train.mean(0)
     offsets = train - centre
     directions = np.rint(127 * offsets / np.abs(offsets).max(1, keepdims=True).clip(1e-12)).astype(np.int8)
-    return Reference(centre, directions, UsualDistances.of(Distance(centre, directions).of(val)))
+    return OodIndex(centre, directions, OodThresholds.of(Distance(centre, directions).of(val)))

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from halftone.core.markup.blocks import printable
+from halftone.core.markup.numbers import label_list
 from halftone.core.spreadsheets import csv_text
 from halftone.data.images.decode import read_image, shrink
 from halftone.data.images.deep import ValueRange
 from halftone.data.packed import TAG_SEPARATOR
-from halftone.evaluate.wording import label_list
 from halftone.inference.predict import Prediction
 
 GRID_PICTURES = 64

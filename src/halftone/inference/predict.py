@@ -13,7 +13,7 @@ from halftone.core.errors import HalftoneError
 from halftone.data.images.deep import ValueRange
 from halftone.data.packed import names_of
 from halftone.inference.inputs import pixels_of
-from halftone.models.ood_index import UsualDistances
+from halftone.models.ood_index import OodThresholds
 from halftone.split_metrics import answers, shares_of
 
 
@@ -23,7 +23,7 @@ class Classifier(Protocol):
     @property
     def thresholds(self) -> list[float] | None: ...
     @property
-    def usual_distances(self) -> UsualDistances | None: ...
+    def ood_thresholds(self) -> OodThresholds | None: ...
     @property
     def from_scratch(self) -> bool: ...
     @property
@@ -75,12 +75,12 @@ def open_classifier(path: Path, device: str, trust_code: bool = False) -> Classi
 
 
 def known_below(model: Classifier, pass_rate: float | None) -> float:
-    if model.usual_distances is None:
+    if model.ood_thresholds is None:
         raise HalftoneError(
             "this model cannot tell unknown images: it is a snapshot, is from an earlier release, or was "
             "trained without validation images. Train it again with `dvc repro`"
         )
-    return model.usual_distances.threshold(pass_rate)
+    return model.ood_thresholds.threshold(pass_rate)
 
 
 def predict_images(

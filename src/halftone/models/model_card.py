@@ -1,11 +1,11 @@
 """A model folder's `model.json`: all that is needed, beside the weights, to use the model."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, PositiveFloat
 
 from halftone.core.versioned import Versioned
-from halftone.data.images.deep import ValueRange
+from halftone.data.images.framing import Preprocessing
 from halftone.models.training_record import TRAINING_FILE
 
 CARD_FILE = "model.json"
@@ -16,27 +16,6 @@ REFERENCE_FILE = "reference.safetensors"
 LOG_FILE = "train.log"
 SNAPSHOT_DIR = "snapshots"
 FOLDER_ENTRIES = (CARD_FILE, WEIGHTS_FILE, REFERENCE_FILE, TRAINING_FILE, LOG_FILE, CODE_DIR, SNAPSHOT_DIR)
-
-
-class Preprocessing(BaseModel, frozen=True):
-    """Shrink the short side to `stored_size`, scale it to `resize`, cut `crop`, scale to `input_size`."""
-
-    stored_size: int
-    resize: int
-    crop: int
-    input_size: int
-    # Scale both sides to `resize`, ignoring the aspect ratio.
-    squash: bool
-    # The crop's long side follows the aspect ratio.
-    rectangular: bool
-    interpolation: Literal["bilinear", "bicubic"]
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
-    tta: Literal["none", "mirror", "mirror_shift"]
-    # Only an image whose plain answer has a lower probability gets test-time augmentation.
-    tta_below: float = 1.0
-    # The values of a deep image that become black and white, before all else. None is its type's whole range.
-    value_range: ValueRange | None = None
 
 
 class Backbone(BaseModel, frozen=True):

@@ -17,7 +17,7 @@ from halftone.core.versioned import Versioned
 MOST_DISTANCES = 1999
 
 
-class UsualDistances(Versioned):
+class OodThresholds(Versioned):
     """How far validation images lie from the training images."""
 
     rising: list[float]
@@ -43,17 +43,17 @@ class UsualDistances(Versioned):
 
 
 @dataclass(frozen=True)
-class Reference:
+class OodIndex:
     centre: np.ndarray
     # Training images × features, as int8: only each row's direction from the centre counts.
     directions: np.ndarray
-    usual: UsualDistances
+    usual: OodThresholds
 
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
             with safe_open(path, "np") as file:
-                usual = UsualDistances.parse(file.metadata()["usual"], str(path))
+                usual = OodThresholds.parse(file.metadata()["usual"], str(path))
                 return cls(file.get_tensor("centre"), file.get_tensor("directions"), usual)
         except (SafetensorError, KeyError, TypeError):
             raise HalftoneError(f"{path} is damaged") from None

@@ -1,17 +1,14 @@
 """What a project's results were made from. Git keeps both files, so that colleagues and reviews see them."""
 
 from pathlib import Path
-from typing import Annotated
 
 from pydantic import Field
 
+from halftone.config.network import Commit
 from halftone.core.versioned import Versioned
 
 PINS_FILE = Path("metrics/backbones.json")
 SOURCES_FILE = Path("metrics/sources.json")
-
-COMMIT_PATTERN = r"^[0-9a-f]{40}$"
-Commit = Annotated[str, Field(pattern=COMMIT_PATTERN)]
 
 
 class Pins(Versioned):

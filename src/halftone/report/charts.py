@@ -3,9 +3,9 @@
 from collections import Counter
 
 from halftone.core.markup.blocks import printable
+from halftone.core.markup.numbers import label_list
 from halftone.data.packed import names_of
 from halftone.evaluate.run_record import RunRecord
-from halftone.evaluate.wording import label_list
 
 MOST_CLASSES = 30
 OTHERS = "(others)"

@@ -1,9 +1,9 @@
 """The reports' parts about single classes and their mistakes."""
 
 from halftone.core.markup.blocks import Block, Table, paragraph, table
+from halftone.core.markup.numbers import counted, label_list, percent
 from halftone.evaluate.confusion import confusions
 from halftone.evaluate.run_record import ClassScores, RunRecord, TestPredictions
-from halftone.evaluate.wording import counted, label_list, percent
 from halftone.report.results import Results
 
 CLASSES_SHOWN = 12

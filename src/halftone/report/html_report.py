@@ -8,9 +8,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from halftone.core.markup.blocks import Code, Table, printable
+from halftone.core.markup.numbers import label_list, percent
 from halftone.core.runs import HEAT_MAPS_DIR, SCORES_DIR
 from halftone.data.packed import PREPARED_DIR, PackedSplit
-from halftone.evaluate.wording import label_list, percent
 from halftone.report import class_sections, data_sections, run_sections, sections
 from halftone.report.figures.predictions import thumbnail
 from halftone.report.results import Results

@@ -1,9 +1,10 @@
 """What `halftone score` prints."""
 
 from halftone.core.markup.blocks import Block, Code, paragraph, table, warning
+from halftone.core.markup.numbers import counted, percent
 from halftone.evaluate.other_data import Scored
 from halftone.evaluate.run_record import Scores
-from halftone.evaluate.wording import class_scope, counted, percent
+from halftone.evaluate.wording import class_scope
 from halftone.metrics import METRICS, metrics_of
 from halftone.report.class_sections import class_table
 

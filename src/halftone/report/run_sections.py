@@ -3,9 +3,10 @@
 from collections import defaultdict
 
 from halftone.core.markup.blocks import BLANK, Block, Table, paragraph, table, warning
+from halftone.core.markup.numbers import amount, percent
 from halftone.evaluate.run_record import RunRecord
 from halftone.evaluate.seeds import same_machine
-from halftone.evaluate.wording import amount, percent, precision_name, speed
+from halftone.evaluate.wording import precision_name, speed
 from halftone.metrics import metrics_of
 from halftone.report.results import Results
 from halftone.train.diagnostics import NumericsRecord

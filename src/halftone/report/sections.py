@@ -1,8 +1,9 @@
 """The order of the reports, and their first part: the result."""
 
 from halftone.core.markup.blocks import Block, Code, paragraph, table, warning
+from halftone.core.markup.numbers import amount, counted, percent
 from halftone.evaluate.seeds import SeedRuns
-from halftone.evaluate.wording import amount, class_scope, counted, percent, precision_name, speed
+from halftone.evaluate.wording import class_scope, precision_name, speed
 from halftone.metrics import HEADLINE_METRICS, METRICS, metrics_of
 from halftone.report import class_sections, data_sections, run_sections, trust_sections
 from halftone.report.results import Results

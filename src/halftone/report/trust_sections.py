@@ -1,7 +1,8 @@
 """The reports' part about calibration and unknown images."""
 
 from halftone.core.markup.blocks import Block, Code, paragraph, table, warning
-from halftone.evaluate.wording import WEAK_FROM_SCRATCH, percent
+from halftone.core.markup.numbers import percent
+from halftone.evaluate.wording import WEAK_FROM_SCRATCH
 from halftone.metrics import metrics_of
 from halftone.report.results import Results
 

@@ -1,9 +1,9 @@
 """A review's part about speed and memory."""
 
 from halftone.core.markup.blocks import Block, Heading, paragraph, table
+from halftone.core.markup.numbers import amount
 from halftone.evaluate.run_record import RunRecord
 from halftone.evaluate.seeds import same_machine
-from halftone.evaluate.wording import amount
 from halftone.review.comparison import Comparison, VariantReview
 from halftone.review.parameters import disagreements
 

@@ -6,8 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from halftone.core.markup.blocks import BLANK, Block, Code, Heading, Paragraph, paragraph, table, warning
+from halftone.core.markup.numbers import counted, percent
 from halftone.evaluate.seeds import SeedRuns
-from halftone.evaluate.wording import counted, percent
 from halftone.metrics import HEADLINE_METRICS, metrics_of
 from halftone.review.comparison import Comparison, VariantReview
 from halftone.review.costs import costs

@@ -14,7 +14,7 @@ from halftone.core.files import keep_compiled_code
 from halftone.data.leaks import counted_split
 from halftone.data.loader.geometry import FittedPhase, fit_phases
 from halftone.data.loader.prefetch import Prefetcher
-from halftone.data.loader.step_schedule import Timeline
+from halftone.data.loader.step_schedule import StepSchedule
 from halftone.data.loader.train_loader import TrainLoader
 from halftone.data.packed import PackedSplit
 from halftone.models.build import build_network, to_device
@@ -36,14 +36,14 @@ class Run:
     train: PackedSplit
     val: PackedSplit
     phases: list[FittedPhase]
-    timeline: Timeline
+    timeline: StepSchedule
     loader: TrainLoader
     step: TrainStep
     runner: StepRunner
 
     @property
     def metric(self) -> str:
-        return self.recipe.keeping_metric(self.train.info.task)
+        return self.recipe.monitor(self.train.info.task)
 
     @property
     def setup(self) -> Setup:
@@ -71,7 +71,7 @@ def build_run(
     train, val = PackedSplit(job.data_dir, "train"), counted_split(job.data_dir, "val")
     recipe.check_possible(job.variant, len(val) > 0, train.info.task)
     phases = fit_phases(recipe, train.info, job.plan.image_size)
-    timeline = Timeline(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)
+    timeline = StepSchedule(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)
     place = distributed.rank, distributed.size
     resident_mb, prefetcher = (
         resident_mb_at_first(job.runtime, device),

@@ -11,7 +11,7 @@ from halftone.data.balance import from_each_class
 from halftone.data.leaks import counted_split
 from halftone.data.packed import PackedSplit
 from halftone.inference.model import load_model, read_card
-from halftone.inference.ood import fit_reference
+from halftone.inference.ood import fit_ood_index
 from halftone.inference.split_outputs import ProbeOutputs, split_outputs
 from halftone.models.model_card import CARD_FILE, REFERENCE_FILE
 from halftone.task import image_losses
@@ -35,7 +35,7 @@ def calibrate(folder: Path, data: Path, device: torch.device) -> None:
     held_out = outputs(val)
     if not all(np.isfinite(part).all() for part in (*held_out, seen.features)):
         return  # `evaluate` names the cause
-    fit_reference(seen.features, held_out.features).save(folder / REFERENCE_FILE)
+    fit_ood_index(seen.features, held_out.features).save(folder / REFERENCE_FILE)
     temperature = fit_temperature(held_out.logits, val.targets)
     card.temperature *= temperature
     if card.thresholds:  # so that every answer stays the same

@@ -14,7 +14,7 @@ from halftone.features.tables import Extraction, FeatureTable, TableList, tables
 from halftone.models.training_record import EpochRow
 from halftone.task import image_losses
 from halftone.train.job import Job
-from halftone.train.state import Best
+from halftone.train.state import BestEpoch
 from halftone.train.validation import Validation, measure
 
 # Weaker penalties to try after the best one, unless the recipe has a patience.
@@ -24,7 +24,7 @@ PATIENCE = 2
 @dataclass(frozen=True)
 class FittedHead:
     head: Head
-    best: Best
+    best: BestEpoch
     # One of each for every fit that was tried.
     decays: list[float]
     history: list[EpochRow]
@@ -43,7 +43,7 @@ def fit_head(job: Job) -> FittedHead:
     fixed = recipe.init.head_decay or (None if len(val) else USUAL_PENALTY / len(train))
     decays = (fixed,) if fixed else DECAYS
     # For a start, the loss is the steadier guide. The run's own metric then judges what follows.
-    metric = recipe.keeping_metric(train.info.task) if recipe.is_probe else "loss"
+    metric = recipe.monitor(train.info.task) if recipe.is_probe else "loss"
     patience = (recipe.is_probe and recipe.patience) or PATIENCE
 
     history, kept = list[EpochRow](), None

@@ -89,7 +89,7 @@ def _launch(job: Job) -> None:
 
 
 def _train_on_ray(job: Job) -> None:
-    before_importing_ray(job.runtime)
+    before_importing_ray(job.runtime.cluster)
     from halftone.train.launchers.ray_driver import train_on_ray
 
     train_on_ray(job)

@@ -11,7 +11,7 @@ from halftone.data.loader.geometry import FittedPhase
 from halftone.models.backbones.licences import backbone_of
 from halftone.models.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, Backbone, ModelCard
 from halftone.train.job import Job
-from halftone.train.state import Best
+from halftone.train.state import BestEpoch
 
 
 def write_model(
@@ -20,7 +20,7 @@ def write_model(
     classes: list[str],
     phases: list[FittedPhase],
     weights: dict[str, Tensor],
-    kept: Best,
+    kept: BestEpoch,
 ) -> None:
     plain = {
         name: (tensor.float() if tensor.is_floating_point() else tensor).cpu().contiguous()

@@ -26,7 +26,7 @@ def train_probe(job: Job) -> None:
 def _train(job: Job) -> None:
     data, fitted = DatasetInfo.load(job.data_dir / INFO_FILE), fit_head(job)
     phases = fit_phases(job.recipe, data, job.plan.image_size)
-    size, metric = phases[-1].view.input_size, job.recipe.keeping_metric(data.task)
+    size, metric = phases[-1].view.input_size, job.recipe.monitor(data.task)
     log.info("%s sees %s at %d px.", job.name, "whole images" if phases[-1].whole else "central crops", size)
     for decay, row in zip(fitted.decays, fitted.history, strict=True):
         log.info("%s with decay %g: %s", job.name, decay, results_line(row, data.task, metric))

@@ -13,7 +13,7 @@ from halftone.models.training_record import TRAINING_FILE, Hardware, TrainingRec
 from halftone.train.build import Run
 from halftone.train.checkpoints import PATTERN
 from halftone.train.model_folder import write_model
-from halftone.train.state import Best, Progress
+from halftone.train.state import BestEpoch, TrainerState
 
 log = logging.getLogger("halftone")
 
@@ -79,7 +79,7 @@ def announce(run: Run) -> None:
     log.debug("Seed %d. Runtime: %s", job.plan.seed, job.runtime.model_dump_json())
 
 
-def latest_metrics(progress: Progress) -> dict[str, float | None]:
+def latest_metrics(progress: TrainerState) -> dict[str, float | None]:
     validated = [row for row in progress.history if row.validated]
     scores = {f"val_{name}": value for row in validated[-1:] for name, value in row.metrics("val").items()}
     return {
@@ -90,7 +90,7 @@ def latest_metrics(progress: Progress) -> dict[str, float | None]:
     }
 
 
-def keep_snapshot(run: Run, latest: Best) -> None:
+def keep_snapshot(run: Run, latest: BestEpoch) -> None:
     runtime, folder = run.job.runtime, run.job.work_dir / SNAPSHOT_DIR
     if runtime.snapshot_every and latest.epoch % runtime.snapshot_every == 0:
         classes, weights = run.train.info.classes, run.step.result.state_dict()
@@ -99,7 +99,7 @@ def keep_snapshot(run: Run, latest: Best) -> None:
             shutil.rmtree(old)
 
 
-def write_results(run: Run, progress: Progress, weights: dict[str, Tensor]) -> None:
+def write_results(run: Run, progress: TrainerState, weights: dict[str, Tensor]) -> None:
     job, best = run.job, progress.best
     assert best is not None
     log.debug("Hardware: %s", hardware(run).model_dump_json())

@@ -11,21 +11,21 @@ from halftone.train.build import Run
 from halftone.train.checkpoints import Checkpoint, Checkpoints
 from halftone.train.distributed import Distributed
 from halftone.train.interrupts import Interrupted, Interrupts
-from halftone.train.state import Progress
+from halftone.train.state import TrainerState
 
 log = logging.getLogger("halftone")
 
 
 def newest_checkpoint(
     store: Checkpoints, distributed: Distributed
-) -> tuple[Progress | None, int, Checkpoint | None]:
+) -> tuple[TrainerState | None, int, Checkpoint | None]:
     """The furthest that any machine holds, since ranks may differ after a restart, and whose it is.
 
     Only that rank gets the tensors.
     """
     own = store.newest() if distributed.keeps_checkpoints else None
     texts = distributed.all_gather(own.progress if own else None)
-    found = {rank: Progress.model_validate_json(text) for rank, text in enumerate(texts) if text}
+    found = {rank: TrainerState.model_validate_json(text) for rank, text in enumerate(texts) if text}
     source = max(found, key=lambda rank: found[rank].step, default=0)
     return found.get(source), source, own if source == distributed.rank else None
 
@@ -42,10 +42,10 @@ class Checkpointer:
         self._last_saved, self._signal_number = time.perf_counter(), 0
         self._vote: Callable[[], list[float]] | None = None
 
-    def restore(self) -> Progress:
+    def restore(self) -> TrainerState:
         progress, source, own = newest_checkpoint(self._store, self._distributed)
         if progress is None:
-            return Progress(setup=self._run.setup)
+            return TrainerState(setup=self._run.setup)
         if own:
             for name, tensor in self._state.items():
                 tensor.copy_(own.tensors[name])
@@ -69,7 +69,7 @@ class Checkpointer:
             self._cast_vote()
         return bool(signal_number or overdue)
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: TrainerState) -> None:
         """Raises Interrupted if a signal asked for the checkpoint."""
         distributed = self._distributed
         if sum(distributed.all_gather(distributed.keeps_checkpoints)) > 1:

@@ -14,7 +14,7 @@ from halftone.train.step import StepStats
 MOST_CONSECUTIVE_SKIPS = 10
 
 
-class Best(BaseModel):
+class BestEpoch(BaseModel):
     epoch: int
     phase: int
     # On validation, where they were measured and finite. A higher score is better.
@@ -22,7 +22,7 @@ class Best(BaseModel):
     loss: float | None
     thresholds: list[float] | None = None
 
-    def beats(self, other: "Best") -> bool:
+    def beats(self, other: "BestEpoch") -> bool:
         if self.loss is None or other.loss is None:
             # Of two epochs without a finite loss, the one that was validated has more to say.
             return self.loss is not None or (other.loss is None and self.score is not None)
@@ -42,7 +42,7 @@ class Setup(BaseModel):
     workers: int
 
 
-class Progress(BaseModel):
+class TrainerState(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     setup: Setup | None = None
@@ -54,7 +54,7 @@ class Progress(BaseModel):
     consecutive_skips: int = 0
     updates: int = 0
     loss_scales: list[tuple[int, float]] = Field(default_factory=list)
-    best: Best | None = None
+    best: BestEpoch | None = None
     # On validation before the first step, for a run that starts from a fitted head.
     start: dict[str, float | None] | None = None
     out_of_patience: bool = False

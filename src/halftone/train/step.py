@@ -29,7 +29,7 @@ from halftone.train.exchange import GradientExchange
 from halftone.train.optim.loss_scale import LossScale
 from halftone.train.optim.optimizer import Optimizer
 from halftone.train.optim.schedules import rates_at
-from halftone.train.weights import RunningStatistics, WeightAverage
+from halftone.train.weights import ModelEma, RunningStatistics
 
 
 class StepShape(NamedTuple):
@@ -70,7 +70,7 @@ class TrainStep:
         self.optimizer = Optimizer(network, recipe.optimizer, cycles, self.policy.rough_dtype)
         self.scale = LossScale(precision, recipe.loss.scale, device)
         self.statistics = RunningStatistics(network)
-        self.average = WeightAverage(network) if recipe.average_decay else None
+        self.average = ModelEma(network) if recipe.average_decay else None
         self._parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._exchange = None
         if distributed.size > 1:

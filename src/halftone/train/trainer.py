@@ -23,7 +23,7 @@ from halftone.train.live import LiveCurves
 from halftone.train.optim.optimizer import learning_rate
 from halftone.train.optim.schedules import rates_at
 from halftone.train.resume import Checkpointer
-from halftone.train.state import MOST_CONSECUTIVE_SKIPS, Progress
+from halftone.train.state import MOST_CONSECUTIVE_SKIPS, TrainerState
 from halftone.train.validation import Validation, Validator
 
 log = logging.getLogger("halftone")
@@ -32,7 +32,7 @@ log = logging.getLogger("halftone")
 class Trainer:
     def __init__(self, run: Run, checkpoints: Checkpoints, interrupts: Interrupts) -> None:
         self.run, self.job, self.recipe = run, run.job, run.recipe
-        self.progress, self._task = Progress(), run.train.info.task
+        self.progress, self._task = TrainerState(), run.train.info.task
         self.validator = Validator(run)
         # On the device, so that keeping them waits for nothing.
         self.best_weights = {name: tensor.clone() for name, tensor in run.step.result.state_dict().items()}
@@ -47,7 +47,7 @@ class Trainer:
         self._warm_phase: int | None = None
         self._clock, self._data_seconds = time.perf_counter(), 0.0
 
-    def fit(self) -> Progress:
+    def fit(self) -> TrainerState:
         self.progress = progress = self._checkpointer.restore()
         self._live.show(progress.history, at_once=True)
         self._clock, timeline, others = time.perf_counter(), self.run.timeline, OtherLoad()

@@ -11,14 +11,14 @@ from torch import Tensor
 
 from halftone.core.device.memory import InParts
 from halftone.core.device.select import without_autotuning
+from halftone.data.images.framing import Preprocessing
 from halftone.data.loader.augment import Normalizer
 from halftone.data.loader.eval_loader import EvalLoader, aspects_of, by_mean_aspect
 from halftone.data.packed import DatasetInfo
 from halftone.metrics import metrics_of
-from halftone.models.model_card import Preprocessing
 from halftone.split_metrics import choose_thresholds, split_metrics
 from halftone.train.build import Run
-from halftone.train.state import Best
+from halftone.train.state import BestEpoch
 from halftone.train.step import TrainStep
 
 
@@ -36,10 +36,10 @@ class Validation:
     def named(self, split: str) -> dict[str, float | None]:
         return {f"{split}_{name}": value for name, value in self.metrics.items()}
 
-    def as_best(self, epoch: int, phase: int, metric: str) -> Best:
+    def as_best(self, epoch: int, phase: int, metric: str) -> BestEpoch:
         score, loss = self.metrics[metric], self.metrics["loss"]
         score = -loss if metric == "loss" and loss is not None else score
-        return Best(epoch=epoch, phase=phase, score=score, loss=loss, thresholds=self.thresholds)
+        return BestEpoch(epoch=epoch, phase=phase, score=score, loss=loss, thresholds=self.thresholds)
 
 
 def measure(logits: np.ndarray, labels: np.ndarray) -> Validation:

@@ -28,7 +28,7 @@ class RunningStatistics:
         return {"sound": self._sound}
 
 
-class WeightAverage:
+class ModelEma:
     """An exponential moving average of the weights and statistics, in fp32."""
 
     def __init__(self, network: nn.Module) -> None:

@@ -5,7 +5,7 @@ import torch
 from halftone.config.recipe import Recipe
 from halftone.core.device.select import pick_device
 from halftone.data.loader.geometry import fit_phases
-from halftone.data.loader.step_schedule import Timeline
+from halftone.data.loader.step_schedule import StepSchedule
 from halftone.data.loader.train_loader import TrainLoader
 from halftone.data.packed import PackedSplit
 
@@ -14,7 +14,7 @@ def batches_of(prepared, recipe, resident_mb=100, workers=1, epoch=0, device="cp
     """The epoch's micro-batches in order, gathered from all workers."""
     split, recipe = PackedSplit(prepared, "train"), Recipe.model_validate(recipe)
     phases = fit_phases(recipe, split.info, None)
-    timeline = Timeline(phases, 3, 3, len(split), False)
+    timeline = StepSchedule(phases, 3, 3, len(split), False)
     loaders = [
         TrainLoader(split, recipe, timeline, 0, pick_device(device), resident_mb, rank, workers, prefetcher)
         for rank in range(workers)

@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from halftone.data.images.decode import shrunk_size
-from halftone.data.images.framing import framed
+from halftone.data.images.framing import Preprocessing, framed
 from halftone.inference.export.resizing import framing_graph
-from halftone.models.model_card import Preprocessing
 
 PLAIN = {
     "stored_size": 100,

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from halftone.core.errors import HalftoneError
-from halftone.data.sources.build_manifest import take_stock
 from halftone.data.sources.location import check_exists
+from halftone.data.sources.scan import build_manifest
 from halftone.data.sources.watching import STATE_FILE, record_state
 from halftone.project.scaffold.create import create_project
 from tests.project.pipeline.driving import append, change, commit, stages_run
@@ -40,13 +40,13 @@ def in_use(project):
 def test_what_dvcignore_hides_is_not_used(tmp_path, monkeypatch, photos):
     monkeypatch.chdir(tmp_path)
     Path(".dvc").mkdir()
-    everything = set(take_stock(shutil.copytree(photos, Path("data/raw")), Path()).files)
+    everything = set(build_manifest(shutil.copytree(photos, Path("data/raw")), Path()).files)
     Path(".dvcignore").write_text("*.jpg\n!3.jpg\n/data/raw/test/\n")
     kept = {name for name in everything if name.startswith("train") and name.endswith((".png", "/3.jpg"))}
-    manifest = take_stock(Path("data/raw"), Path())
+    manifest = build_manifest(Path("data/raw"), Path())
     assert set(manifest.files) == kept and len(kept) == 30 and manifest.hidden == []
     # DVC applies it to nothing outside the project.
-    assert set(take_stock(photos, Path()).files) == everything
+    assert set(build_manifest(photos, Path()).files) == everything
 
 
 def test_what_is_watched_counts_by_content_and_not_by_time(tmp_path, monkeypatch, photos):

@@ -10,13 +10,11 @@ from typing import Any
 
 import ray
 
-from halftone.config.network import NetworkConfig, PretrainedConfig
-from halftone.config.runtime import RuntimeSettings
 from halftone.core.cluster.interfaces import loopback_interface
+from halftone.core.cluster.ray_setup import ClusterRequest
 from halftone.core.errors import HalftoneError
 from halftone.core.files import PACKAGE_DIR, atomic_path
 from halftone.core.machine import usable_cores
-from halftone.models.backbones.hub import SENT_DIR, backbone_files
 
 CHUNK_BYTES = 64 * 2**20
 
@@ -25,8 +23,8 @@ Shipped = dict[str, list[Any]]
 
 
 @contextmanager
-def connected(runtime: RuntimeSettings) -> Iterator[None]:
-    address, own_home = runtime.ray.address, str(Path.home())
+def connected(request: ClusterRequest) -> Iterator[None]:
+    address, own_home = request.address, str(Path.home())
     variables = {
         "THP_MEM_ALLOC_ENABLE": "1",
         "GOMP_SPINCOUNT": "20000",
@@ -44,7 +42,7 @@ def connected(runtime: RuntimeSettings) -> Iterator[None]:
             # unless it finds this file in its home folder.
             (Path(home) / "ray_bootstrap_config.yaml").write_text("{}\n")
             variables |= {"HOME": own_home, "GLOO_SOCKET_IFNAME": loopback_interface()}
-            wanted = runtime.workers * (runtime.ray.cores or 1)
+            wanted = request.workers * (request.cores or 1)
             common |= {"include_dashboard": False, "num_cpus": max(wanted, usable_cores())}
         runtime_env = {"py_modules": [str(PACKAGE_DIR)], "excludes": ["__pycache__"], "env_vars": variables}
         try:
@@ -63,15 +61,15 @@ def connected(runtime: RuntimeSettings) -> Iterator[None]:
             ray.shutdown()
 
 
-def worker_resources(runtime: RuntimeSettings) -> dict[str, int]:
-    device, workers = runtime.device, runtime.workers
+def worker_resources(request: ClusterRequest) -> dict[str, int]:
+    device, workers = request.device, request.workers
     if device not in ("auto", "cpu", "cuda"):
         raise HalftoneError("runtime.device: Ray assigns the devices itself; valid choices: auto, cpu, cuda")
     gpus = ray.cluster_resources().get("GPU", 0)
     if device == "cuda" and not gpus:
         raise HalftoneError("runtime.device: the Ray cluster has no GPU; valid choices: auto, cpu")
     use_gpu = device != "cpu" and gpus > 0
-    cores = runtime.ray.cores or 1
+    cores = request.cores or 1
     room = sum(
         min(int(node.get("CPU", 0)) // cores, int(node.get("GPU", 0)) if use_gpu else workers)
         for node in _nodes()
@@ -82,26 +80,15 @@ def worker_resources(runtime: RuntimeSettings) -> dict[str, int]:
     return {"CPU": cores, "GPU": 1} if use_gpu else {"CPU": cores}
 
 
-def threads(runtime: RuntimeSettings) -> int:
+def threads(request: ClusterRequest) -> int:
     """Unless told, a worker reserves one core, so that it is soon placed, and uses the idle ones."""
-    idle = int(ray.available_resources().get("CPU", 0)) // runtime.workers
+    idle = int(ray.available_resources().get("CPU", 0)) // request.workers
     smallest_node = min(int(node["CPU"]) for node in _nodes() if node.get("CPU"))
-    return runtime.ray.cores or max(1, min(idle, smallest_node))
+    return request.cores or max(1, min(idle, smallest_node))
 
 
 def _nodes() -> list[dict[str, float]]:
     return [node["Resources"] for node in ray.nodes() if node["Alive"]]
-
-
-def weight_files(network: NetworkConfig, start_weights: Path | None) -> dict[str, Path]:
-    """What a node needs to build the network, by its place there."""
-    files: dict[str, Path] = {}
-    if isinstance(network, PretrainedConfig):
-        files |= {f"code/{SENT_DIR}/{file.name}": file for file in backbone_files(network)}
-    if start_weights:
-        beside = start_weights.with_name("model.json")
-        files |= {f"start/{file.name}": file for file in (start_weights, beside) if file.is_file()}
-    return files
 
 
 def ship(files: Mapping[str, Path]) -> Shipped:

@@ -1,13 +1,37 @@
 """The part of a picture that a model sees. Evaluation and prediction share this, so they agree."""
 
+from typing import Literal
+
 import numpy as np
 from PIL import Image
+from pydantic import BaseModel
 
 from halftone.data.images.decode import shrink
-from halftone.models.model_card import Preprocessing
+from halftone.data.images.deep import ValueRange
 
 LONGEST_ASPECT = 4.0
 FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+
+
+class Preprocessing(BaseModel, frozen=True):
+    """Shrink the short side to `stored_size`, scale it to `resize`, cut `crop`, scale to `input_size`."""
+
+    stored_size: int
+    resize: int
+    crop: int
+    input_size: int
+    # Scale both sides to `resize`, ignoring the aspect ratio.
+    squash: bool
+    # The crop's long side follows the aspect ratio.
+    rectangular: bool
+    interpolation: Literal["bilinear", "bicubic"]
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    tta: Literal["none", "mirror", "mirror_shift"]
+    # Only an image whose plain answer has a lower probability gets test-time augmentation.
+    tta_below: float = 1.0
+    # The values of a deep image that become black and white, before all else. None is its type's whole range.
+    value_range: ValueRange | None = None
 
 
 def crop_shape(view: Preprocessing, aspect: float) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from halftone.core.device.select import memory_format, upload
-from halftone.models.model_card import Preprocessing
+from halftone.data.images.framing import Preprocessing
 
 # RGB to luma and two chroma axes, in which a change of hue is a rotation.
 _YIQ = torch.tensor([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]], device="cpu")

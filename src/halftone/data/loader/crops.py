@@ -5,9 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from halftone.data.images.framing import FILTERS, centre_view
+from halftone.data.images.framing import FILTERS, Preprocessing, centre_view
 from halftone.data.packed import Encoding, PackedSplit
-from halftone.models.model_card import Preprocessing
 
 _BASELINE_FRAME, _START_OF_SCAN = 0xC0, 0xDA
 

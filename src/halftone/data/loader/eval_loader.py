@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from halftone.core.device.select import upload
-from halftone.data.images.framing import crop_shape
+from halftone.data.images.framing import Preprocessing, crop_shape
 from halftone.data.loader.augment import Normalizer
 from halftone.data.loader.batch_file import BatchFile
 from halftone.data.loader.prefetch import Prefetcher, Request
 from halftone.data.packed import PackedSplit
-from halftone.models.model_card import Preprocessing
 
 Group = tuple[list[int], tuple[int, int]]
 

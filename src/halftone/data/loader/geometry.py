@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from halftone.config.recipe import Phase, Recipe
+from halftone.data.images.framing import Preprocessing
 from halftone.data.packed import DatasetInfo
-from halftone.models.model_card import Preprocessing
 
 SMALLEST_SIZE = 8
 # Up to this size, scaling on the device without antialiasing loses little.

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from halftone.core.machine import usable_cores
 from halftone.core.pool import Pool
+from halftone.data.images.framing import Preprocessing
 from halftone.data.loader import crops
 from halftone.data.packed import PackedSplit
-from halftone.models.model_card import Preprocessing
 
 BATCHES_AHEAD = 2
 MOST_PROCESSES = 32

@@ -40,7 +40,7 @@ class _Span:
     steps: int
 
 
-class Timeline:
+class StepSchedule:
     def __init__(
         self, phases: Sequence[FittedPhase], schedule_epochs: int, epochs: int, images: int, drop_last: bool
     ) -> None:
@@ -104,14 +104,14 @@ class Timeline:
 
 
 @dataclass(frozen=True)
-class Share:
+class MicroBatch:
     """One worker's micro-batch. Too small a share borrows neighbours, which are not counted."""
 
     positions: slice
     counted: slice
 
 
-def shares(size: int, rank: int, workers: int, accumulation: int) -> list[Share]:
+def shares(size: int, rank: int, workers: int, accumulation: int) -> list[MicroBatch]:
     """Positions are within the global batch of `size` images."""
     accumulation = max(1, min(accumulation, size // (SMALLEST_BATCH * workers)))
     parts = workers * accumulation
@@ -120,6 +120,6 @@ def shares(size: int, rank: int, workers: int, accumulation: int) -> list[Share]
         first, last = size * part // parts, size * (part + 1) // parts
         start = min(first, size - SMALLEST_BATCH)
         result.append(
-            Share(slice(start, max(last, start + SMALLEST_BATCH)), slice(first - start, last - start))
+            MicroBatch(slice(start, max(last, start + SMALLEST_BATCH)), slice(first - start, last - start))
         )
     return result

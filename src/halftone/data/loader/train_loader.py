@@ -19,7 +19,7 @@ from halftone.data.loader import augment, crops, distortions, sampling
 from halftone.data.loader.geometry import SMALL_IMAGE, FittedPhase
 from halftone.data.loader.prefetch import Prefetcher, Request
 from halftone.data.loader.resident_photos import ResidentPhotos
-from halftone.data.loader.step_schedule import Share, Step, Timeline, shares
+from halftone.data.loader.step_schedule import MicroBatch, Step, StepSchedule, shares
 from halftone.data.packed import PackedSplit
 from halftone.task import Batch
 
@@ -32,7 +32,7 @@ class TrainLoader:
         self,
         split: PackedSplit,
         recipe: Recipe,
-        timeline: Timeline,
+        timeline: StepSchedule,
         seed: int,
         device: torch.device,
         resident_mb: int,
@@ -104,7 +104,7 @@ class TrainLoader:
         self.accumulation = accumulation
         self._staged.clear()
 
-    def shares(self, size: int) -> list[Share]:
+    def shares(self, size: int) -> list[MicroBatch]:
         """This worker's micro-batches of a global batch."""
         return shares(size, self._rank, self._workers, self.accumulation)
 
@@ -130,7 +130,7 @@ class TrainLoader:
                 self._staged[key] = upload(pixels, self.device, into)
             yield step
 
-    def batch(self, slot: Tensor, phase: int, size: int, share: Share) -> Batch:
+    def batch(self, slot: Tensor, phase: int, size: int, share: MicroBatch) -> Batch:
         """The device's part: a micro-batch of the step that was fed as number `slot`."""
         images, labels = self._augmented(slot, phase, size, share.positions)
         if not self._mixes:

@@ -11,7 +11,7 @@ from halftone.data.packed import Split
 from halftone.data.readers.inventory import Inventory, is_excluded
 from halftone.data.readers.joins import join_tables
 from halftone.data.readers.reconcile import in_one_spelling, surest
-from halftone.data.readers.rows import Claim, Scope, table_claims
+from halftone.data.readers.rows import Annotation, Scope, table_claims
 from halftone.data.readers.samples import Findings, Sample, Source, some_of, tidy_label, without_extension
 from halftone.data.sources.source_files import SourceFile
 
@@ -20,7 +20,7 @@ _COPY_MARK = ".rf."
 
 
 def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto") -> Source:
-    findings, claims = Findings(), list[Claim]()
+    findings, claims = Findings(), list[Annotation]()
     unmatched: dict[tuple[str, int], list[str]] = defaultdict(list)
     for part in sorted(parts, key=lambda part: part.rest):
         scope = _scope(part, inventory)
@@ -48,12 +48,12 @@ def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto")
     return source
 
 
-def _folder_claim(file: SourceFile, label: str, part: Part, inventory: Inventory) -> Claim:
+def _folder_claim(file: SourceFile, label: str, part: Part, inventory: Inventory) -> Annotation:
     split = inventory.root.split_along(file.parts[:-1], label) if part.split == "folders" else part.split
-    return Claim(file, (label,) if label else (), split, part)
+    return Annotation(file, (label,) if label else (), split, part)
 
 
-def _without(untagged: set[str], claims: list[Claim]) -> list[Claim]:
+def _without(untagged: set[str], claims: list[Annotation]) -> list[Annotation]:
     kept = []
     for claim in claims:
         if untagged.isdisjoint(claim.labels):
@@ -64,7 +64,7 @@ def _without(untagged: set[str], claims: list[Claim]) -> list[Claim]:
 
 
 def _unlabelled(
-    waiting: list[Claim], samples: list[Sample], parts: Sequence[Part], inventory: Inventory
+    waiting: list[Annotation], samples: list[Sample], parts: Sequence[Part], inventory: Inventory
 ) -> list[Sample]:
     """The images that a row or a folder calls unlabelled, and that nothing else labels."""
     patterns = [pattern for part in parts for pattern in part.exclude]
@@ -99,7 +99,7 @@ def _scope(part: Part, inventory: Inventory) -> Scope:
     return {file.name: (file, label_of(file)) for file in files if not is_excluded(file.name, part.exclude)}
 
 
-def _samples(claims: list[Claim], task: str, findings: Findings) -> list[Sample]:
+def _samples(claims: list[Annotation], task: str, findings: Findings) -> list[Sample]:
     several = next((claim for claim in claims if len(claim.labels) > 1), None)
     if several and task == "single_label":
         raise HalftoneError(
@@ -119,16 +119,16 @@ def _samples(claims: list[Claim], task: str, findings: Findings) -> list[Sample]
     return _in_order([(claim, claim.labels[0], None) for claim in distinct.values()])
 
 
-def _multi_label_samples(claims: list[Claim]) -> list[Sample]:
+def _multi_label_samples(claims: list[Annotation]) -> list[Sample]:
     """An image may have a row for each label. A row that has none says that none applies."""
-    tags: dict[tuple[str, Split | None], tuple[Claim, set[str]]] = {}
+    tags: dict[tuple[str, Split | None], tuple[Annotation, set[str]]] = {}
     for claim in claims:
         if claim.labels or claim.part.label_column:
             tags.setdefault((claim.file.name, claim.split), (claim, set()))[1].update(claim.labels)
     return _in_order([(claim, "", tuple(sorted(own))) for claim, own in tags.values()])
 
 
-def _in_order(entries: list[tuple[Claim, str, tuple[str, ...] | None]]) -> list[Sample]:
+def _in_order(entries: list[tuple[Annotation, str, tuple[str, ...] | None]]) -> list[Sample]:
     """In the order of the files, so that sorting a table changes nothing."""
     if any(claim.part.table for claim, _, _ in entries):
         entries.sort(key=lambda entry: (entry[0].file.parts, entry[1]))
@@ -151,7 +151,7 @@ def _in_order(entries: list[tuple[Claim, str, tuple[str, ...] | None]]) -> list[
     ]
 
 
-def _key(claim: Claim, label: str) -> str:
+def _key(claim: Annotation, label: str) -> str:
     """The key that the image has or would have in a class folder, so that every layout splits alike."""
     parts, steps = claim.file.parts, claim.part.images.split("/") if claim.part.images else []
     if claim.part.table or claim.part.label_pattern:

@@ -5,7 +5,7 @@ import re
 from halftone.config.layout import Part
 from halftone.data.packed import Split
 from halftone.data.readers.inventory import Folder
-from halftone.data.readers.readings import Unclear, is_material
+from halftone.data.readers.readings import AmbiguousLayout, is_material
 from halftone.data.readers.samples import some_of
 from halftone.data.readers.split_names import is_held_back, is_plain_split, split_named, splits_among
 
@@ -38,7 +38,7 @@ def check_folders(parts: list[Part], root: Folder) -> None:
                 some_of([folder.parts[-1] for folder in beside]),
                 [Part(images=f.path, split="train") for f in beside if f.folders],
             )
-            raise Unclear(
+            raise AmbiguousLayout(
                 f"{some_of(list(splits))} may be split folders, but {names} beside them are not",
                 {
                     f"If {some_of(list(top.folders))} are the classes": [Part(images=top.path)],
@@ -58,7 +58,7 @@ def _check_classes(part: Part, parts: list[Part], parent: Folder) -> None:
     classes = parent.folders
     for name, folder in classes.items():
         if len(repeated := folder.folders.keys() & classes.keys() - {name}) > 1:
-            raise Unclear(
+            raise AmbiguousLayout(
                 f"{folder.path} repeats the class folders beside it ({some_of(sorted(repeated))})",
                 {
                     "If it is a second copy": instead(part.changed(exclude=[glob_escape(folder.path)])),
@@ -73,7 +73,7 @@ def _check_classes(part: Part, parts: list[Part], parent: Folder) -> None:
     )
     numbered = len({re.sub(r"[\d\W_]+", "", name).lower() for name in classes}) == 1
     if len(shared) > 1 and not all(map(_is_date, shared)) and (numbered or len(shared) > len(classes)):
-        raise Unclear(
+        raise AmbiguousLayout(
             f"the classes could be {some_of(list(classes))}, or the folders in each, "
             f"{some_of(sorted(shared))}",
             {
@@ -133,7 +133,7 @@ def _unwrap(folder: Folder) -> Folder:
         if _splits(folder) or not wrappers:
             return folder
         if len(wrappers) > 1:
-            raise Unclear(
+            raise AmbiguousLayout(
                 f"several folders have their own splits ({some_of([child.path for child in wrappers])})",
                 {f"If {child.path} is the one to use": _split_parts(child) for child in wrappers},
             )

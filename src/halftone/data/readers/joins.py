@@ -8,16 +8,16 @@ from halftone.core.errors import HalftoneError
 from halftone.core.params import unknown_choice
 from halftone.data.readers.columns import matching_column
 from halftone.data.readers.inventory import Inventory
-from halftone.data.readers.rows import Claim, Scope, table_claims
+from halftone.data.readers.rows import Annotation, Scope, table_claims
 from halftone.data.readers.samples import Findings, some_of
 from halftone.data.readers.split_names import split_named
 
 
 def join_tables(
-    claims: list[Claim], part: Part, inventory: Inventory, scope: Scope, findings: Findings
-) -> list[Claim]:
+    claims: list[Annotation], part: Part, inventory: Inventory, scope: Scope, findings: Findings
+) -> list[Annotation]:
     """The part's claims, with what its joined tables say of the same files."""
-    said: dict[str, list[Claim]] = {}
+    said: dict[str, list[Annotation]] = {}
     for join in part.join:
         found, _ = table_claims(Part(images=part.images, **join.model_dump()), inventory, scope)
         strongest = {claim.file.name: claim.strength for claim in sorted(found, key=lambda c: c.strength)}
@@ -33,7 +33,7 @@ def join_tables(
     return joined
 
 
-def _with(claim: Claim, others: Sequence[Claim]) -> Claim:
+def _with(claim: Annotation, others: Sequence[Annotation]) -> Annotation:
     if not others:
         return claim
     with_split = [one for one in (claim, *others) if one.split]

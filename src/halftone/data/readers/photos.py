@@ -15,7 +15,7 @@ from halftone.data.readers.joins import with_groups
 from halftone.data.readers.labels import separator_of_combinations
 from halftone.data.readers.masks import mask_patterns
 from halftone.data.readers.proposal import propose
-from halftone.data.readers.readings import Unclear, is_material
+from halftone.data.readers.readings import AmbiguousLayout, is_material
 from halftone.data.readers.samples import Source, some_of
 from halftone.data.readers.split_names import is_held_back
 from halftone.data.readers.table_cells import TableCells
@@ -53,10 +53,10 @@ def read_photos(
             source = read_layout(parts, inventory, settings.task)
             _check_untagged(source, inventory)
             _check_accounts(source, parts, inventory, settings)
-        except Unclear as unclear:
+        except AmbiguousLayout as unclear:
             readings = unclear.readings | _by_file_names(inventory)
             masked = f"the data holds pictures and their masks ({some_of(masks)}), which are no classes. "
-            raise Unclear(
+            raise AmbiguousLayout(
                 masked * bool(masks) + unclear.cause,
                 {
                     why: [p.changed(exclude=[*p.exclude, *masks]) for p in own]
@@ -84,7 +84,7 @@ def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, set
     in_cells = [part for part in parts if isinstance(part.label_column, str) and not part.label_separator]
     if in_cells and settings.task != "single_label" and (found := separator_of_combinations(labels)):
         separated = [part.changed(label_separator=found[0]) if part in in_cells else part for part in parts]
-        raise Unclear(
+        raise AmbiguousLayout(
             f"some labels, such as {found[1]!r}, are combinations of others, so the data may be multi-label",
             {"If a cell holds several labels": separated, "If each cell is one label": parts},
         )
@@ -115,7 +115,7 @@ def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, set
                     "If all that no list names is for training": [*parts, pool.changed(rest=True)],
                     **readings,
                 }
-        raise Unclear(
+        raise AmbiguousLayout(
             f"{len(left):,} of {len(inventory.images):,} images would be left out, such as {left[0].name}, "
             f"since no class folder or row labels them. They lie in {some_of(places, 3)}. Label them, or "
             f"name them in data.exclude{advice}",
@@ -133,14 +133,14 @@ def _explain_missing_labels(inventory: Inventory, labels: set[str], unlabelled: 
         grids = [] if tables[0].name in catalog.failures else catalog.grids(tables[0])
         cells = (cell for grid in grids for row in grid.rows for cell in row.cells if has_image_suffix(cell))
         theirs = f" It names {cell}." if (cell := next(cells, None)) else ""
-        raise Unclear(
+        raise AmbiguousLayout(
             f"there are no class folders, and no column of {some_of([file.name for file in tables])} names "
             f"any of the images, such as {example}.{theirs}".rstrip("."),
             {},
         )
     found = f"only the class {labels.pop()!r}" if labels else "no labelled images"
     found += f" ({unlabelled:,} are unlabelled)" if unlabelled else ""
-    raise Unclear(
+    raise AmbiguousLayout(
         f"found {found}. A classifier needs two classes or more: a folder for each, or a table with a file "
         f"column and a label column",
         {},

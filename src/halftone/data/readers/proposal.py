@@ -11,7 +11,7 @@ from halftone.data.readers.columns import as_list, could_be_any, matching_column
 from halftone.data.readers.described import first_number, listed_names, read_layout
 from halftone.data.readers.folders import check_folders, propose_folders
 from halftone.data.readers.inventory import Inventory
-from halftone.data.readers.readings import Unclear
+from halftone.data.readers.readings import AmbiguousLayout
 from halftone.data.readers.rivals import tables_give_labels
 from halftone.data.readers.samples import some_of, tidy_label
 from halftone.data.readers.split_names import splits_among
@@ -49,7 +49,7 @@ def propose(inventory: Inventory, settings: DataSettings, notes: list[str]) -> l
             notes.append("The folders are not the classes; data.labels_from=folders would make them so.")
         try:
             parts = _labelled(listings, everything, [], set(), inventory, notes)
-        except Unclear as unclear:
+        except AmbiguousLayout as unclear:
             if not is_told and not unclear.readings:
                 check_unread(inventory, set(), [])
             raise
@@ -103,7 +103,7 @@ def _own_name(table: Table, inventory: Inventory) -> str:
 def _check_nesting(listings: list[Listing]) -> None:
     if not any(one.has_label_column for one in listings):
         for one in (one for one in listings if one.nested_columns):
-            raise Unclear(
+            raise AmbiguousLayout(
                 f"the labels may be nested in column {one.nested_columns[0]!r} of {one.table.name}, in a "
                 f"form that is not read. Export them as CSV. If they are elsewhere, set data.label_column or "
                 f"data.labels_from=folders",
@@ -116,7 +116,7 @@ def _check_splits_are_read(listings: list[Listing], parts: list[Part]) -> None:
         return
     for one in listings:
         if (column := one.odd_split_column) and all(part.label_column != column for part in parts):
-            raise Unclear(
+            raise AmbiguousLayout(
                 f"column {column!r} of {one.table.name} seems to give splits, but its values "
                 f"({some_of(sorted(set(one.free_columns[column])))}) do not say which. "
                 f"Write train, val or test",
@@ -193,7 +193,7 @@ def _labelled(
         return _with_class_names(parts, inventory)
 
     if not choices and first.free_columns:
-        raise Unclear(
+        raise AmbiguousLayout(
             f"{first.table.name} has no label column, only {some_of(list(map(repr, first.free_columns)))}. "
             f"If that holds the labels, name it in data.label_column",
             {},
@@ -204,7 +204,7 @@ def _labelled(
             f"If the labels are in {choice!r}": [*others, *parts_for(choice, [])] for choice in choices
         }
         tables = [one.table.name for one in listings if one is first or _any_has_choice(one, choices, first)]
-        raise Unclear(could_be_any("label_column", columns, some_of(tables)), readings)
+        raise AmbiguousLayout(could_be_any("label_column", columns, some_of(tables)), readings)
     return parts_for(choices[0], notes)
 
 

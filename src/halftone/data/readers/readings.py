@@ -14,7 +14,7 @@ def is_material(count: int, total: int) -> bool:
     return count > max(2, total / 10)
 
 
-class Unclear(HalftoneError):
+class AmbiguousLayout(HalftoneError):
     """Offers a layout to paste for each reading, by a sentence that begins "If"."""
 
     def __init__(self, cause: str, readings: dict[str, list[Part]]) -> None:

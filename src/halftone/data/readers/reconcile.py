@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from halftone.core.errors import HalftoneError
-from halftone.data.readers.rows import Claim
+from halftone.data.readers.rows import Annotation
 from halftone.data.readers.samples import Findings, some_of
 
 
-def in_one_spelling(claims: list[Claim], findings: Findings) -> list[Claim]:
+def in_one_spelling(claims: list[Annotation], findings: Findings) -> list[Annotation]:
     """`Cat` typed into a table is the class `cat`. `A` and `a` stay apart, and so do two folders."""
     uses = Counter((label, not claim.part.label_column) for claim in claims for label in claim.labels)
     ranked = sorted(uses, key=lambda use: (use[1], uses[use], use[0]))
@@ -30,7 +30,7 @@ def in_one_spelling(claims: list[Claim], findings: Findings) -> list[Claim]:
     ]
 
 
-def surest(claims: list[Claim], findings: Findings) -> list[Claim]:
+def surest(claims: list[Annotation], findings: Findings) -> list[Annotation]:
     """A file that one row names exactly is not also the file that another row only resembles."""
     by_file = defaultdict(list)
     for claim in claims:
@@ -44,12 +44,12 @@ def surest(claims: list[Claim], findings: Findings) -> list[Claim]:
     return kept
 
 
-def _reconciled(claims: list[Claim]) -> list[Claim]:
+def _reconciled(claims: list[Annotation]) -> list[Annotation]:
     """Of one file. Parts that agree on it count once, as labels.csv and train.csv beside it do."""
     by_part = defaultdict(list)
     for claim in claims:
         by_part[id(claim.part)].append(claim)
-    kept: list[list[Claim]] = []
+    kept: list[list[Annotation]] = []
     for own in sorted(by_part.values(), key=lambda own: (not own[0].labels, own[0].split is None)):
         rival = next((other for other in kept if own[0].split in (None, other[0].split)), None)
         if rival is None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from halftone.config.layout import Part
 from halftone.data.readers.columns import as_list, may_name_groups, names_senders, plain, sounds_like_labels
-from halftone.data.readers.readings import Unclear, is_material
+from halftone.data.readers.readings import AmbiguousLayout, is_material
 from halftone.data.readers.rows import label_reader
 from halftone.data.readers.samples import some_of, tidy_label
 from halftone.data.readers.table_parts import Labels, Listing
@@ -57,7 +57,7 @@ def tables_give_labels(beside: list[Listing], folders: list[Part], labels: Mappi
         return False
     for column, count in zip(columns, differing, strict=True):
         if count:
-            raise Unclear(
+            raise AmbiguousLayout(
                 f"column {column} and the folders disagree on {count:,} of {len(column.pairs):,} images",
                 {"If the folders are right": folders, "If the table is right": column.parts},
             )
@@ -67,7 +67,7 @@ def tables_give_labels(beside: list[Listing], folders: list[Part], labels: Mappi
     if len(rivals) == 1 and _label_batches(rivals[0], classes):
         return True
     if rivals:
-        raise Unclear(
+        raise AmbiguousLayout(
             f"the labels could be the folders ({some_of(classes)}) or the column "
             f"{some_of(list(map(str, rivals)))}. Set data.labels_from=folders, or data.label_column to the "
             f"column's name",
@@ -139,18 +139,18 @@ def _check_no_doubt(beside: list[Listing], folders: list[Part], labels: Mapping[
                 (one.table.value(row, column), labels[f.name]) for row, f in one.rows if f.name in labels
             ]
             if _differing(pairs) == 0:
-                raise Unclear(
+                raise AmbiguousLayout(
                     f"the folders follow column {column!r} of {one.table.name}, which is hardly the label, "
                     f"and no other column holds labels. Add them, or set data.labels_from=folders",
                     reading,
                 )
         is_bare = not one.free_columns and not one.gives_splits and not one.part.split
         if is_bare and is_named_for_labels(one.table.name):
-            raise Unclear(f"{one.table.name} names images, but has no label column", reading)
+            raise AmbiguousLayout(f"{one.table.name} names images, but has no label column", reading)
         spans_folders = len({labels.get(name) for name in one.files}) > 1
         sizes = (len(one.files), len(labels) - len(one.files))
         if is_bare and spans_folders and all(is_material(size, len(labels)) for size in sizes):
-            raise Unclear(
+            raise AmbiguousLayout(
                 f"{one.table.name} lists {len(one.files):,} of the images, and may stand for a class. If so, "
                 f"give the labels in a column. If not, name it in data.exclude, or set "
                 f"data.labels_from=folders",

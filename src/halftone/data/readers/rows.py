@@ -23,7 +23,7 @@ Scope = dict[str, tuple[SourceFile, str]]
 
 
 @dataclass(slots=True)
-class Claim:
+class Annotation:
     """What one row, or one folder, says of a file."""
 
     file: SourceFile
@@ -39,7 +39,7 @@ class Claim:
 
 def table_claims(
     part: Part, inventory: Inventory, scope: Scope
-) -> tuple[list[Claim], dict[tuple[str, int], str]]:
+) -> tuple[list[Annotation], dict[tuple[str, int], str]]:
     """The claims on files in `scope`, and a line for each row that names none of them."""
     assert part.table is not None
     table = inventory.catalog.only(part.table, "layout: table")
@@ -81,7 +81,7 @@ def table_claims(
         group = table.value(row, group_column) if group_column else ""
         is_blank = len(label_columns) == 1 and not table.value(row, label_columns[0])
         claims.append(
-            Claim(file, labels, split, part, group or None, f"{where}: {cell}", match.strength, is_blank)
+            Annotation(file, labels, split, part, group or None, f"{where}: {cell}", match.strength, is_blank)
         )
     return claims, missing
 

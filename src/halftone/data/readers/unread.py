@@ -11,7 +11,7 @@ from halftone.data.readers.catalog import is_paperwork, is_surely_table
 from halftone.data.readers.columns import words
 from halftone.data.readers.file_index import has_image_suffix
 from halftone.data.readers.inventory import Inventory
-from halftone.data.readers.readings import Unclear, is_material
+from halftone.data.readers.readings import AmbiguousLayout, is_material
 from halftone.data.readers.samples import some_of, without_extension
 from halftone.data.readers.table import Grid, usual_label_columns
 from halftone.data.readers.table_formats import suffix_of
@@ -59,7 +59,7 @@ def check_unread(inventory: Inventory, classes: Collection[str] | None, parts: l
     if reasons:
         listing = some_of([f"{name} ({reason})" for name, reason in reasons.items()], 5)
         meant = "data.labels_from=table" if classes is None else "data.labels_from=folders"
-        raise Unclear(
+        raise AmbiguousLayout(
             f"the labels may be in a file that cannot be read as a table of the images: {listing}. Save them "
             f"as CSV, with a column of file names such as {inventory.images[0].parts[-1]}. If it holds no "
             f"labels, name it in data.exclude" + (f", or set {meant}" if classes is None or classes else ""),

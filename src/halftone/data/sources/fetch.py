@@ -18,7 +18,7 @@ from halftone.data.sources.descriptor import PinnedFile, is_url
 
 
 @dataclass(frozen=True)
-class Patience:
+class RetryPolicy:
     # In a row, without progress.
     rounds: int = 4
     # A mirror that asks for a longer wait is given up.
@@ -36,7 +36,7 @@ class _MirrorFailed(Exception):
         self.worth_retrying, self.retry_after = worth_retrying, retry_after
 
 
-def fetch(file: PinnedFile, folder: Path, patience: Patience = Patience()) -> Path:
+def fetch(file: PinnedFile, folder: Path, patience: RetryPolicy = RetryPolicy()) -> Path:
     """The verified file, kept in `folder` under its checksum."""
     folder.mkdir(parents=True, exist_ok=True)
     target = folder / file.sha256
@@ -48,7 +48,7 @@ def fetch(file: PinnedFile, folder: Path, patience: Patience = Patience()) -> Pa
     return target
 
 
-def _try_mirrors(file: PinnedFile, partial: Path, patience: Patience) -> None:
+def _try_mirrors(file: PinnedFile, partial: Path, patience: RetryPolicy) -> None:
     mirrors = list(dict.fromkeys(file.mirrors))
     failures: dict[str, _MirrorFailed] = {}
     furthest = 0
@@ -92,7 +92,7 @@ def _retry_after(response: requests.Response) -> float:
 
 
 def _fetch_verified(
-    file: PinnedFile, mirror: str, partial: Path, patience: Patience, leave_if_slow: bool
+    file: PinnedFile, mirror: str, partial: Path, patience: RetryPolicy, leave_if_slow: bool
 ) -> None:
     resumed = False
     if is_url(mirror):
@@ -111,7 +111,7 @@ def _fetch_verified(
     _fetch_verified(file, mirror, partial, patience, leave_if_slow)
 
 
-def _transfer(file: PinnedFile, url: str, partial: Path, patience: Patience, leave_if_slow: bool) -> bool:
+def _transfer(file: PinnedFile, url: str, partial: Path, patience: RetryPolicy, leave_if_slow: bool) -> bool:
     """Complete `partial`. Returns whether bytes from an earlier attempt were kept."""
     start = _size(partial)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
@@ -153,7 +153,7 @@ def _receive(
     body: urllib3.HTTPResponse,
     partial: Path,
     done: int,
-    patience: Patience,
+    patience: RetryPolicy,
     leave_if_slow: bool,
 ) -> None:
     total = file.size if body.length_remaining is None else done + body.length_remaining

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from halftone.core.files import json_sha256, scratch_dir, write_cache_file, write_json, write_text
 from halftone.data.images.files import is_hidden
-from halftone.data.sources.build_manifest import checksums, files_in
 from halftone.data.sources.descriptor import beside, is_descriptor, load_descriptor
 from halftone.data.sources.manifest import encode_path
+from halftone.data.sources.scan import checksums, files_in
 
 SWITCH_FILE = Path("data/watched/switch.yaml")
 STATE_FILE = SWITCH_FILE.with_name("state.json")

@@ -10,11 +10,10 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from halftone.core.errors import HalftoneError
-from halftone.data.images.framing import crop_shape
+from halftone.data.images.framing import Preprocessing, crop_shape
 from halftone.data.loader.augment import Normalizer
 from halftone.inference.model import Model
 from halftone.inference.onnx_runtime import start_session
-from halftone.models.model_card import Preprocessing
 from halftone.task import probabilities
 
 OPSET = 18

@@ -9,9 +9,8 @@ import re
 import onnx
 from onnx import compose, parser
 
-from halftone.data.images.framing import LONGEST_ASPECT
+from halftone.data.images.framing import LONGEST_ASPECT, Preprocessing
 from halftone.inference.export.graph import OPSET
-from halftone.models.model_card import Preprocessing
 
 # `{a}` is the axis, and `x` each source pixel's distance from each target pixel, in widths of the filter.
 _KERNELS = {

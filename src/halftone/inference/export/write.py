@@ -10,7 +10,7 @@ import onnx
 from halftone.core.device.select import pick_device
 from halftone.core.errors import HalftoneError
 from halftone.core.files import write_bytes, write_json
-from halftone.data.images.framing import framed
+from halftone.data.images.framing import Preprocessing, framed
 from halftone.inference.export.graph import traced
 from halftone.inference.export.quantising import quantised
 from halftone.inference.export.resizing import with_framing
@@ -19,7 +19,6 @@ from halftone.inference.model import Model, load_model
 from halftone.inference.onnx_model import FORMAT_VERSION, OnnxModel
 from halftone.inference.predict import known_below
 from halftone.models.backbones.licences import caution
-from halftone.models.model_card import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ def _finished(core: onnx.ModelProto, view: Preprocessing, options: Options, told
 
 
 def _metadata(model: Model, view: Preprocessing, threshold: float | None, options: Options) -> dict[str, Any]:
-    usual, backbone = model.usual_distances, model.card.backbone
+    usual, backbone = model.ood_thresholds, model.card.backbone
     if backbone and not backbone.repository:
         # It may be a folder, and a shipped file must not show this machine's paths.
         backbone = backbone.model_copy(update={"name": Path(backbone.name).name})
@@ -109,7 +108,7 @@ def _metadata(model: Model, view: Preprocessing, threshold: float | None, option
         "thresholds": model.thresholds,
         "temperature": model.card.temperature,
         "known_below": threshold,
-        "usual_distances": usual and usual.content() | {"pass_rate": options.pass_rate or usual.pass_rate},
+        "ood_thresholds": usual and usual.content() | {"pass_rate": options.pass_rate or usual.pass_rate},
         "from_scratch": model.from_scratch,
         "any_size": options.any_size,
         "int8": options.int8,

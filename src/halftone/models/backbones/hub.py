@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from halftone.config.network import PretrainedConfig
+from halftone.config.network import COMMIT_PATTERN, PretrainedConfig
 from halftone.core.errors import HalftoneError
 from halftone.core.files import keep_compiled_code
-from halftone.models.provenance import COMMIT_PATTERN
 
 CONFIG_FILE = "config.json"
 PREPROCESSOR_FILE = "preprocessor_config.json"

@@ -20,11 +20,11 @@ from halftone.data.readers.source import read_source
 from halftone.data.readers.split_names import split_named
 from halftone.data.readers.untagged import UNLABELLED, Untagged
 from halftone.data.sources.added import ADDED_DIR, folder_name, is_added
-from halftone.data.sources.build_manifest import take_stock
 from halftone.data.sources.dvc_view import hidden_by_dvcignore, made_by_a_stage, run_dvc
 from halftone.data.sources.location import check_dataset
 from halftone.data.sources.manifest import Manifest, decode_path, encode_path
 from halftone.data.sources.pulled import check_pulled, pointers_of
+from halftone.data.sources.scan import build_manifest
 from halftone.data.sources.source_files import printable
 from halftone.data.sources.watching import local_data
 
@@ -46,7 +46,7 @@ def add_photos(paths: list[Path], label: str | None = None, group: str | None = 
         label = None
     root = _data_folder(Path(chosen.dataset))
     check_pulled(root)
-    manifest = take_stock(Path(chosen.dataset), Path())
+    manifest = build_manifest(Path(chosen.dataset), Path())
     new, repeats = _without_repeats(photos, manifest)
     # A photo that waited among the unlabelled ones moves out of them.
     moved = {name for name in repeats.values() if label and name.startswith(f"{UNLABELLED}/")}

@@ -1,7 +1,7 @@
 """What `halftone tune` prints."""
 
 from halftone.core.markup.blocks import Block, Code, Heading, paragraph, table, warning
-from halftone.evaluate.wording import percent
+from halftone.core.markup.numbers import percent
 from halftone.project.tune.experiments import Experiment
 from halftone.project.tune.search import Outcome
 from halftone.review.comparison import Comparison

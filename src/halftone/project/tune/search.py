@@ -126,7 +126,7 @@ class Search:
         for experiment in run_all(experiments, self._snapshot, pool, self._jobs):
             if experiment.side and not self._metric:
                 task = experiment.side.records[self._variant][0].task
-                keeping = self._recipe.keeping_metric(task)
+                keeping = self._recipe.monitor(task)
                 self._metric = judging_metric(keeping, task, self._recipe.balance, experiment.side.params)
             values = "".join(f"{key}={value} " for key, value in experiment.params.items())
             score = experiment.validation(self._metric)

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, StrMethodFormatter
 
+from halftone.core.markup.numbers import counted
 from halftone.evaluate.run_record import RunRecord
-from halftone.evaluate.wording import counted
 from halftone.metrics import HEADLINE_METRICS, metrics_of
 from halftone.report.figures.style import percent_tick, series, shortened
 

@@ -4,9 +4,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from halftone.core.markup.numbers import amount
 from halftone.evaluate.intervals import wilson_interval
 from halftone.evaluate.run_record import RunRecord
-from halftone.evaluate.wording import amount, precision_name, speed
+from halftone.evaluate.wording import precision_name, speed
 from halftone.report.figures.style import SOFT, percent_tick, shortened
 
 COLOURS = {"fp32": "#52606d", "tf32": "#009e73", "bf16": "#0072b2", "fp16": "#e69f00"}

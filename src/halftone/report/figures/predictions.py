@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from halftone.core.markup.numbers import label_list
 from halftone.data.balance import from_each_class
 from halftone.data.packed import PackedSplit
 from halftone.evaluate.run_record import RunRecord
-from halftone.evaluate.wording import label_list
 from halftone.report.figures.style import RIGHT, WRONG, class_label, shortened
 
 COLUMNS, ROWS = 10, 2

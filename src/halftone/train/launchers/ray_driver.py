@@ -16,6 +16,7 @@ from halftone.core.cluster.ray_cluster import ship
 from halftone.core.errors import HalftoneError
 from halftone.core.files import copy_folder
 from halftone.data.leaks import LEAKS_FILE
+from halftone.models.inputs import weight_files
 from halftone.models.model_card import SNAPSHOT_DIR
 from halftone.train.checkpoints import KEPT, PATTERN
 from halftone.train.interrupts import Interrupts
@@ -30,7 +31,7 @@ def train_on_ray(job: Job) -> None:
     storage = RayStorage(job)
     storage.fetch_progress()
     try:
-        with ray_cluster.connected(job.runtime):
+        with ray_cluster.connected(job.runtime.cluster):
             result = _fit(job, storage)
             with result.checkpoint.as_directory() as final:
                 shutil.rmtree(job.model_dir / SNAPSHOT_DIR, ignore_errors=True)
@@ -43,12 +44,12 @@ def train_on_ray(job: Job) -> None:
 
 
 def _fit(job: Job, storage: RayStorage) -> Any:
-    resources = ray_cluster.worker_resources(job.runtime)
+    resources = ray_cluster.worker_resources(job.runtime.cluster)
     inputs = {f"data/{file.name}": file for file in job.data_dir.iterdir()}
     if (leaks := job.data_dir.with_name(LEAKS_FILE.name)).is_file():
         inputs[leaks.name] = leaks
     inputs |= {f"code/{file.as_posix()}": job.code_root / file for file in job.code_files}
-    inputs |= ray_cluster.weight_files(job.recipe.network, job.start_weights)
+    inputs |= weight_files(job.recipe.network, job.start_weights)
     progress = [*job.work_dir.glob(f"checkpoints/{PATTERN}"), *job.work_dir.glob("snapshots/**/*.*")]
     progress += job.work_dir.glob("*.log")
     mailbox = ray.remote(Mailbox).options(num_cpus=0, max_restarts=-1, max_task_retries=-1).remote()
@@ -57,7 +58,7 @@ def _fit(job: Job, storage: RayStorage) -> Any:
         inputs=ship(inputs),
         progress=ship({file.relative_to(job.work_dir).as_posix(): file for file in progress}),
         mailbox=mailbox,
-        threads=ray_cluster.threads(job.runtime),
+        threads=ray_cluster.threads(job.runtime.cluster),
     )
     trainer = TorchTrainer(
         work,

@@ -21,7 +21,7 @@ FUSED_DEVICES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
-class Rule:
+class ParamGroup:
     method: str
     lr: float
     decay: float
@@ -36,24 +36,24 @@ class _Slot:
     buffers: list[Tensor] = field(default_factory=list)
 
 
-def rule_for(config: OptimizerConfig, module: nn.Module, name: str, is_head: bool) -> Rule:
+def rule_for(config: OptimizerConfig, module: nn.Module, name: str, is_head: bool) -> ParamGroup:
     """By the module's type, never by a part of its name."""
     whitening = isinstance(module, Whitening)
     if isinstance(config, MuonConfig):
         if isinstance(module, nn.Conv2d) and name == "weight" and not is_head:
-            return Rule("muon", config.lr, 0.0, whitening)
+            return ParamGroup("muon", config.lr, 0.0, whitening)
         lr = config.head_lr if is_head else config.other_lr
-        return Rule("sgd", lr, config.sgd_decay_per_step / lr, whitening)
+        return ParamGroup("sgd", lr, config.sgd_decay_per_step / lr, whitening)
     exempt = ("norm" in config.no_decay and isinstance(module, NORMS)) or (
         "bias" in config.no_decay and name == "bias"
     )
     lr = config.lr * (config.head_lr_scale if is_head else 1)
-    return Rule(config.name, lr, 0.0 if exempt else config.weight_decay, whitening)
+    return ParamGroup(config.name, lr, 0.0 if exempt else config.weight_decay, whitening)
 
 
-def learning_rate(config: OptimizerConfig, scheduled: Rates, rule: Rule | None = None) -> float:
+def learning_rate(config: OptimizerConfig, scheduled: Rates, rule: ParamGroup | None = None) -> float:
     """With no `rule`, the rate that logs show."""
-    rule = rule or Rule(config.name, config.lr, 0.0, False)
+    rule = rule or ParamGroup(config.name, config.lr, 0.0, False)
     rate = rule.lr * config.lr_scale * (scheduled.whitening_factor if rule.whitening else scheduled.factor)
     # Muon's update has a fixed size whatever the batch.
     if config.lr_batch_size and rule.method != "muon":
@@ -74,7 +74,7 @@ class Optimizer:
         self._usual_momentum: float = getattr(config, "sgd_momentum", config.momentum)
         self._varies = momentum_varies and config.momentum > 0 and config.name != "muon"
         self._nesterov: bool = getattr(config, "nesterov", True)
-        self.groups: dict[Rule, list[_Slot]] = {}
+        self.groups: dict[ParamGroup, list[_Slot]] = {}
         head, layer_decay = head_layers(network), getattr(config, "layer_decay", 1.0)
         depths = layer_depths(network) if layer_decay < 1 else {}
         for path, parameter in network.named_parameters():
@@ -114,14 +114,14 @@ class Optimizer:
                 for old, new in zip(state, self._plain(rule, state, gradient, rate, momentum), strict=True):
                     old.copy_(torch.where(skip, old, new))
 
-    def _can_fuse(self, rule: Rule, device: torch.device) -> bool:
+    def _can_fuse(self, rule: ParamGroup, device: torch.device) -> bool:
         if device.type not in FUSED_DEVICES or torch.compiler.is_compiling():
             return False
         return device.type == "cpu" or not self._varies or (rule.method == "sgd" and not self._nesterov)
 
     def _fused(
         self,
-        rule: Rule,
+        rule: ParamGroup,
         weights: list[Tensor],
         gradients: list[Tensor],
         buffers: list[list[Any]],
@@ -149,7 +149,7 @@ class Optimizer:
             adam(weights, gradients, means, squares, [], counts, **common)
 
     def _plain(
-        self, rule: Rule, state: list[Tensor], gradient: Tensor, rate: Tensor, scheduled: Tensor
+        self, rule: ParamGroup, state: list[Tensor], gradient: Tensor, rate: Tensor, scheduled: Tensor
     ) -> list[Tensor]:
         """The next values of a weight and its buffers."""
         weight, momentum = state[0].float(), scheduled if self._varies else self._usual_momentum

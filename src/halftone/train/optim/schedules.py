@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from halftone.config import optimization as config
 from halftone.config.recipe import Recipe
-from halftone.data.loader.step_schedule import Step, Timeline
+from halftone.data.loader.step_schedule import Step, StepSchedule
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Rates:
     batch_size: int
 
 
-def rates_at(recipe: Recipe, timeline: Timeline, step: Step) -> Rates:
+def rates_at(recipe: Recipe, timeline: StepSchedule, step: Step) -> Rates:
     averaging = recipe.average_decay and step.position >= recipe.average_from_epoch
     # A short memory at first, or the random start would linger through a short run.
     decay = min(recipe.average_decay or 0, (1 + step.index) / (10 + step.index))

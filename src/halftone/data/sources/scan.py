@@ -13,7 +13,7 @@ from halftone.data.sources.dvc_view import hidden_by_dvcignore
 from halftone.data.sources.manifest import UNREADABLE, Manifest, encode_path
 
 
-def take_stock(dataset: Path, downloads: Path) -> Manifest:
+def build_manifest(dataset: Path, downloads: Path) -> Manifest:
     return _from_descriptor(dataset, downloads) if is_descriptor(dataset) else _from_path(dataset)
 
 

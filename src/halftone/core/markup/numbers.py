@@ -1,0 +1,17 @@
+"""How numbers and names are written, the same in every table and picture."""
+
+
+def percent(fraction: float | None, digits: int = 2) -> str | None:
+    return None if fraction is None else f"{100 * fraction:.{digits}f} %"
+
+
+def amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
+
+
+def counted(count: int, singular: str, plural: str = "") -> str:
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def label_list(names: list[str]) -> str:
+    return ", ".join(names) or "no label"
