@@ -4,7 +4,7 @@ import os
 import shutil
 from contextlib import nullcontext
 
-from safetensors.torch import save
+from safetensors.numpy import save
 
 from halftone.config.plan import Plan
 from halftone.core.cluster.ray_setup import before_importing_ray

@@ -2,6 +2,8 @@
 
 import logging
 
+import torch
+
 from halftone.core.files import copy_file
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.packed import INFO_FILE, DatasetInfo
@@ -32,7 +34,8 @@ def _train(job: Job) -> None:
         log.info("%s with decay %g: %s", job.name, decay, results_line(row, data.task, metric))
     log.info("%s: kept decay %g.", job.name, fitted.decays[fitted.best.epoch - 1])
     network = initial_network(job, data.classes, size)
-    weights = network.state_dict() | fitted.head.weights()
+    head = {name: torch.from_numpy(values) for name, values in fitted.head.weights().items()}
+    weights = network.state_dict() | head
     write_model(job.model_dir, job, data.classes, phases, weights, fitted.best)
     extraction = fitted.extraction
     TrainingRecord(
