@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 import torch
@@ -160,13 +161,19 @@ def test_a_terminal_gets_a_bar_and_the_log_gets_the_settings(project):
     write_params(project, small())
     reader, terminal = pty.openpty()
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
-    process, shown = subprocess.Popen(stage("train", "tiny"), stdout=terminal, env=environment), b""
+    # So that a run of a second is drawn too.
+    at_once = (
+        "from halftone import stage; from halftone.core import progress; "
+        "progress.SECONDS_BEFORE_BAR = progress.SECONDS_BETWEEN_FRAMES = 0.01; stage.run_stage('train')"
+    )
+    command, shown = [sys.executable, "-c", at_once, "tiny"], b""
+    process = subprocess.Popen(command, stdout=terminal, stderr=terminal, env=environment)
     os.close(terminal)
     with open(reader, "rb", buffering=0) as screen, pytest.raises(OSError):  # noqa: PTH123
         while chunk := screen.read(4096):
             shown += chunk
-    assert process.wait() == 0
-    for word in ("━", "loss", "top-1", "top-5", "lr", "data", "step", "img/s", "ETA"):
+    assert process.wait() == 0, shown
+    for word in ("[#", "loss", "top-1", "top-5", "lr", "data", "step", "img/s", "left"):
         assert word in shown.decode()
     log = (project / "models/tiny/train.log").read_text()
     assert '"one_cycle"' in log and "img/s" in log and "\x1b" not in log

@@ -10,6 +10,7 @@ import typer
 from halftone.core.errors import HalftoneError
 from halftone.core.files import write_text
 from halftone.core.outputs import check_writable
+from halftone.core.progress import progress, track
 
 TABLE_TOP = 3
 TrustCode = Annotated[
@@ -66,11 +67,13 @@ def predict(
                 raise HalftoneError(f"{option}: {output} is one of the images; name another file to write")
     if explain:
         _check_explainable(model, explain, paths)
-    classifier = open_classifier(model, device, trust_code)
+    with progress("Loading the model"):
+        classifier = open_classifier(model, device, trust_code)
     threshold = known_below(classifier, pass_rate) if unknown or pass_rate is not None else None
     if threshold is not None and classifier.from_scratch:
         print(f"warning: {WEAK_FROM_SCRATCH}", file=sys.stderr)
-    answers = list(predict_images(classifier, files, top or TABLE_TOP, threshold, keep_going=True))
+    answering = predict_images(classifier, files, top or TABLE_TOP, threshold, keep_going=True)
+    answers = list(track(answering, "Predicting", len(files)))
     predictions = [answer for answer in answers if isinstance(answer, Prediction)]
     if as_json:
         json.dump([prediction.as_dict(top is not None) for prediction in predictions], sys.stdout, indent=2)

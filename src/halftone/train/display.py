@@ -1,24 +1,16 @@
-"""What a run shows: a progress bar on a terminal, plain lines elsewhere, and its log file."""
+"""What a run shows: its progress, a line for each epoch, and its log file."""
 
 import logging
-import sys
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from halftone.core.progress import Progress, progress
 from halftone.metrics import ACCURACIES, HEADLINE_METRICS, MetricSums, metrics_of
 from halftone.models.training_record import EpochRow
 
-if TYPE_CHECKING:
-    from rich.live import Live
-
 log = logging.getLogger("halftone")
-
-SECONDS_BETWEEN_PLAIN_LINES = 5
 
 # Only the main worker adds handlers; a launcher's own must not repeat every line.
 log.propagate = False
@@ -88,39 +80,21 @@ class Window:
 
 class StepDisplay:
     def __init__(self, name: str, task: str, total_steps: int, visible: bool) -> None:
-        self._name, self._total, self._last_line = name, total_steps, time.monotonic()
-        self._task, self._on_terminal = task, visible and sys.stdout.isatty()
-        self._live: Live | None = None
+        self._name, self._task, self._total, self._visible = name, task, total_steps, visible
+        self._progress: Progress | None = None
 
-    def show(self, step: int, sums: MetricSums, rate: float, window: Window) -> None:
-        step_seconds = window.seconds / window.steps
-        eta = timedelta(seconds=round(max(0, self._total - step) * step_seconds))
-        head = f"{self._name} step {step}/{self._total} ETA {eta}"
+    @contextmanager
+    def running(self, first_step: int) -> Iterator[None]:
+        shown = progress(f"{self._name} steps", self._total, done=first_step)
+        with shown if self._visible else nullcontext() as self._progress:
+            yield
+
+    def show(self, step: int, sums: MetricSums, learning_rate: float, window: Window) -> None:
         results = (
-            f"{metrics_text(sums.means(self._task), self._task)} lr {rate:.3g} "
-            f"data {1000 * window.data_seconds / window.steps:.1f} ms step {1000 * step_seconds:.1f} ms "
-            f"{window.images / window.seconds:,.0f} img/s"
+            f"{metrics_text(sums.means(self._task), self._task)} lr {learning_rate:.3g} "
+            f"data {1000 * window.data_seconds / window.steps:.1f} ms "
+            f"step {1000 * window.seconds / window.steps:.1f} ms {window.images / window.seconds:,.0f} img/s"
         )
-        due = time.monotonic() - self._last_line >= SECONDS_BETWEEN_PLAIN_LINES or step == self._total
-        log.log(logging.INFO if due and not self._on_terminal else logging.DEBUG, "%s %s", head, results)
-        if due:
-            self._last_line = time.monotonic()
-        if self._on_terminal:
-            self._draw(step, head, results)
-
-    def close(self) -> None:
-        if self._live:
-            self._live.stop()
-
-    def _draw(self, step: int, head: str, results: str) -> None:
-        from rich.columns import Columns
-        from rich.console import Group
-        from rich.live import Live
-        from rich.progress_bar import ProgressBar
-        from rich.text import Text
-
-        if self._live is None:
-            self._live = Live(auto_refresh=False, transient=True)
-            self._live.start()
-        bar = Columns([ProgressBar(self._total, step, width=30), Text(head)])
-        self._live.update(Group(bar, Text(results)), refresh=True)
+        log.debug("%s step %d/%d %s", self._name, step, self._total, results)
+        if self._progress:
+            self._progress(step, results)

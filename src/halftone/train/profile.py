@@ -52,7 +52,6 @@ def profile_steps(job: Job, trace_file: Path) -> dict[str, float]:
             activities=activities, record_shapes=runtime.profile_operators
         ) as profiler:
             short_run()
-        trainer.display.close()
     with atomic_path(trace_file) as partial:
         profiler.export_chrome_trace(str(partial))
 

@@ -51,23 +51,20 @@ class Trainer:
         self.progress = progress = self._checkpointer.restore()
         self._live.show(progress.history, at_once=True)
         self._clock, timeline, others = time.perf_counter(), self.run.timeline, OtherLoad()
-        try:
-            with self._interrupts, profile_range("run"):
-                if self.job.head and progress.best is None and len(self.run.val):
-                    self._validate_start()
-                # The first batch is repeated until the loss scale fits, so a short run loses no steps.
-                while self.run.step.scale.dynamic and progress.step == 0:
-                    self.train_steps(timeline.steps(0)[:1])
-                while len(progress.history) < self.run.most_epochs and not progress.stops_early:
-                    steps = timeline.steps(len(progress.history))
-                    with profile_range("epoch"):
-                        self.train_steps([step for step in steps if step.index >= progress.step])
-                    self._finish_epoch(steps[-1])
-                    self._lap()
-                    self._live.show(progress.history)
-                    self._clock = time.perf_counter()
-        finally:
-            self.display.close()
+        with self._interrupts, profile_range("run"), self.display.running(progress.step):
+            if self.job.head and progress.best is None and len(self.run.val):
+                self._validate_start()
+            # The first batch is repeated until the loss scale fits, so a short run loses no steps.
+            while self.run.step.scale.dynamic and progress.step == 0:
+                self.train_steps(timeline.steps(0)[:1])
+            while len(progress.history) < self.run.most_epochs and not progress.stops_early:
+                steps = timeline.steps(len(progress.history))
+                with profile_range("epoch"):
+                    self.train_steps([step for step in steps if step.index >= progress.step])
+                self._finish_epoch(steps[-1])
+                self._lap()
+                self._live.show(progress.history)
+                self._clock = time.perf_counter()
         if not progress.updates:
             raise diverged(self.run, timeline.steps(0)[0])
         assert progress.best is not None

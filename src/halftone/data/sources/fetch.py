@@ -160,7 +160,8 @@ def _receive(
     if file.size not in (None, total):
         raise _MirrorFailed(f"offers {total:,} bytes, not {file.size:,}", worth_retrying=False)
     window_start, window_done = time.monotonic(), done
-    with partial.open("ab" if done else "wb") as output, progress(file.name, total, in_bytes=True) as show:
+    shown = progress(file.name, total, in_bytes=True, done=done)
+    with partial.open("ab" if done else "wb") as output, shown as show:
         # read1 returns whatever has arrived, so that a trickle cannot hide in one long read.
         while block := body.read1(1 << 20):
             done += output.write(block)

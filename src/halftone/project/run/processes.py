@@ -10,17 +10,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TextIO
 
 import psutil
-from rich.console import Console, Group
-from rich.live import Live
-from rich.text import Text
 
 from halftone.core.files import scratch_dir
 from halftone.core.markup.blocks import printable
+from halftone.core.progress import status
 
-SECONDS_BETWEEN_LOOKS, SECONDS_BETWEEN_PLAIN_LINES = 0.1, 15
+SECONDS_BETWEEN_LOOKS = 0.1
 SECONDS_TO_STOP = 60
 _DVC_CHATTER = re.compile(
     r"Running stage |> |(Updating|Generating) lock file|To (track|enable) |\t(git add|dvc config)"
@@ -67,9 +64,9 @@ class Process:
 
 
 class Processes:
-    def __init__(self, console: Console, live: Live) -> None:
+    def __init__(self, stderr: bool) -> None:
         self.running: list[Process] = []
-        self._console, self._live, self._shown = console, live, time.monotonic()
+        self._stderr = stderr
 
     def start(
         self, name: str, arguments: Sequence[str], folder: Path = Path(), variables: Mapping[str, str] = {}
@@ -91,30 +88,22 @@ class Processes:
 
     def next_to_end(self) -> Process:
         while not (ended := [process for process in self.running if process.child.poll() is not None]):
-            if self._console.is_terminal:
-                lines = (
-                    Text(printable(own.progress), no_wrap=True, overflow="ellipsis") for own in self.running
-                )
-                self._live.update(Group(*lines), refresh=True)
-            elif time.monotonic() - self._shown > SECONDS_BETWEEN_PLAIN_LINES:
-                self._shown = time.monotonic()
-                self.say(*(process.progress for process in self.running))
             time.sleep(SECONDS_BETWEEN_LOOKS)
         self.running.remove(ended[0])
         return ended[0]
 
     def say(self, *lines: str) -> None:
         for line in lines:
-            self._console.print(Text(printable(line)), soft_wrap=True)
+            # The stream is looked up late, because a live progress display replaces it.
+            print(printable(line), file=sys.stderr if self._stderr else sys.stdout, flush=True)
 
 
 @contextmanager
-def processes(stream: TextIO) -> Iterator[Processes]:
+def processes(stderr: bool = False) -> Iterator[Processes]:
     """On Ctrl-C or SIGTERM, those still running are ended. A training then saves a checkpoint."""
-    console = Console(file=stream)
+    started = Processes(stderr)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
-        started = Processes(console, live)
+    with status(lambda _: "\n".join(printable(process.progress) for process in started.running.copy())):
         try:
             yield started
         finally:

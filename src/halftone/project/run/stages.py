@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 import time
 from contextlib import suppress
 from graphlib import TopologicalSorter
@@ -31,7 +30,7 @@ def run_stages(jobs: int) -> None:
     seconds = {stage: _seconds(command, params) for stage, command in commands.items()}
     order.prepare()
     before = _recorded_outputs()
-    with processes(sys.stdout) as pool:
+    with processes() as pool:
         while True:
             while ready := order.get_ready():
                 due = [stage for stage in ready if stage in changed or needs[stage] & ended]

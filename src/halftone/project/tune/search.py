@@ -6,7 +6,6 @@ true. The rounds use a seed of their own, which leaves the project's fresh for t
 
 import math
 import shutil
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -60,7 +59,7 @@ class Search:
         try:
             with FileLock(folder / f"{self._name}.lock", timeout=0):
                 try:
-                    with processes(sys.stderr) as pool:
+                    with processes(stderr=True) as pool:
                         return self._run(trials, seeds, pool)
                 finally:
                     for clone in folder.glob(f"{self._name}-*"):
