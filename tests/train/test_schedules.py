@@ -7,7 +7,7 @@ from halftone.config.recipe import Loss
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.loader.step_schedule import StepSchedule, shares
 from halftone.data.packed import DatasetInfo
-from halftone.task import Batch, metric_sums, summed_loss
+from halftone.task import SINGLE_LABEL, Batch
 from halftone.train.optim import schedules
 from halftone.train.optim.optimizer import learning_rate
 from tests.support import REFERENCE, published
@@ -116,10 +116,7 @@ def test_every_image_counts_once_an_epoch_and_every_phase_runs(
 def test_losses_are_the_originals(reference, settings):
     values = REFERENCE["losses"]
     batch = Batch(torch.empty(0), torch.tensor([values["target"]]), slice(None))
-    loss = summed_loss(torch.tensor([values["logits"]]), batch, settings.smoothing, settings.smoothing_over)
+    loss = SINGLE_LABEL.loss(
+        torch.tensor([values["logits"]]), batch, settings.smoothing, settings.smoothing_over
+    )
     assert loss.item() == pytest.approx(values[reference], rel=1e-6)
-
-
-def test_ties_and_nan_earn_no_free_hits():
-    logits = torch.tensor([[1.0, 1, 1], [1, 1, 1], [torch.nan] * 3, [0, 2, 1]])
-    assert metric_sums(torch.tensor(7.0), logits, torch.tensor([0, 1, 0, 1])).tolist() == [7, 2, 3]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from halftone.core.errors import HalftoneError
 from halftone.data.loader.step_schedule import Step
 from halftone.models.training_record import EpochRow
-from halftone.task import Batch, summed_loss
+from halftone.task import Batch
 from halftone.train.build import Run
 from halftone.train.step import TrainStep
 
@@ -48,7 +48,7 @@ def first_non_finite(train_step: TrainStep, batches: Sequence[Batch], images: in
     ]
     for batch in batches:
         with train_step.policy.forward():
-            loss = summed_loss(network(batch.images), batch)
+            loss = train_step.loader.task.loss(network(batch.images), batch)
         note("the loss", loss)
         (loss * train_step.scale.value / images).backward()
     for hook in hooks:
@@ -75,7 +75,7 @@ def diverged(run: Run, step: Step) -> Diverged:
 
 def check_kept_epoch(run: Run, row: EpochRow) -> None:
     """Weights can explode and stay finite. A later epoch that does so is merely not kept."""
-    classes = len(run.train.info.classes) if run.train.info.task == "single_label" else 2
+    classes = run.loader.task.outcomes(len(run.train.info.classes))
     loss = row.metric("train", "loss") or 0
     if row.validated and row.metric("val", "loss") is None:
         symptom = "the validation loss was never finite"

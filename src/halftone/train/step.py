@@ -23,7 +23,7 @@ from halftone.data.loader.step_schedule import Step
 from halftone.data.loader.train_loader import TrainLoader
 from halftone.metrics import SUMMED_METRICS
 from halftone.models.whitening import Whitening
-from halftone.task import Batch, metric_sums, summed_loss
+from halftone.task import Batch
 from halftone.train.distributed import Distributed
 from halftone.train.exchange import GradientExchange
 from halftone.train.optim.loss_scale import LossScale
@@ -146,8 +146,11 @@ class TrainStep:
 
     def _forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         logits = self.network(batch.images)
-        loss = summed_loss(logits, batch, self.recipe.loss.smoothing, self.recipe.loss.smoothing_over)
-        return loss, metric_sums(loss.detach(), logits.detach()[batch.counted], batch.labels[batch.counted])
+        task, settings = self.loader.task, self.recipe.loss
+        loss = task.loss(logits, batch, settings.smoothing, settings.smoothing_over)
+        logits, labels = logits.detach()[batch.counted], batch.labels[batch.counted]
+        hits = [task.tensor_hits(logits, labels, k).sum().float() for k in (1, 5)]
+        return loss, torch.stack([loss.detach(), *hits])
 
     def _update(self, sums: Tensor) -> None:
         scheduled = self._schedule.index_select(0, self._slot)[0]

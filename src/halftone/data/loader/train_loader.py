@@ -14,14 +14,13 @@ from torch import Tensor
 from halftone.config.recipe import Recipe
 from halftone.core.device.ranges import profile_range
 from halftone.core.device.select import upload
-from halftone.data.balance import class_weights, image_shares
 from halftone.data.loader import augment, crops, distortions, sampling
 from halftone.data.loader.geometry import SMALL_IMAGE, FittedPhase
 from halftone.data.loader.prefetch import Prefetcher, Request
 from halftone.data.loader.resident_photos import ResidentPhotos
 from halftone.data.loader.step_schedule import MicroBatch, Step, StepSchedule, shares
 from halftone.data.packed import PackedSplit
-from halftone.task import Batch
+from halftone.task import TASKS, Batch
 
 # Resident data passes through the host in requests of this many images.
 IMAGES_AN_UPLOAD = 256
@@ -49,10 +48,13 @@ class TrainLoader:
         self._crops_small_images = recipe.augment.crop == "resized" and small
         self._crops_photos = recipe.augment.crop == "resized" and not small
         self._mixes = bool(recipe.augment.mixup or recipe.augment.cutmix)
-        self._image_shares = image_shares(split.targets) if recipe.balance == "sampling" else None
+        self.task = TASKS[split.info.task]
+        self._image_shares = (
+            self.task.sampling_shares(split.targets) if recipe.balance == "sampling" else None
+        )
         self._class_weights = None
         if recipe.balance == "loss":
-            weights = class_weights(split.targets, len(split.info.classes))
+            weights = self.task.class_weights(split.targets, len(split.info.classes))
             self._class_weights = upload(torch.from_numpy(weights), device)
         self._normalizers = [augment.Normalizer(phase.view, device) for phase in self.phases]
         self._phase_by_side = {self._side(phase): phase for phase in self.phases}
@@ -132,16 +134,17 @@ class TrainLoader:
 
     def batch(self, slot: Tensor, phase: int, size: int, share: MicroBatch) -> Batch:
         """The device's part: a micro-batch of the step that was fed as number `slot`."""
-        images, labels = self._augmented(slot, phase, size, share.positions)
+        first = images, labels, rows = self._augmented(slot, phase, size, share.positions)
         if not self._mixes:
-            return Batch(images, labels, share.counted, class_weights=self._class_weights)
+            return Batch(images, labels, share.counted, class_weights=self._class_weights, rows=rows)
         partners = _partners(share.positions, size)
-        others = (
-            (images, labels) if partners == share.positions else self._augmented(slot, phase, size, partners)
-        )
+        second = first if partners == share.positions else self._augmented(slot, phase, size, partners)
+        other_images, other_labels, other_rows = (tensor.flip(0) for tensor in second)
         mix = self._mixing.index_select(0, slot)[0]
-        images = augment.mixed(images, others[0].flip(0), mix[1], mix[2:])
-        return Batch(images, labels, share.counted, others[1].flip(0), mix[0], self._class_weights)
+        images = augment.mixed(images, other_images, mix[1], mix[2:])
+        return Batch(
+            images, labels, share.counted, other_labels, mix[0], self._class_weights, rows, other_rows
+        )
 
     def batches(self, steps: Sequence[Step]) -> Iterator[list[Batch]]:
         """Both parts: for each step, this worker's micro-batches."""
@@ -159,7 +162,8 @@ class TrainLoader:
             pixels = upload(next(self._decoded([Request.for_views(rows.tolist(), view, shape)])), self.device)
         return augment.Normalizer(view, self.device)(pixels)
 
-    def _augmented(self, slot: Tensor, phase: int, size: int, span: slice) -> tuple[Tensor, Tensor]:
+    def _augmented(self, slot: Tensor, phase: int, size: int, span: slice) -> tuple[Tensor, Tensor, Tensor]:
+        """The images, labels and rows at the positions `span` of a global batch."""
         fitted = self.phases[phase]
         positions = self._starts.index_select(0, slot) + torch.arange(
             span.start, span.stop, device=self.device
@@ -177,7 +181,7 @@ class TrainLoader:
             pixels = augment.flip_and_shift(pixels, drawn["flips"], drawn["shifts"], padding, reflect)
         if self._crops_small_images:
             pixels = augment.resized_crops(pixels, drawn["boxes"], fitted.view.crop)
-        return distortions.distorted(pixels, drawn, self._normalizers[phase]), drawn["labels"]
+        return distortions.distorted(pixels, drawn, self._normalizers[phase]), drawn["labels"], drawn["rows"]
 
     def _draw(self, epoch: int) -> dict[str, Tensor]:
         split, seed, settings = self.split, self.seed, self.settings
