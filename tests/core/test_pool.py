@@ -12,9 +12,9 @@ from halftone.core.pool import Pool
 from tests.support import ROOT, have_ended, start, wait_for
 
 
-@pytest.mark.parametrize("processes", [0, 2])
-def test_results_errors_and_bytes_come_back(processes):
-    with Pool(processes) as pool:
+@pytest.mark.parametrize(("processes", "threads"), [(0, 1), (0, 3), (2, 1)])
+def test_results_errors_and_bytes_come_back(processes, threads):
+    with Pool(processes, threads=threads) as pool:
         assert list(pool.map(pow, [(n, 2) for n in range(20)])) == [n * n for n in range(20)]
         with pytest.raises(ZeroDivisionError):
             pool.submit(divmod, 1, 0).result()

@@ -19,5 +19,5 @@ def unpacked(text: str, dtype: DTypeLike = np.uint8) -> np.ndarray:
 
 
 def narrowest(count: int) -> np.dtype:
-    """For numbers below `count`."""
+    """The smallest unsigned type for numbers below `count`."""
     return np.min_scalar_type(max(count - 1, 0)).newbyteorder("<")

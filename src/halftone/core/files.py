@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE_DIR = Path(__file__).resolve().parents[1]
-# The real checkout, for a trial that runs in a clone of it.
+# This variable names the real checkout, for a `halftone tune` trial that runs in a clone of it.
 SCRATCH_OWNER = "HALFTONE_PROJECT"
 
 
@@ -21,7 +21,7 @@ def scratch_dir() -> Path:
 
 
 def keep_compiled_code() -> None:
-    """Call before anything imports Dynamo, as timm does: that import settles on a temporary folder."""
+    """Keeps torch.compile's cache in the project. Call before importing timm, which fixes its location."""
     os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(scratch_dir() / "compiled"))
 
 
@@ -70,7 +70,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_cache_file(path: Path, content: bytes) -> None:
-    """For what can be made again: a failure is passed over, and readers must check its length."""
+    """For what can be made again: errors are ignored and nothing is synced, so readers must check it."""
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     with suppress(OSError):
         try:
@@ -95,5 +95,5 @@ def json_sha256(value: Any) -> str:
 
 
 def text_checksum(content: bytes) -> str:
-    """Git may have changed the line ends."""
+    """Ignores the kind of line ends, which Git may change."""
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]

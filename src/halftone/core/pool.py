@@ -1,4 +1,4 @@
-"""A pool of light processes, for work that Python's interpreter lock would keep on one core.
+"""The one worker pool: threads, or light processes for work that the interpreter lock would keep on one core.
 
 multiprocessing's pools import the main script again, and with it torch, and pass every result through one
 thread. These processes import only what their tasks need, and each has a thread of its own to read it.
@@ -31,10 +31,11 @@ _START = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); import halfto
 
 
 class Pool:
-    """Processes start when they first get a task. A pool of none works in one thread of the caller."""
+    """Processes start at their first task. Without any, tasks run in `threads` threads of the caller."""
 
-    def __init__(self, processes: int, name: str = "loader") -> None:
-        self.size, self._threads = max(1, processes), ThreadPoolExecutor(max(1, processes))
+    def __init__(self, processes: int = 0, name: str = "loader", threads: int = 1) -> None:
+        self.size = processes or threads
+        self._threads = ThreadPoolExecutor(self.size)
         workers = [_Process(name, rank) for rank in range(processes)]
         idle = queue.SimpleQueue[_Process]()
         for worker in workers:
@@ -53,11 +54,11 @@ class Pool:
         return self._threads.submit(_call, self._idle, function, arguments, None)
 
     def fill(self, buffer: Any, function: Callable[..., Any], *arguments: Any) -> Future[None]:
-        """Has the bytes of the array that `function` returns read straight into `buffer`."""
+        """Reads the array that `function` returns straight into `buffer`, without pickling it."""
         return self._threads.submit(_call, self._idle, function, arguments, memoryview(buffer).cast("B"))
 
     def map(self, function: Callable[..., Result], tasks: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
-        """In order, and never far ahead of the reader."""
+        """Results in order. Only a few tasks run ahead of the caller, which bounds the memory."""
         pending: deque[Future[Result]] = deque()
         for arguments in tasks:
             pending.append(self.submit(function, *arguments))
@@ -112,7 +113,7 @@ class _Process:
         if sys.platform == "linux":
             import fcntl
 
-            with suppress(OSError):  # past the user's quota, the usual size will do
+            with suppress(OSError):  # refused past the user's quota, and the default size then does
                 fcntl.fcntl(child.stdout, fcntl.F_SETPIPE_SZ, PIPE_BYTES)  # type: ignore[arg-type]
         return child
 

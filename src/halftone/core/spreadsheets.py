@@ -20,7 +20,7 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]], quote_text
 
 
 def as_written(cell: str) -> str:
-    """Without the apostrophe that made it inert."""
+    """Undoes the apostrophe that `csv_text` puts before a cell that looks like a formula."""
     return cell[1:] if re.match(f"'{_FORMULA}", cell) else cell
 
 

@@ -8,9 +8,9 @@ from itertools import combinations
 import pytest
 import torch
 
-from halftone.core.claims import a_seat
 from halftone.core.device import sharing
 from halftone.core.device.select import pick_device
+from halftone.core.locks import registered
 from tests.support import run
 
 
@@ -18,7 +18,7 @@ from tests.support import run
 def two_cards(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr("halftone.core.claims.SECONDS_BETWEEN_TRIES", 0.02)
+    monkeypatch.setattr("halftone.core.locks.SECONDS_BETWEEN_TRIES", 0.02)
     for name, answer in {
         "is_available": True,
         "current_accelerator": torch.device("cuda"),
@@ -75,9 +75,9 @@ def test_a_killed_run_frees_its_card_and_a_card_is_known_by_its_real_number(two_
 
 AT_THE_VERY_END = """
 import atexit, fcntl
-atexit.register(lambda: fcntl.flock(open(".work/claims/card.lock"), fcntl.LOCK_EX | fcntl.LOCK_NB))
-from halftone.core.claims import claim_until_exit
-claim_until_exit(["card"], 1, "")
+atexit.register(lambda: fcntl.flock(open(".work/locks/card.lock"), fcntl.LOCK_EX | fcntl.LOCK_NB))
+from halftone.core.locks import lock_until_exit
+lock_until_exit(["card"], 1, "")
 """
 
 
@@ -90,13 +90,13 @@ def test_cores_are_shared_as_runs_come_and_go(tmp_path, monkeypatch):
     monkeypatch.setattr(sharing, "SECONDS_BETWEEN_COUNTS", 0)
     monkeypatch.setattr(torch, "set_num_threads", (threads := [8]).append)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads[-1])
-    with sharing.own_share("cpu"), a_seat("cpu"):
+    with sharing.own_share("cpu"), registered("cpu"):
         sharing.rebalance()
     assert os.environ["OMP_NUM_THREADS"] and set(threads) == {8}
     monkeypatch.delenv("OMP_NUM_THREADS")
     with sharing.own_share("cpu"), ExitStack() as others:
         for expected in (4, 2, 2):
-            others.enter_context(a_seat("cpu"))
+            others.enter_context(registered("cpu"))
             sharing.rebalance()
             assert threads[-1] == expected
         others.close()

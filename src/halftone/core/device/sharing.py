@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-from halftone.core.claims import a_seat, claim_until_exit, seats_taken
 from halftone.core.device.gpu_check import check_no_gpu_is_lost
 from halftone.core.device.select import CLAIMED_CARDS, pick_device
+from halftone.core.locks import count_registered, lock_until_exit, registered
 
 SECONDS_BETWEEN_COUNTS = 1.0
 
@@ -36,7 +36,7 @@ def own_share(requested: str, workers: int = 1) -> Iterator[None]:
     check_no_gpu_is_lost(requested)
     device = pick_device(requested, workers - 1)
     if device.type == "cpu":
-        with a_seat("cpu"):
+        with registered("cpu"):
             _cores.whole = torch.get_num_threads() * ("OMP_NUM_THREADS" not in os.environ)
             rebalance()
             try:
@@ -46,7 +46,7 @@ def own_share(requested: str, workers: int = 1) -> Iterator[None]:
                 _cores.whole, _cores.counted = 0, 0.0
     else:
         if requested == "auto" and CLAIMED_CARDS not in os.environ:
-            cards = claim_until_exit(_card_names(device.type), workers, "Waiting for a free GPU.")
+            cards = lock_until_exit(_card_names(device.type), workers, "Waiting for a free GPU.")
             # Through the environment, so that workers inherit it.
             os.environ[CLAIMED_CARDS] = ",".join(map(str, cards))
         yield
@@ -63,7 +63,7 @@ def _card_names(kind: str) -> list[str]:
 def rebalance() -> None:
     """Call often: runs come and go, and OpenMP's threads spin when they outnumber the cores."""
     if _cores.whole and time.monotonic() - _cores.counted >= SECONDS_BETWEEN_COUNTS:
-        _cores.counted, share = time.monotonic(), max(1, _cores.whole // max(1, seats_taken("cpu")))
+        _cores.counted, share = time.monotonic(), max(1, _cores.whole // max(1, count_registered("cpu")))
         if share != torch.get_num_threads():
             torch.set_num_threads(share)
 

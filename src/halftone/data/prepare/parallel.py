@@ -1,10 +1,9 @@
-"""Ordered parallel maps that never run far ahead of their reader."""
+"""An ordered map that moves from this process to a pool of them once that pays."""
 
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from itertools import islice
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import NamedTuple, TypeVar
 
 from halftone.core.machine import usable_cores
@@ -13,8 +12,6 @@ from halftone.core.pool import Pool
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MAX_THREADS = 16
-_CHUNK = 8
 MAX_PROCESSES = 32
 # Work starts in this process. After a trial, processes take over if what is left repays their start.
 TRIAL_SECONDS, WORTH_PROCESSES_SECONDS = 0.1, 2.0
@@ -28,29 +25,6 @@ class Load(NamedTuple):
 
     weight: int
     bytes: int
-
-
-def usable_threads() -> int:
-    return min(usable_cores(), _MAX_THREADS)
-
-
-def parallel_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """In threads, for work that releases the interpreter's lock, as reading and hashing files does."""
-    if threads == 1:
-        yield from map(work, items)
-        return
-    remaining = iter(items)
-    pending: deque[Future[list[Result]]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    try:
-        while chunk := list(islice(remaining, _CHUNK)):
-            pending.append(pool.submit(list, map(work, chunk)))
-            if len(pending) > 2 * threads:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def process_map(

@@ -1,13 +1,14 @@
 """A dataset's manifest: fetch what a descriptor pins, or take stock of local data."""
 
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from pathlib import Path
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import file_sha256, link_or_copy, scratch_dir
-from halftone.core.progress import progress
+from halftone.core.machine import usable_cores
+from halftone.core.pool import Pool
+from halftone.core.progress import track
 from halftone.data.images.files import is_hidden, walk_files
-from halftone.data.prepare.parallel import parallel_map, usable_threads
 from halftone.data.sources.descriptor import beside, is_descriptor, is_url, load_descriptor
 from halftone.data.sources.dvc_view import hidden_by_dvcignore
 from halftone.data.sources.manifest import UNREADABLE, Manifest, encode_path
@@ -71,9 +72,7 @@ def checksums(files: list[Path]) -> list[str]:
         except OSError:
             return UNREADABLE  # preprocess lists it with the other bad images
 
-    digests = []
-    with progress("Hashing", len(files)) as show:
-        for digest in parallel_map(checksum, files, usable_threads()):
-            digests.append(digest)
-            show(len(digests))
-    return digests
+    # Hashing releases the interpreter lock. Tasks of eight files keep the pool's own cost small.
+    tasks = ((map(checksum, files[start : start + 8]),) for start in range(0, len(files), 8))
+    with Pool(threads=min(usable_cores(), 16)) as pool:
+        return list(track(chain.from_iterable(pool.map(list, tasks)), "Hashing", len(files)))
