@@ -1,7 +1,7 @@
 """Halftone's stable Python interface. Every other module is internal."""
 
 import os
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
 from typing import Literal
@@ -31,31 +31,24 @@ def read_image(path: str | os.PathLike[str], model: Model | None = None) -> np.n
 
 def predict(
     model: Model,
-    images: AnyImage | Iterable[AnyImage] | None = None,
+    images: AnyImage | Iterable[AnyImage],
     top: int | None = None,
     unknown: bool = False,
     *,
     pass_rate: float | None = None,
     on_bad_image: Literal["fail", "report"] = "fail",
-    paths: AnyImage | Iterable[AnyImage] | None = None,
 ) -> list[dict[str, object]]:
     """`{path, label, probability}` for each image, in order. Several threads may share a model.
 
-    Images are files, folders, PIL images, height × width × 3 uint8 arrays or encoded bytes; `paths` is
-    another name for them. `top` adds the likeliest classes. `unknown` adds `known`, which is true for
+    Images are files, folders, PIL images, height × width × 3 uint8 arrays or encoded bytes.
+    `top` adds the likeliest classes. `unknown` adds `known`, which is true for
     `pass_rate` (0.95) of images like the training data. A multi-label model adds `labels`. With
     `on_bad_image="report"`, the answer for an unreadable image has an `error` and no label.
     """
-    given = paths if images is None else images
-    if given is None or (images is not None and paths is not None):
-        raise HalftoneError("give the images once, as `images` or as `paths`")
     if top is not None and (isinstance(top, bool) or not isinstance(top, Integral) or top < 1):
         raise HalftoneError(f"top should be a whole number from 1 (got {top!r})")
     if on_bad_image not in ("fail", "report"):
         raise HalftoneError(f"on_bad_image should be 'fail' or 'report' (got {on_bad_image!r})")
     threshold = known_below(model, pass_rate) if unknown or pass_rate is not None else None
-    answers = list(predict_images(model, each_image(given), top or 1, threshold, on_bad_image == "report"))
-    # `paths` and generators may be empty, as in the first release.
-    if not answers and isinstance(images, Sized):
-        raise HalftoneError("no images were given: the list is empty. Pass it as `paths=` if it may be")
+    answers = predict_images(model, each_image(images), top or 1, threshold, on_bad_image == "report")
     return [answer.as_dict(top is not None) for answer in answers]

@@ -52,7 +52,7 @@ def test_prediction_convolves_in_fp32_and_never_touches_the_callers_tf32(project
     model.network.register_forward_hook(lambda *_: seen.extend(b.fp32_precision for b in backends))
     monkeypatch.setattr(torch, "_convolution", lambda *args: allowed.append(args[-1]) or convolve(*args))
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = True
-    model.logits(torch.zeros(2, 3, 28, 28, device="cuda"))
+    model.outputs(torch.zeros(2, 3, 28, 28, device="cuda"))
     assert allowed == [False] * sum(isinstance(layer, torch.nn.Conv2d) for layer in model.network.modules())
     assert set(seen) == {"tf32"} and torch.backends.cudnn.allow_tf32 and torch.backends.cuda.matmul.allow_tf32
 

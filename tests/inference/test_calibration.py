@@ -11,8 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from halftone import api
 from halftone.data.packed import PREPARED_DIR, PackedSplit
 from halftone.evaluate.calibration import coverage
-from halftone.inference.ood import Distance, fit_ood_index
-from halftone.models.ood_index import OodThresholds
+from halftone.models.ood_index import OodIndex, OodThresholds
 from halftone.train.calibration import fit_temperature
 from tests.support import run_stages, small
 
@@ -39,9 +38,9 @@ def test_a_few_images_move_it_little_and_many_without_errors_give_no_certainty()
 
 def test_distances_are_scikit_learns_to_the_fifth_neighbour():
     train, val = (np.random.default_rng(0).normal(size=(2, 200, 32)) + 3).astype(np.float32)
-    reference, centre = fit_ood_index(train, val), train.mean(0)
+    reference, centre = OodIndex.fit(train, val), train.mean(0)
     expected = NearestNeighbors(metric="cosine").fit(train - centre).kneighbors(val - centre, 5)[0][:, -1]
-    np.testing.assert_allclose(Distance(reference.centre, reference.directions).of(val), expected, atol=5e-3)
+    np.testing.assert_allclose(reference.distances(val), expected, atol=5e-3)
     np.testing.assert_allclose(reference.usual.rising, np.sort(expected), atol=5e-3)
 
 
@@ -58,7 +57,7 @@ def test_coverage_drops_the_most_doubtful_first():
     assert (found.by_distance, found.known, found.known_top1) == ([1, 1, 1, 0.75], 0.5, 1)
 
 
-def test_training_mends_modesty_and_stores_what_predict_needs(project):
+def test_training_fixes_underconfidence_and_stores_what_predict_needs(project):
     run_stages(small({"training.smoothing": 0.5, "epochs": 6}), "train@tiny", "evaluate@tiny")
     test, model = (
         json.loads(Path("data/scores/tiny/run.json").read_text())["test"],

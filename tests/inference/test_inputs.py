@@ -24,7 +24,7 @@ def test_every_form_of_a_photo_gives_the_same_answer(model, photos, tmp_path, ki
     if kind == "clear.png":
         image.putalpha(Image.linear_gradient("L").resize(image.size))
     image.save(path := tmp_path / kind, exif=exif if "turned" in kind else b"")
-    (expected,) = api.predict(model, paths=path, top=3, unknown=True)
+    (expected,) = api.predict(model, images=path, top=3, unknown=True)
     content = path.read_bytes()
     for form in (Image.open(path), api.read_image(path), content, io.BytesIO(content)):
         assert api.predict(model, form, 3, True) == [expected | {"path": None}]
@@ -49,7 +49,6 @@ def test_an_array_may_be_a_batch_or_a_reversed_view(model, photos):
         (np.zeros((8, 8), np.uint8), {}, r"shape \(8, 8\)"),
         (np.zeros((0, 8, 3), np.uint8), {}, "has no pixels"),
         (torch.zeros(3, 8, 8), {}, "it is a Tensor"),
-        ([], {}, "the list is empty"),
         ([Image.new("RGB", (4, 4)), b"junk"], {}, "image 1: not a JPEG"),
         (["nowhere.png"], {}, "nowhere.png not found"),
         (Image.new("RGB", (4, 4)), {"top": 0}, "top should be"),
@@ -61,8 +60,8 @@ def test_bad_input_names_its_cause(model, images, options, cause):
         api.predict(model, images, **options)
 
 
-def test_paths_and_generators_may_be_empty_as_in_the_first_release(model, tmp_path):
-    assert api.predict(model, paths=[]) == api.predict(model, tmp_path.glob("*.jpg")) == []
+def test_no_images_give_no_answers(model, tmp_path):
+    assert api.predict(model, []) == api.predict(model, tmp_path.glob("*.jpg")) == []
 
 
 def test_good_answers_keep_their_places_among_bad_files(model, photos):
@@ -94,7 +93,7 @@ def test_exact_convolutions_are_torchs(device):
     torch.testing.assert_close(result.cpu(), layer.cpu()(images.cpu()))
 
 
-def test_a_model_of_the_first_release_says_why_it_knows_no_strangers(tmp_path):
+def test_a_model_of_the_first_release_says_why_it_cannot_tell_unknown_images(tmp_path):
     model = api.load_model(shutil.copytree(ROOT / "tests/formats/v1/model", tmp_path / "model"))
     assert list(api.predict(model, Image.new("L", (28, 28)))[0]) == ["path", "label", "probability"]
     with pytest.raises(api.HalftoneError, match="is from an earlier release"):

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from halftone.cli.predict import TrustCode
+from halftone.cli.predict import PassRate, TrustCode
 from halftone.core.errors import HalftoneError
 from halftone.core.machine import require_extra
 from halftone.core.outputs import check_writable
+from halftone.core.progress import progress
 
 
 def export(
@@ -24,9 +25,7 @@ def export(
     images: Annotated[
         list[Path] | None, typer.Option(help="Photos for --int8, in place of the project's own.")
     ] = None,
-    pass_rate: Annotated[
-        float | None, typer.Option(help="The share of real images that count as known; 0.95 if not given.")
-    ] = None,
+    pass_rate: PassRate = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Write a model for use without PyTorch, and check it against onnxruntime."""
@@ -34,7 +33,9 @@ def export(
     if images and not int8:
         raise HalftoneError("--images is only used by --int8")
     require_extra("onnx", "export", "onnxruntime", "onnxscript")
-    from halftone.inference.export.write import Options, export_onnx
+    with progress("Exporting"):
+        from halftone.inference.export.write import Options, export_onnx
 
-    options = Options(any_size, int8, pass_rate, tuple(images or ()), min_agreement, trust_code)
-    print(*export_onnx(model_dir, onnx, options), sep="\n")
+        options = Options(any_size, int8, pass_rate, tuple(images or ()), min_agreement, trust_code)
+        lines = export_onnx(model_dir, onnx, options)
+    print(*lines, sep="\n")

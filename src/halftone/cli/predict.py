@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,14 +12,29 @@ from halftone.core.files import write_text
 from halftone.core.outputs import check_writable
 from halftone.core.progress import progress, track
 
+if TYPE_CHECKING:
+    from halftone.inference.predict import Classifier
+
 TABLE_TOP = 3
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Let the model folder's custom network run its code.")
 ]
+ModelPath = Annotated[Path, typer.Argument(help="A model folder, such as models/probe, or an ONNX file.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+PassRate = Annotated[
+    float | None, typer.Option(help="The share of real images that count as known; 0.95 if not given.")
+]
+
+
+def open_model(path: Path, device: str, trust_code: bool) -> "Classifier":
+    with progress("Loading the model"):
+        from halftone.inference.predict import open_classifier
+
+        return open_classifier(path, device, trust_code)
 
 
 def predict(
-    model: Annotated[Path, typer.Argument(help="A model folder, such as models/vgg16, or an ONNX file.")],
+    model: ModelPath,
     paths: Annotated[list[Path], typer.Argument(help="Image files or folders.")],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a list of {path, label, probability}.")
@@ -37,27 +52,18 @@ def predict(
     unknown: Annotated[
         bool, typer.Option("--unknown", help="Say whether each image is like the training data.")
     ] = False,
-    pass_rate: Annotated[
-        float | None,
-        typer.Option(help="The share of real images that --unknown lets pass; 0.95 if not given."),
-    ] = None,
+    pass_rate: PassRate = None,
     explain: Annotated[
         Path | None, typer.Option(help="Write a heat map of each image into this folder.")
     ] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
     trust_code: TrustCode = False,
 ) -> None:
     """Classify images. Unreadable files are named at the end, and the exit code is then 1."""
     from halftone.evaluate.wording import WEAK_FROM_SCRATCH
     from halftone.inference import output as show
     from halftone.inference.inputs import image_files
-    from halftone.inference.predict import (
-        Prediction,
-        Unreadable,
-        known_below,
-        open_classifier,
-        predict_images,
-    )
+    from halftone.inference.predict import Prediction, Unreadable, known_below, predict_images
 
     files = image_files(paths)
     for option, output in (("--csv", csv), ("--grid", grid)):
@@ -67,8 +73,7 @@ def predict(
                 raise HalftoneError(f"{option}: {output} is one of the images; name another file to write")
     if explain:
         _check_explainable(model, explain, paths)
-    with progress("Loading the model"):
-        classifier = open_classifier(model, device, trust_code)
+    classifier = open_model(model, device, trust_code)
     threshold = known_below(classifier, pass_rate) if unknown or pass_rate is not None else None
     if threshold is not None and classifier.from_scratch:
         print(f"warning: {WEAK_FROM_SCRATCH}", file=sys.stderr)
@@ -85,7 +90,7 @@ def predict(
     if grid and predictions:
         show.draw_grid(predictions, grid, classifier.value_range)
     if explain:
-        from halftone.inference.heat_map_files import write_heat_maps
+        from halftone.inference.heat_maps import write_heat_maps
 
         write_heat_maps(classifier, predictions, explain)
     if problems := [answer.error for answer in answers if isinstance(answer, Unreadable)]:

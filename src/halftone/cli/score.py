@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from halftone.cli.predict import TrustCode
+from halftone.cli.predict import Device, ModelPath, TrustCode, open_model
 from halftone.core.errors import HalftoneError
 from halftone.core.params import PARAMS_FILE, load_params, parse_yaml, split_assignment, validate, with_values
 
@@ -15,7 +15,7 @@ SplitName = StrEnum("SplitName", ["train", "val", "test"])
 
 
 def score(
-    model: Annotated[Path, typer.Argument(help="A model folder, such as models/probe, or an ONNX file.")],
+    model: ModelPath,
     data: Annotated[Path, typer.Argument(help="Labelled images: a folder, an archive or a descriptor.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON; scores are fractions.")] = False,
     split: Annotated[
@@ -28,7 +28,7 @@ def score(
         list[str] | None,
         typer.Option("--set-param", "-S", help="How to read it, as in data.label_column=kind."),
     ] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    device: Device = "auto",
     trust_code: TrustCode = False,
 ) -> None:
     """Score a model on labelled data. Unreadable files are named at the end, and the exit code is then 1."""
@@ -37,14 +37,13 @@ def score(
     from halftone.core.markup.terminal import print_document
     from halftone.evaluate.other_data import score_data
     from halftone.evaluate.seen import seen_ids
-    from halftone.inference.predict import open_classifier
     from halftone.report import other_data as presentation
 
     settings = validate(DataSettings, _data_block(data, changes or []), "data", "-S")
-    classifier = open_classifier(model, device, trust_code)
+    classifier = open_model(model, device, trust_code)
     seen = set() if everything or split in ("train", "val") else seen_ids(model)
     scored = score_data(classifier, data, settings, split and split.value, seen or ())  # type: ignore[arg-type]
-    task = "multi_label" if classifier.thresholds else "single_label"
+    task = classifier.task.name
     if as_json:
         print(json.dumps(presentation.as_json(scored, classifier.classes, task), indent=2))
     else:
@@ -62,10 +61,10 @@ def score(
 def _data_block(data: Path, changes: list[str]) -> Any:
     """The project's own dataset is read as params.yaml says, and any other from scratch."""
     params = load_params() if PARAMS_FILE.is_file() else {}
-    is_own = Path(str(params.get("dataset"))).resolve() == data.resolve()
+    is_projects = Path(str(params.get("dataset"))).resolve() == data.resolve()
     values = {
         key: parse_yaml(f"value: {text}", "-S")["value"] for key, text in map(split_assignment, changes)
     }
     if other := next((key for key in values if not key.startswith("data.")), None):
         raise HalftoneError(f"-S {other}: only keys under `data.` say how to read the images")
-    return with_values(params if is_own else {}, values).get("data")
+    return with_values(params if is_projects else {}, values).get("data")

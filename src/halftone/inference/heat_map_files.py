@@ -1,32 +1,30 @@
-"""Heat maps as files, for `halftone predict --explain`."""
+"""Heat maps as pictures. Nothing here imports torch."""
 
 import io
-from collections import Counter
-from collections.abc import Sequence
+import math
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from halftone.core.files import write_bytes
-from halftone.data.images.decode import read_image, shrink
-from halftone.inference.heat_maps import explained
-from halftone.inference.model import Model
-from halftone.inference.predict import Classifier, Prediction
+from halftone.data.images.framing import Preprocessing, centre_box, crop_shape
+
+LEAST_SHOWN_SIDE = 128
 
 
-def write_heat_maps(model: Classifier, predictions: Sequence[Prediction], folder: Path) -> None:
-    """`a.jpg` gets `a.jpg.heat.png`, and a second photo of that name `a.jpg.2.heat.png`."""
-    assert isinstance(model, Model)
-    named = Counter[str]()
-    for prediction in predictions:
-        assert prediction.path is not None
-        name = prediction.path.name[-50:].lstrip(".")
-        named[name.casefold()] += 1
-        number = f".{named[name.casefold()]}" * (named[name.casefold()] > 1)
-        pixels = read_image(prediction.path, model.value_range)
-        image = Image.fromarray(shrink(pixels, model.card.preprocessing.stored_size))
-        picture = explained(model, image, model.classes.index(prediction.ranking[0][0]))
-        save_picture(picture, folder / f"{name}{number}.heat.png", "png")
+def overlay(image: Image.Image, view: Preprocessing, heat: np.ndarray) -> Image.Image:
+    """`heat` runs from 0 to 1, and is stretched over the crop that the model saw. The rest is dim."""
+    shape = crop_shape(view, image.width / image.height)
+    zoom = math.ceil(LEAST_SHOWN_SIDE / max(image.size))
+    shown = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
+    left, top, right, bottom = (round(edge * zoom) for edge in centre_box(image, view, shape))
+    whole = Image.new("F", shown.size)
+    size = max(1, right - left), max(1, bottom - top)
+    whole.paste(Image.fromarray(heat.astype(np.float32)).resize(size, Image.Resampling.BILINEAR), (left, top))
+    share, grey = np.asarray(whole)[..., None], np.asarray(shown.convert("L"))[..., None]
+    warm = np.concatenate([np.full_like(share, 255), 230 * share**2, np.zeros_like(share)], 2)
+    return Image.fromarray(((1 - 0.6 * share) * 0.7 * grey + 0.6 * share * warm).astype(np.uint8))
 
 
 def save_picture(picture: Image.Image, path: Path, kind: str) -> None:

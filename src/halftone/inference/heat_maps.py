@@ -1,6 +1,9 @@
 """Where in an image a model found its answer: a late layer's activations times their gradients (HiResCAM)."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,12 +13,15 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from halftone.data.images.framing import centre_box, centre_view, crop_shape
+from halftone.core.progress import track
+from halftone.data.images.decode import read_image, shrink
+from halftone.data.images.framing import centre_view, crop_shape
+from halftone.inference.heat_map_files import overlay, save_picture
 from halftone.inference.model import Model
+from halftone.inference.predict import Classifier, Prediction
 
-# A coarser layer says little of where.
+# A layer with fewer cells a side is too coarse to locate anything.
 FEWEST_CELLS = 4
-LEAST_SHOWN_SIDE = 128
 _READ_GRIDS = (
     *(torch.conv2d, functional.adaptive_avg_pool2d, functional.adaptive_max_pool2d),
     *(functional.avg_pool2d, functional.max_pool2d, torch.mean, Tensor.mean),
@@ -48,7 +54,7 @@ def heat_map(model: Model, pixels: np.ndarray, label: int) -> np.ndarray:
     with torch.enable_grad():
         with _Activations(images) as seen:
             (logits,) = model.network(images)
-        evidence = logits[label] if model.card.multi_label else logits[label] - logits.mean()
+        evidence = logits[label] if model.task.multi_label else logits[label] - logits.mean()
         fine = [grid for grid in seen.grids if min(grid.shape[2:]) >= FEWEST_CELLS] or [images]
         if seen.tokens and len(fine) <= 2:
             heat = _from_tokens(evidence, seen.tokens, images.shape[3] / images.shape[2])
@@ -63,7 +69,7 @@ def _from_tokens(evidence: Tensor, layers: list[Tensor], aspect: float) -> Tenso
     late = [layer for layer in layers[len(layers) * 2 // 3 :] if layer.shape == layers[-1].shape]
     heat = torch.zeros_like(late[0][0, ..., 0])
     for layer, slope in zip(late, torch.autograd.grad(evidence, late, materialize_grads=True), strict=True):
-        # What all patches have in common says nothing of where, and would drown the rest.
+        # What all patches have in common locates nothing, and would hide the differences.
         heat = heat + ((layer - layer.flatten(0, -2).mean(0)) * slope)[0].sum(-1)
     if heat.dim() == 1:
         height = max(1, math.isqrt(int(len(heat) / aspect)))
@@ -74,16 +80,23 @@ def _from_tokens(evidence: Tensor, layers: list[Tensor], aspect: float) -> Tenso
 
 
 def explained(model: Model, image: Image.Image, label: int) -> Image.Image:
-    """The picture, bright and warm where it speaks for `label`. What the model did not see is dim."""
+    """The picture, bright and warm where it is evidence for `label`. What the model did not see is dim."""
     view = model.card.preprocessing
     shape = crop_shape(view, image.width / image.height)
-    heat = heat_map(model, centre_view(image, view, shape), label)
-    zoom = math.ceil(LEAST_SHOWN_SIDE / max(image.size))
-    shown = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
-    left, top, right, bottom = (round(edge * zoom) for edge in centre_box(image, view, shape))
-    whole = Image.new("F", shown.size)
-    size = max(1, right - left), max(1, bottom - top)
-    whole.paste(Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR), (left, top))
-    share, grey = np.asarray(whole)[..., None], np.asarray(shown.convert("L"))[..., None]
-    warm = np.concatenate([np.full_like(share, 255), 230 * share**2, np.zeros_like(share)], 2)
-    return Image.fromarray(((1 - 0.6 * share) * 0.7 * grey + 0.6 * share * warm).astype(np.uint8))
+    return overlay(image, view, heat_map(model, centre_view(image, view, shape), label))
+
+
+def write_heat_maps(model: Classifier, predictions: Sequence[Prediction], folder: Path) -> None:
+    """`a.jpg` gets `a.jpg.heat.png`, and a second photo of that name `a.jpg.2.heat.png`."""
+    assert isinstance(model, Model)
+    named = Counter[str]()
+    for prediction in track(predictions, "Drawing heat maps"):
+        assert prediction.path is not None
+        name = prediction.path.name[-50:].lstrip(".")
+        named[name.casefold()] += 1
+        if (count := named[name.casefold()]) > 1:
+            name += f".{count}"
+        pixels = read_image(prediction.path, model.value_range)
+        image = Image.fromarray(shrink(pixels, model.card.preprocessing.stored_size))
+        picture = explained(model, image, model.classes.index(prediction.ranking[0][0]))
+        save_picture(picture, folder / f"{name}.heat.png", "png")

@@ -2,8 +2,6 @@
 
 import threading
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -18,32 +16,30 @@ from halftone.config.recipe import Recipe
 from halftone.core.device.precision import PrecisionPolicy
 from halftone.core.device.select import memory_format
 from halftone.core.errors import HalftoneError
-from halftone.core.params import STORED, validate
-from halftone.data.images.deep import ValueRange
 from halftone.data.images.framing import Preprocessing, framed
 from halftone.data.loader.augment import Normalizer
 from halftone.inference.modes import ExactConvolutions, HeadInput
-from halftone.inference.ood import Distance
+from halftone.inference.predict import Classifier
 from halftone.inference.trust import trusted_code
 from halftone.models.build import build_network, to_device
 from halftone.models.fitted import FittedNetwork
-from halftone.models.model_card import CARD_FILE, CODE_DIR, REFERENCE_FILE, WEIGHTS_FILE, ModelCard
-from halftone.models.ood_index import OodIndex, OodThresholds
-from halftone.task import confidence
+from halftone.models.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard, read_card
+from halftone.models.ood_index import OodIndex, load_ood_index
+from halftone.task import SINGLE_LABEL, Task
 
 # Building a network draws random numbers, and a custom one is imported through sys.path.
 _BUILDING = threading.Lock()
 
 
 def with_augmentation(
-    network: nn.Module, images: Tensor, plain: Tensor, view: Preprocessing, multi_label: bool = False
+    network: nn.Module, images: Tensor, plain: Tensor, view: Preprocessing, task: Task = SINGLE_LABEL
 ) -> Tensor:
     """Test-time augmentation, given the `plain` logits of `images`."""
     if view.tta == "none":
         return plain
     if view.tta_below == 1:
         return _over_views(network, images, plain, view.tta)
-    unsure = confidence(plain, multi_label) < view.tta_below
+    unsure = task.tensor_confidence(plain) < view.tta_below
     if torch.compiler.is_exporting():  # an exported graph's shapes cannot follow its values
         return torch.where(unsure[:, None], _over_views(network, images, plain, view.tta), plain)
     (rows,) = unsure.nonzero(as_tuple=True)
@@ -62,41 +58,25 @@ def _over_views(network: nn.Module, images: Tensor, plain: Tensor, tta: str) -> 
     return centred / 2 + torch.stack([network(view) for view in views]).mean(0) / 2
 
 
-@dataclass(frozen=True)
-class Model:
-    network: nn.Module
-    card: ModelCard
-    recipe: Recipe
-    device: torch.device
-    reference: OodIndex | None = None
-
-    @property
-    def classes(self) -> list[str]:
-        return self.card.classes
-
-    @property
-    def thresholds(self) -> list[float] | None:
-        return self.card.thresholds
-
-    @property
-    def from_scratch(self) -> bool:
-        return self.card.from_scratch
-
-    @property
-    def ood_thresholds(self) -> OodThresholds | None:
-        return self.reference.usual if self.reference else None
-
-    @property
-    def batch_size(self) -> int:
-        return self.recipe.evaluation.batch_size
-
-    @property
-    def value_range(self) -> ValueRange | None:
-        return self.card.preprocessing.value_range
-
-    @cached_property
-    def distance(self) -> Distance | None:
-        return Distance(self.reference.centre, self.reference.directions) if self.reference else None
+class Model(Classifier):
+    def __init__(
+        self,
+        network: nn.Module,
+        card: ModelCard,
+        recipe: Recipe,
+        device: torch.device,
+        index: OodIndex | None,
+    ) -> None:
+        self.network, self.card, self.recipe, self.device, self.ood_index = (
+            network,
+            card,
+            recipe,
+            device,
+            index,
+        )
+        self.classes, self.thresholds, self.from_scratch = card.classes, card.thresholds, card.from_scratch
+        self.batch_size, self.value_range = recipe.evaluation.batch_size, card.preprocessing.value_range
+        self.ood_thresholds = index.usual if index else None
 
     def framed(self, pixels: np.ndarray) -> np.ndarray:
         return framed(pixels, self.card.preprocessing)
@@ -106,16 +86,11 @@ class Model:
 
     def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         logits, _, features = (part.cpu().numpy() for part in self.outputs(self.normalized(pixels)))
-        with torch.autocast("cpu", enabled=False):
-            return logits, self.distance.of(features) if self.distance else None
-
-    def logits(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Calibrated, with the recipe's test-time augmentation and without."""
-        return self.outputs(images)[:2]
+        return logits, self.ood_index.distances(features) if self.ood_index else None
 
     @torch.no_grad()
     def outputs(self, images: Tensor, augment: bool = True) -> tuple[Tensor, Tensor, Tensor]:
-        """`logits` and the features. Always fp32, as exported models run."""
+        """Calibrated logits with test-time augmentation and without, and features. Always in fp32."""
         with (
             ExactConvolutions() if self.device.type == "cuda" else nullcontext(),
             torch.autocast(self.device.type, enabled=False),
@@ -131,28 +106,12 @@ class Model:
             with HeadInput() as head:
                 plain = network(images)
             features = head.features(plain)
-        best = (
-            with_augmentation(network, images, plain, card.preprocessing, card.multi_label)
-            if augment
-            else plain
-        )
+        best = with_augmentation(network, images, plain, card.preprocessing, self.task) if augment else plain
         return best / card.temperature, plain / card.temperature, features
 
 
-def read_card(folder: Path) -> tuple[ModelCard, Recipe]:
-    if folder.is_file():
-        raise HalftoneError(f"{folder} is a file, and a model folder such as models/probe is needed here")
-    for name in (CARD_FILE, WEIGHTS_FILE):
-        if not (folder / name).is_file():
-            raise HalftoneError(
-                f"{folder} is not a model folder: it has no {name}. Try `dvc repro` or `dvc pull`"
-            )
-    card = ModelCard.load(folder / CARD_FILE)
-    return card, validate(Recipe, card.recipe, "recipe", str(folder / CARD_FILE), STORED)
-
-
 def load_model(folder: Path, device: torch.device, trust_code: bool = True) -> Model:
-    """Stages open the folders that they wrote. For a folder that a user names, the user decides on trust."""
+    """Stages trust the folders that they wrote. For a folder that a user names, pass the user's choice."""
     card, recipe = read_card(folder)
     code = folder / CODE_DIR if trust_code else trusted_code(folder, recipe)
     if isinstance(recipe.network, PretrainedConfig):
@@ -166,9 +125,3 @@ def load_model(folder: Path, device: torch.device, trust_code: bool = True) -> M
             f"{folder / WEIGHTS_FILE} is damaged, or does not belong with {CARD_FILE}"
         ) from None
     return Model(to_device(network, device).eval(), card, recipe, device, load_ood_index(folder))
-
-
-def load_ood_index(folder: Path) -> OodIndex | None:
-    """DVC has no optional outputs, so a model without a reference may have an empty file in its place."""
-    path = folder / REFERENCE_FILE
-    return OodIndex.load(path) if path.is_file() and path.stat().st_size else None

@@ -1,4 +1,4 @@
-"""Ways into any network's forward pass. Unlike hooks and torch's settings, a mode is one thread's own."""
+"""Intercepting any network's forward pass. Unlike hooks and torch's settings, a mode affects one thread."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class HeadInput(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
     def features(self, logits: Tensor) -> Tensor:
-        """One row an image. A network with no such layer is known by its logits."""
+        """One row an image. The logits stand in where a network has no such layer."""
         last = self._last
         if last is None or last.shape[0] != logits.shape[0]:
             return logits

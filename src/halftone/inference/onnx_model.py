@@ -2,29 +2,40 @@
 
 import json
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from halftone.core.errors import HalftoneError
-from halftone.core.machine import require_extra
+from halftone.core.machine import require_extra, threads
 from halftone.data.images.framing import Preprocessing, framed
-from halftone.inference.onnx_runtime import start_session
+from halftone.inference.predict import Classifier
 from halftone.models.ood_index import OodThresholds
 
 FORMAT_VERSION = 3
 BATCH_SIZE = 16
 
 
-class OnnxModel:
+def start_session(content: bytes) -> Any:
+    import onnxruntime
+
+    # The package sets ORT_DISABLE_TELEMETRY. This is for Windows, and for callers that loaded it earlier.
+    onnxruntime.disable_telemetry_events()
+    onnxruntime.set_default_logger_severity(4)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads()
+    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+
+
+class OnnxModel(Classifier):
     def __init__(self, content: bytes, source: str) -> None:
         import onnx
 
         try:
             model = onnx.load_from_string(content)
-            told = {entry.key: entry.value for entry in model.metadata_props}
-            # A plain export computes it, but keeps to the two outputs that its callers unpack.
-            if "ood_thresholds" in told and len(model.graph.output) == 2:
+            metadata = {entry.key: entry.value for entry in model.metadata_props}
+            # A plain export of release 0.2 computes the distance, but does not list it as an output.
+            if "ood_thresholds" in metadata and len(model.graph.output) == 2:
                 model.graph.output.add(name="distance")
                 content = model.SerializeToString()
             self._session = start_session(content)
@@ -32,12 +43,12 @@ class OnnxModel:
             reason = str(error).strip().partition("\n")[0]
             raise HalftoneError(f"{source} is damaged, or is no ONNX file ({reason})") from None
         try:
-            version = int(told.get("format_version", 1))
-            self.classes: list[str] = json.loads(told["classes"])
-            self.thresholds: list[float] | None = json.loads(told.get("thresholds", "null"))
+            version = int(metadata.get("format_version", 1))
+            self.classes = json.loads(metadata["classes"])
+            self.thresholds = json.loads(metadata.get("thresholds", "null"))
             # The graph normalises.
             self._view = Preprocessing(
-                **{"mean": (0, 0, 0), "std": (1, 1, 1)} | json.loads(told["preprocessing"])
+                **{"mean": (0, 0, 0), "std": (1, 1, 1)} | json.loads(metadata["preprocessing"])
             )
         except (KeyError, ValueError, TypeError):
             raise HalftoneError(
@@ -48,11 +59,13 @@ class OnnxModel:
                 f"{source} has format version {version}, but this Halftone reads {FORMAT_VERSION}: upgrade it"
             )
         self.value_range = self._view.value_range
-        usual = told.get("ood_thresholds")
+        usual = metadata.get("ood_thresholds")
         self.ood_thresholds = OodThresholds.parse(usual, source) if usual else None
-        self.from_scratch, self._any_size = (told.get(key) == "true" for key in ("from_scratch", "any_size"))
-        # int8 takes its scales from the whole batch, and an answer must not depend on its company.
-        self.batch_size = 1 if self._any_size or told.get("int8") == "true" else BATCH_SIZE
+        self.from_scratch, self._any_size = (
+            metadata.get(key) == "true" for key in ("from_scratch", "any_size")
+        )
+        # int8 takes its scales from the whole batch, and an answer must not depend on the other images.
+        self.batch_size = 1 if self._any_size or metadata.get("int8") == "true" else BATCH_SIZE
 
     @classmethod
     def load(cls, path: Path, device: str = "auto") -> Self:

@@ -1,11 +1,11 @@
 """Classifying images, with a model folder or an exported file. Nothing here imports torch."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -14,26 +14,29 @@ from halftone.data.images.deep import ValueRange
 from halftone.data.packed import names_of
 from halftone.inference.inputs import pixels_of
 from halftone.models.ood_index import OodThresholds
-from halftone.split_metrics import answers, shares_of
+from halftone.task import Task
 
 
-class Classifier(Protocol):
-    @property
-    def classes(self) -> list[str]: ...
-    @property
-    def thresholds(self) -> list[float] | None: ...
-    @property
-    def ood_thresholds(self) -> OodThresholds | None: ...
-    @property
-    def from_scratch(self) -> bool: ...
-    @property
-    def batch_size(self) -> int: ...
-    @property
-    def value_range(self) -> ValueRange | None: ...
+class Classifier(ABC):
+    """A model folder or an exported file, ready to classify."""
 
+    classes: list[str]
+    # Only for multi-label data: the probability above which each label applies.
+    thresholds: list[float] | None
+    ood_thresholds: OodThresholds | None
+    from_scratch: bool
+    batch_size: int
+    value_range: ValueRange | None
+
+    @property
+    def task(self) -> Task:
+        return Task.of_thresholds(self.thresholds)
+
+    @abstractmethod
     def framed(self, pixels: np.ndarray) -> np.ndarray:
-        """A decoded photo as `run` takes it."""
+        """A decoded photo, resized and cropped as `run` takes it."""
 
+    @abstractmethod
     def run(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """A batch's calibrated logits, and its distances from the training images."""
 
@@ -109,12 +112,14 @@ def predict_images(
                 yield Unreadable(path, view)
                 continue
             logits, distance = next(results)
-            shares, thresholds = shares_of(logits, model.thresholds is not None), model.thresholds
+            shares, thresholds = model.task.probabilities(logits), model.thresholds
             likeliest = np.argsort(-logits, kind="stable")[:top]
             yield Prediction(
                 path,
                 [(model.classes[index], float(shares[index])) for index in likeliest],
-                None if thresholds is None else names_of(answers(logits, thresholds), model.classes),
+                None
+                if thresholds is None
+                else names_of(model.task.decide(logits, thresholds), model.classes),
                 None if threshold is None else distance <= threshold,
             )
 

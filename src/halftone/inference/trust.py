@@ -1,4 +1,4 @@
-"""Whether a model folder's code may run. Opening a stranger's model must not run their program."""
+"""Whether a model folder's code may run. Opening someone else's model must not run their program."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def trusted_code(folder: Path, recipe: Recipe) -> Path:
     ]
     source = Path(*module.split("."))
     if {Path(f"{source}.py"), source / "__init__.py"}.intersection(files):
-        if all(_is_own(file, (code / file).read_bytes()) for file in files):
+        if all(_is_in_project(file, (code / file).read_bytes()) for file in files):
             return OWN_PROJECT
     elif not files and module in _LIBRARIES:
         return OWN_PROJECT
@@ -37,5 +37,5 @@ def trusted_code(folder: Path, recipe: Recipe) -> Path:
     )
 
 
-def _is_own(file: Path, content: bytes) -> bool:
+def _is_in_project(file: Path, content: bytes) -> bool:
     return (OWN_PROJECT / file).is_file() and (OWN_PROJECT / file).read_bytes() == content

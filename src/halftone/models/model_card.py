@@ -1,9 +1,13 @@
 """A model folder's `model.json`: all that is needed, beside the weights, to use the model."""
 
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, PositiveFloat
 
+from halftone.config.recipe import Recipe
+from halftone.core.errors import HalftoneError
+from halftone.core.params import STORED, validate
 from halftone.core.versioned import Versioned
 from halftone.data.images.framing import Preprocessing
 from halftone.models.training_record import TRAINING_FILE
@@ -64,3 +68,15 @@ class ModelCard(Versioned):
         if version == 1 and network.get("name") == "speedrun":
             network["norm_eps"] = 1e-12
         return content
+
+
+def read_card(folder: Path) -> tuple[ModelCard, Recipe]:
+    if folder.is_file():
+        raise HalftoneError(f"{folder} is a file, and a model folder such as models/probe is needed here")
+    for name in (CARD_FILE, WEIGHTS_FILE):
+        if not (folder / name).is_file():
+            raise HalftoneError(
+                f"{folder} is not a model folder: it has no {name}. Try `dvc repro` or `dvc pull`"
+            )
+    card = ModelCard.load(folder / CARD_FILE)
+    return card, validate(Recipe, card.recipe, "recipe", str(folder / CARD_FILE), STORED)

@@ -1,8 +1,12 @@
-"""A model folder's `reference.safetensors`: what its training images look like, for telling strangers."""
+"""A model folder's `reference.safetensors`: for telling out-of-distribution images from familiar ones.
+
+An image is as unfamiliar as its cosine distance to a near training image (Sun et al., 2022).
+"""
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -13,8 +17,12 @@ from safetensors.numpy import save
 from halftone.core.errors import HalftoneError
 from halftone.core.files import write_bytes
 from halftone.core.versioned import Versioned
+from halftone.models.model_card import REFERENCE_FILE
 
 MOST_DISTANCES = 1999
+# With the nearest alone, one odd training image would vouch for everything like it.
+NEIGHBOUR = 5
+ROWS_AT_A_TIME = 1024
 
 
 class OodThresholds(Versioned):
@@ -50,6 +58,25 @@ class OodIndex:
     usual: OodThresholds
 
     @classmethod
+    def fit(cls, train: np.ndarray, val: np.ndarray) -> Self:
+        """From the features of training and validation images."""
+        centre = train.mean(0)
+        offsets = train - centre
+        directions = np.rint(127 * offsets / np.abs(offsets).max(1, keepdims=True).clip(1e-12))
+        index = cls(centre, directions.astype(np.int8), OodThresholds(rising=[]))
+        return replace(index, usual=OodThresholds.of(index.distances(val)))
+
+    def distances(self, features: np.ndarray) -> np.ndarray:
+        place = max(0, len(self.directions) - NEIGHBOUR)
+        blocks = np.split(features, range(ROWS_AT_A_TIME, len(features), ROWS_AT_A_TIME))
+        cosines = (_unit(block - self.centre) @ self.unit_directions.T for block in blocks)
+        return np.concatenate([1 - np.partition(block, place)[:, place] for block in cosines])
+
+    @cached_property
+    def unit_directions(self) -> np.ndarray:
+        return _unit(self.directions.astype(np.float32))
+
+    @classmethod
     def load(cls, path: Path) -> Self:
         try:
             with safe_open(path, "np") as file:
@@ -61,3 +88,13 @@ class OodIndex:
     def save(self, path: Path) -> None:
         tensors = {"centre": self.centre, "directions": self.directions}
         write_bytes(path, save(tensors, {"usual": json.dumps(self.usual.content())}))
+
+
+def load_ood_index(folder: Path) -> OodIndex | None:
+    """DVC has no optional outputs, so a model without an index may have an empty file in its place."""
+    path = folder / REFERENCE_FILE
+    return OodIndex.load(path) if path.is_file() and path.stat().st_size else None
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)

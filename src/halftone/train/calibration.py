@@ -10,10 +10,10 @@ import torch
 from halftone.data.balance import from_each_class
 from halftone.data.leaks import counted_split
 from halftone.data.packed import PackedSplit
-from halftone.inference.model import load_model, read_card
-from halftone.inference.ood import fit_ood_index
+from halftone.inference.model import load_model
 from halftone.inference.split_outputs import ProbeOutputs, split_outputs
-from halftone.models.model_card import CARD_FILE, REFERENCE_FILE
+from halftone.models.model_card import CARD_FILE, REFERENCE_FILE, read_card
+from halftone.models.ood_index import OodIndex
 from halftone.task import image_losses
 
 TEMPERATURES = np.geomspace(0.01, 100, 4001)
@@ -35,7 +35,7 @@ def calibrate(folder: Path, data: Path, device: torch.device) -> None:
     held_out = outputs(val)
     if not all(np.isfinite(part).all() for part in (*held_out, seen.features)):
         return  # `evaluate` names the cause
-    fit_ood_index(seen.features, held_out.features).save(folder / REFERENCE_FILE)
+    OodIndex.fit(seen.features, held_out.features).save(folder / REFERENCE_FILE)
     temperature = fit_temperature(held_out.logits, val.targets)
     card.temperature *= temperature
     if card.thresholds:  # so that every answer stays the same

@@ -100,12 +100,10 @@ def test_telemetry_is_off_before_onnxruntime_can_load():
     assert "'ORT_DISABLE_TELEMETRY': '1'" in run(ROOT, sys.executable, "-c", code).stdout
 
 
-def test_a_plain_export_keeps_its_two_outputs_and_still_knows_strangers(photo_model, photos, tmp_path):
+def test_a_plain_export_has_every_output_and_tells_unknown_images(photo_model, photos, tmp_path):
     halftone("export", photo_model, "--onnx", path := tmp_path / "plain.onnx")
-    assert [output.name for output in onnxruntime.InferenceSession(path).get_outputs()] == [
-        "logits",
-        "probabilities",
-    ]
+    outputs = [output.name for output in onnxruntime.InferenceSession(path).get_outputs()]
+    assert outputs == ["logits", "probabilities", "distance", "known"]
     answers = json.loads(halftone("predict", path, photos / "test", "--json", "--pass-rate", 0.5))
     expected = api.predict(api.load_model(photo_model), photos / "test", pass_rate=0.5)
     assert answers == [pytest.approx(own, abs=1e-4) for own in expected]

@@ -8,13 +8,14 @@ import onnx
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
+from torch.nn import functional
 
 from halftone.core.errors import HalftoneError
 from halftone.data.images.framing import Preprocessing, crop_shape
 from halftone.data.loader.augment import Normalizer
 from halftone.inference.model import Model
-from halftone.inference.onnx_runtime import start_session
-from halftone.task import probabilities
+from halftone.inference.onnx_model import start_session
+from halftone.models.ood_index import NEIGHBOUR
 
 OPSET = 18
 OUTPUTS = ("logits", "probabilities", "distance", "known")
@@ -25,24 +26,28 @@ TOLERANCE = 1e-3
 class _PixelsToAnswers(nn.Module):
     def __init__(self, model: Model, known_below: float | None) -> None:
         super().__init__()
-        self.network, self.distance, self.model = model.network, model.distance, model
+        self.network, self.model = model.network, model
         self.normalize, self.known_below = Normalizer(model.card.preprocessing, model.device), known_below
+        if index := model.ood_index:
+            self.centre, self.directions = torch.tensor(index.centre), torch.tensor(index.directions.T.copy())
+            self.lengths = self.directions.float().norm(dim=0).clamp(min=1)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         logits, _, features = self.model.traceable_outputs(self.normalize(pixels))
-        shares = probabilities(logits, self.model.card.multi_label)
-        if self.distance is None:
+        shares = self.model.task.tensor_probabilities(logits)
+        if self.known_below is None:
             return logits, shares
-        distance = self.distance(features)
+        cosines = functional.normalize(features - self.centre) @ self.directions.float() / self.lengths
+        distance = 1 - cosines.topk(min(NEIGHBOUR, len(self.lengths))).values[:, -1]
         return logits, shares, distance, distance <= self.known_below
 
 
 def traced(model: Model, known_below: float | None) -> tuple[onnx.ModelProto, Preprocessing, float]:
     """The graph, the crops that it takes, and its largest difference from PyTorch in probability."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    module, own, problem = _PixelsToAnswers(model, known_below).eval(), model.card.preprocessing, ""
+    module, wanted, problem = _PixelsToAnswers(model, known_below).eval(), model.card.preprocessing, ""
     # Not every network can be exported for sides of any length; a square is the fallback.
-    for view in dict.fromkeys([own, own.model_copy(update={"rectangular": False})]):
+    for view in dict.fromkeys([wanted, wanted.model_copy(update={"rectangular": False})]):
         try:
             graph, difference = _traced(module, view)
         except Exception as error:  # the exporter and onnxruntime raise many kinds
@@ -80,5 +85,5 @@ def _traced(module: nn.Module, view: Preprocessing) -> tuple[onnx.ModelProto, fl
     session = start_session(graph.SerializeToString())
     actual = [session.run(["probabilities"], {"pixels": pixels.numpy()})[0] for pixels in unseen]
     return graph, float(
-        np.abs(np.concatenate(actual) - torch.cat([own[1] for own in expected]).numpy()).max()
+        np.abs(np.concatenate(actual) - torch.cat([outputs[1] for outputs in expected]).numpy()).max()
     )

@@ -13,7 +13,8 @@ import onnx
 from onnx import helper, numpy_helper
 from scipy.linalg import cholesky, inv
 
-from halftone.inference.onnx_runtime import start_session
+from halftone.core.progress import track
+from halftone.inference.onnx_model import start_session
 
 # With all 8 bits, sums overflow on x86 processors without VNNI, where the file may well end up.
 LARGEST_WEIGHT = 64
@@ -36,11 +37,11 @@ def with_integer_products(
     products = [node for node in body.node if node.name in chosen and node.op_type == "MatMul"]
     seen, weights = _inputs(graph, products, views), {weight.name: weight for weight in body.initializer}
     nodes, made = [], dict[str, onnx.TensorProto]()
-    for node in body.node:
+    for node in track(body.node, "Rounding weights"):
         if node.name not in chosen or node.op_type != "MatMul":
             nodes.append(node)
             continue
-        (given, weight), own = node.input, f"{node.name}/"
+        (given, weight), prefix = node.input, f"{node.name}/"
         # With test-time augmentation, several nodes share a weight.
         if f"{weight}/whole" not in made:
             parts = _quantised(numpy_helper.to_array(weights[weight]), seen[weight])
@@ -50,16 +51,18 @@ def with_integer_products(
             }
         # onnxruntime fuses all but the first into one kernel.
         nodes += [
-            helper.make_node("Mul", [given, f"{weight}/evening"], [own + "even"]),
+            helper.make_node("Mul", [given, f"{weight}/evening"], [prefix + "even"]),
             helper.make_node(
-                "DynamicQuantizeLinear", [own + "even"], [own + "bytes", own + "step", own + "zero"]
+                "DynamicQuantizeLinear",
+                [prefix + "even"],
+                [prefix + "bytes", prefix + "step", prefix + "zero"],
             ),
             helper.make_node(
-                "MatMulInteger", [own + "bytes", f"{weight}/whole", own + "zero"], [own + "sums"]
+                "MatMulInteger", [prefix + "bytes", f"{weight}/whole", prefix + "zero"], [prefix + "sums"]
             ),
-            helper.make_node("Cast", [own + "sums"], [own + "floats"], to=onnx.TensorProto.FLOAT),
-            helper.make_node("Mul", [own + "step", f"{weight}/steps"], [own + "steps"]),
-            helper.make_node("Mul", [own + "floats", own + "steps"], node.output),
+            helper.make_node("Cast", [prefix + "sums"], [prefix + "floats"], to=onnx.TensorProto.FLOAT),
+            helper.make_node("Mul", [prefix + "step", f"{weight}/steps"], [prefix + "steps"]),
+            helper.make_node("Mul", [prefix + "floats", prefix + "steps"], node.output),
         ]
     for node in nodes:
         node.name = node.name or f"to_{node.output[0]}"
@@ -77,16 +80,14 @@ def _inputs(
     (tapped := onnx.ModelProto()).CopyFrom(graph)
     tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in set(sources.values()))
     session, seen = start_session(tapped.SerializeToString()), dict[str, _Inputs]()
-    for view in views if sources else ():
+    for view in track(views if sources else (), "Measuring activations"):
         for weight, values in zip(
             sources, session.run(list(sources.values()), {"pixels": view[None]}), strict=True
         ):
             rows = values.reshape(-1, values.shape[-1])
-            own = seen.setdefault(weight, _Inputs(np.zeros(1, np.float32), np.zeros(1, np.float32)))
-            own.largest, own.moments = (
-                np.maximum(own.largest, np.abs(rows).max(0)),
-                own.moments + rows.T @ rows,
-            )
+            inputs = seen.setdefault(weight, _Inputs(np.zeros(1, np.float32), np.zeros(1, np.float32)))
+            inputs.largest = np.maximum(inputs.largest, np.abs(rows).max(0))
+            inputs.moments = inputs.moments + rows.T @ rows
     return seen
 
 

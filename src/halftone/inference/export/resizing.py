@@ -1,4 +1,4 @@
-"""`formats.framing` as ONNX operators, for `--any-size`.
+"""`data.images.framing` as ONNX operators, for `--any-size`.
 
 ONNX's Resize smooths as Pillow does, but cannot cut a box with fractional edges. So the box is cut and scaled
 by two matrices of filter weights, which the graph works out from the image's size.
@@ -117,30 +117,12 @@ _SCALE = """
 
 
 def framing_graph(view: Preprocessing, ir_version: int) -> onnx.ModelProto:
-    numbers = {
-        "zero": 0,
-        "half": 0.5,
-        "minus_half": -0.5,
-        "one": 1,
-        "one_and_half": 1.5,
-        "two": 2,
-        "eight": 8,
-    }
-    numbers |= {
-        "white": 255,
-        "rounding": 1e-4,
-        "longest": LONGEST_ASPECT,
-        "crop": view.crop,
-        "resize": view.resize,
-    }
+    numbers = {"zero": 0, "half": 0.5, "minus_half": -0.5, "one": 1, "one_and_half": 1.5, "two": 2}
+    numbers |= {"eight": 8, "white": 255, "rounding": 1e-4, "longest": LONGEST_ASPECT}
+    numbers |= {"crop": view.crop, "resize": view.resize}
     constants = [f"float {name} = {{{value:f}}}" for name, value in numbers.items()]
-    constants += [
-        f"int64 stored_size = {{{view.stored_size}}}",
-        "int64 unit = {1}",
-        "int64 pair = {2}",
-        "float[2] ones = {1, 1}",
-    ]
-    constants += ["int64 axis0 = {0}", "int64 axis1 = {1}", "int64[1] last = {1}"]
+    constants += [f"int64 stored_size = {{{view.stored_size}}}", "int64 unit = {1}", "int64 pair = {2}"]
+    constants += ["int64 axis0 = {0}", "int64 axis1 = {1}", "int64[1] last = {1}", "float[2] ones = {1, 1}"]
     steps = [
         _SHRINK,
         _RECTANGLE if view.rectangular else _SQUARE,
@@ -148,7 +130,7 @@ def framing_graph(view: Preprocessing, ir_version: int) -> onnx.ModelProto:
         *(_WEIGHTS.replace("{kernel}", _KERNELS[view.interpolation]).format(a=axis) for axis in (0, 1)),
         _SCALE,
     ]
-    # onnxruntime would warn of each that is not used.
+    # onnxruntime would warn of each unused constant.
     words = set(re.findall(r"\w+", "".join(steps)))
     constants = [constant for constant in constants if constant.split()[1] in words]
     model = parser.parse_model(

@@ -8,12 +8,12 @@ from statistics import median
 import numpy as np
 
 from halftone.core.errors import HalftoneError
+from halftone.core.progress import track
 from halftone.data.images.decode import read_image, shrink
 from halftone.data.packed import INFO_FILE, PREPARED_DIR, PackedSplit
 from halftone.inference.inputs import image_files
 from halftone.inference.onnx_model import OnnxModel
 from halftone.models.model_card import ModelCard
-from halftone.split_metrics import answers
 
 FOR_SCALES, FOR_AGREEMENT, FEWEST_IMAGES = 48, 300, 20
 
@@ -57,12 +57,17 @@ class Trial:
     @classmethod
     def of(cls, content: bytes, images: list[np.ndarray]) -> "Trial":
         model, seconds, parts = OnnxModel(content, "the exported model"), [], []
-        for image in images:
+        for image in track(images, "Comparing"):
             started = time.perf_counter()
             parts.append(model.run(model.framed(image)[None])[0])
             seconds.append(time.perf_counter() - started)
         logits = np.concatenate(parts)
-        return cls(len(content), 1000 * median(seconds), logits.argmax(1), answers(logits, model.thresholds))
+        return cls(
+            len(content),
+            1000 * median(seconds),
+            logits.argmax(1),
+            model.task.decide(logits, model.thresholds),
+        )
 
     def agreement(self, other: "Trial") -> float:
         """The share of equal answers. For multi-label data, each label's yes or no is an answer too."""

@@ -37,15 +37,15 @@ def export_onnx(folder: Path, path: Path, options: Options) -> list[str]:
     model = load_model(folder, pick_device("cpu"), options.trust_code)
     scales, others = trial_images(folder, model.card, list(options.images)) if options.int8 else ([], [])
     threshold = (
-        known_below(model, options.pass_rate) if model.reference or options.pass_rate is not None else None
+        known_below(model, options.pass_rate) if model.ood_index or options.pass_rate is not None else None
     )
     graph, view, difference = traced(model, threshold)
-    told = _metadata(model, view, threshold, options)
-    content = _finished(graph, view, options, told | {"int8": False})
+    metadata = _metadata(model, view, threshold, options)
+    content = _finished(graph, view, options, metadata | {"int8": False})
     lines = [f"Wrote {path}; onnxruntime's probabilities are within {difference:.1e} of PyTorch's."]
     if options.int8:
         small = quantised(graph, [framed(image, view) for image in scales], len(model.classes))
-        full, content = Trial.of(content, others), _finished(small, view, options, told)
+        full, content = Trial.of(content, others), _finished(small, view, options, metadata)
         own = Trial.of(content, others)
         found = f"agrees with the full model on {own.agreement(full):.1%} of {len(others)} images"
         if own.agreement(full) < options.min_agreement:
@@ -63,7 +63,7 @@ def export_onnx(folder: Path, path: Path, options: Options) -> list[str]:
     if view != model.card.preprocessing:
         lines.append("This network exports for square crops only, so long images may get other answers.")
     write_bytes(path, content)
-    write_json(beside, told)
+    write_json(beside, metadata)
     lines.append(f"Its metadata is also in {beside}.")
     if warning := caution(model.card.backbone):
         lines.append(f"warning: {warning}")
@@ -85,13 +85,13 @@ def _metadata_path(path: Path) -> Path:
     return beside
 
 
-def _finished(core: onnx.ModelProto, view: Preprocessing, options: Options, told: dict[str, Any]) -> bytes:
+def _finished(
+    core: onnx.ModelProto, view: Preprocessing, options: Options, metadata: dict[str, Any]
+) -> bytes:
     (graph := onnx.ModelProto()).CopyFrom(core)
     if options.any_size:
         graph = with_framing(graph, view)
-    if not (options.any_size or options.int8 or options.pass_rate):
-        del graph.graph.output[2:]  # callers of a plain export unpack two
-    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in told.items()})
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in metadata.items()})
     return graph.SerializeToString()
 
 
@@ -100,7 +100,7 @@ def _metadata(model: Model, view: Preprocessing, threshold: float | None, option
     if backbone and not backbone.repository:
         # It may be a folder, and a shipped file must not show this machine's paths.
         backbone = backbone.model_copy(update={"name": Path(backbone.name).name})
-    told = {
+    metadata = {
         "format_version": FORMAT_VERSION,
         "classes": model.classes,
         # The graph normalises, so a caller must not.
@@ -114,4 +114,4 @@ def _metadata(model: Model, view: Preprocessing, threshold: float | None, option
         "int8": options.int8,
         "backbone": backbone and backbone.model_dump(),
     }
-    return {key: value for key, value in told.items() if value is not None}
+    return {key: value for key, value in metadata.items() if value is not None}
