@@ -1,18 +1,21 @@
 """Near-duplicates, on made-up features and on real photos with planted copies."""
 
 import csv
+import sys
 import tarfile
 from pathlib import Path
 
+import faiss
 import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.synthetic import synthetic_features
 from halftone.audit import duplicates
 from halftone.audit.duplicates import likely_copies
 from halftone.data.copies.alignment import are_copies
 from tests.data.copies import ALTERATIONS, plant_copies
-from tests.support import run_stages, small
+from tests.support import ROOT, run, run_stages, small
 
 
 def alike_features(images):
@@ -30,8 +33,27 @@ def test_copies_stand_out_whatever_the_size_of_the_blocks(monkeypatch):
     pairs = likely_copies(features, ids)
     assert [pair[:2] for pair in pairs[:3]] == [(50, 100), (50, 200), (0, 590)]
     assert {pair[:2] for pair in pairs[2:12]} == {(row, 590 + row) for row in range(10)} and len(pairs) < 30
-    monkeypatch.setattr(duplicates, "VALUES_AT_A_TIME", 7 * 600)
+    monkeypatch.setattr(duplicates, "ROWS_AT_A_TIME", 7)
     assert [pair[:2] for pair in likely_copies(features, ids)] == [pair[:2] for pair in pairs]
+
+
+def test_the_index_finds_what_the_exact_search_finds_with_any_number_of_threads(monkeypatch):
+    features, _, planted = synthetic_features(4000, width=250, copies=0.05)
+    exact = {pair[:2] for pair in likely_copies(features, np.arange(4000))}
+    monkeypatch.setattr(duplicates, "EXACT_UP_TO", 0)
+    monkeypatch.setattr(duplicates, "CELLS_VISITED", 12)  # a tenth of the cells
+    found, usual = [], faiss.omp_get_max_threads()
+    for threads in (2, 1):
+        faiss.omp_set_num_threads(threads)
+        found.append({pair[:2] for pair in likely_copies(features, np.arange(4000))})
+    faiss.omp_set_num_threads(usual)
+    assert found[0] == found[1] and len(exact & planted) >= 190
+    assert len(found[0] & exact & planted) >= 0.98 * len(exact & planted) and len(found[0]) < 1.2 * len(exact)
+
+
+def test_the_audit_imports_no_torch():
+    code = "import sys, halftone.audit.main, halftone.audit.findings; print('torch' in sys.modules)"
+    assert run(ROOT, sys.executable, "-c", code).stdout.strip() == "False"
 
 
 def test_a_long_burst_is_found_although_its_shots_are_each_others_neighbours():

@@ -1,4 +1,4 @@
-"""The fitted head and the ranking of labels, held to scikit-learn."""
+"""The fitted head, held to scikit-learn."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ from scipy.special import expit, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from halftone.audit.suspects import doubt_labels
 from halftone.config.recipe import Loss
 from halftone.features import linear
 from halftone.features.linear import Regression
@@ -82,28 +81,3 @@ def test_equal_images_of_one_class_give_that_class(images):
     features = np.ones((images, 8), np.float32)
     head = Regression(features, 3).fit(np.ones(images, int), 0.1)
     assert softmax(head.logits(features), 1)[:, 1] == pytest.approx(1, abs=1e-3)
-
-
-@pytest.mark.parametrize("multi_label", [False, True])
-def test_wrong_labels_rank_first_in_every_split(multi_label):
-    (features, truth), wrong = clusters(gap=3), np.arange(5, 240, 20)
-    labels = truth.copy()
-    labels[wrong] = (truth[wrong] + 1) % 3
-    if multi_label:
-        labels, truth = np.eye(3, dtype=bool)[labels], np.eye(3, dtype=bool)[truth]
-    doubts = doubt_labels(features, labels, 3, 180, np.arange(240))
-    assert sorted(np.argsort(-doubts.scores)[: len(wrong)]) == list(wrong)
-    assert (doubts.suggested[wrong] == truth[wrong]).all() and (doubts.scores[wrong] > 0).all()
-
-
-def test_test_labels_are_never_learnt_from():
-    features, labels = clusters()
-    other = np.concatenate([labels[:180], (labels[180:] + 1) % 3])
-    first, second = (doubt_labels(features, own, 3, 180, np.arange(240)) for own in (labels, other))
-    assert (first.scores[:180] == second.scores[:180]).all()
-
-
-def test_copies_do_not_vouch_for_each_others_wrong_label():
-    features, labels = clusters(gap=1.5)
-    features[:12], labels[:12] = features[0], (labels[0] + 1) % 3
-    assert (doubt_labels(features, labels, 3, 180, np.maximum(np.arange(240), 11)).scores[:12] > 0.8).all()

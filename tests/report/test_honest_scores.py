@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from halftone.audit.results import NearDuplicate, Picture, Suspect
-from halftone.audit.suspects import doubt_labels
+from halftone.audit.suspects import find_label_issues
 from halftone.core.runs import RunName
 from halftone.data.copies import families
 from halftone.data.image_list import IMAGE_LIST_FILE, ImageList
@@ -160,7 +160,7 @@ def test_a_classs_only_photo_is_no_suspect_and_a_wrong_label_is():
     )
     labels[0] = 1
     for given in (labels, np.eye(3, dtype=bool)[labels]):
-        scores = doubt_labels(features, given, 3, 61, np.arange(61)).scores
+        scores = find_label_issues(features, given, 3, 61, np.arange(61)).scores
         assert scores.argmax() == 0 and scores[60] <= 0
 
 
@@ -168,7 +168,9 @@ def test_a_groups_images_do_not_vouch_for_each_other_in_the_audit(tmp_path, tiny
     from halftone.audit import findings
 
     given = []
-    monkeypatch.setattr(findings, "doubt_labels", lambda *own: given.append(own[-1]) or doubt_labels(*own))
+    monkeypatch.setattr(
+        findings, "find_label_issues", lambda *own: given.append(own[-1]) or find_label_issues(*own)
+    )
     rows = ["file,label,patient"]
     for number in range(36):
         save(textured(number), tmp_path / f"data/{number}.jpg")

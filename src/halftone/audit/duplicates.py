@@ -1,25 +1,35 @@
-"""Pairs that may be resized, recompressed, cropped or mirrored copies, by their features.
+"""Finds resized, recompressed, cropped or mirrored copies: by their features first, then by their pixels.
 
-Whitening takes out what the images share, such as a class or a plain background, and leaves what is one
-picture's own. A pair then counts if it is far more alike than its two images are to their other neighbours.
+Whitening removes what the images share, such as a class or a plain background. A pair is then a candidate
+if it is far more similar than its two images are to their other neighbours.
 """
 
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import faiss
 import numpy as np
-import torch
-from torch import Tensor
+from PIL import Image
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-# Listed for each image. A larger group of copies is still joined through them.
+from halftone.core.progress import progress, track
+from halftone.data.copies.alignment import are_copies
+
+# Each image is paired with at most this many. A larger group of copies is still joined through them.
 NEAREST = 5
-# The neighbour whose similarity is the usual one around an image. Up to so many copies still stand out.
+# The similarity of an image's n-th neighbour is taken as the usual one around it.
 USUAL_NEIGHBOUR = 10
-# The share of the way from the usual similarity to 1.
+# A candidate's similarity lies at least this share of the way from the usual one to 1,
 LEAST_LEAD = 0.2
-# Alike whatever the neighbours are, as in a burst of shots.
+# or above this, as in a burst of shots that are all each other's neighbours.
 CERTAIN = 0.8
-# Of the similarities, only so many are in memory at a time.
-VALUES_AT_A_TIME = 2**24
+# Up to this many images, comparing all pairs is as quick as building an index.
+EXACT_UP_TO = 10_000
+# Of the index's 2√n cells, a search visits this many.
+CELLS_VISITED = 48
+ROWS_AT_A_TIME = 4096
 
 
 class Pair(NamedTuple):
@@ -28,39 +38,84 @@ class Pair(NamedTuple):
     similarity: float
 
 
+def find_copies(features: np.ndarray, ids: np.ndarray, image: Callable[[int], Image.Image]) -> list[Pair]:
+    """The likely copies whose pixels agree. `image` gives a row's picture."""
+    return [
+        pair
+        for pair in track(likely_copies(features, ids), "Comparing possible copies")
+        if ids[pair.first] == ids[pair.second] or are_copies(image(pair.first), image(pair.second))
+    ]
+
+
+def families(images: int, pairs: Sequence[Pair], groups: Sequence[int] = ()) -> np.ndarray:
+    """A number for each image, shared by those that pairs or group numbers join, directly or not."""
+    first_of: dict[int, int] = {}
+    links = [pair[:2] for pair in pairs]
+    links += [(first_of.setdefault(group, row), row) for row, group in enumerate(groups)]
+    ends = tuple(np.array(links, np.int64).reshape(-1, 2).T)
+    return connected_components(coo_array((np.ones(len(links)), ends), (images, images)), directed=False)[1]
+
+
 def likely_copies(features: np.ndarray, ids: np.ndarray) -> list[Pair]:
-    """The most alike first. Images with the same id have the same pixels."""
-    _, originals, kinds = np.unique(ids, return_index=True, return_inverse=True)
-    pairs = {(int(originals[kind]), row): 1.0 for row, kind in enumerate(kinds) if originals[kind] != row}
-    if len(originals) > 2:
-        similarities, neighbours = _neighbours(_whitened(torch.from_numpy(features[originals])))
+    """The most similar first. Images with the same id have the same pixels."""
+    _, distinct, place = np.unique(ids, return_index=True, return_inverse=True)
+    pairs = {(first, row): 1.0 for row, first in enumerate(distinct[place].tolist()) if first != row}
+    if len(distinct) > 2:
+        similarities, neighbours = _neighbours(_whitened(features[distinct]))
         usual, near, nearest = similarities[:, -1], neighbours[:, :NEAREST], similarities[:, :NEAREST]
         around = ((usual[:, None] + usual[near]) / 2).clip(0)
         found = (nearest - around > LEAST_LEAD * (1 - around)) | (nearest > CERTAIN)
         for one, rank in np.argwhere(found).tolist():
-            first, second = sorted(originals[[one, near[one, rank]]].tolist())
+            first, second = sorted(distinct[[one, near[one, rank]]].tolist())
             pairs[first, second] = min(1.0, float(nearest[one, rank]))
-    return sorted(
-        (Pair(*ends, value) for ends, value in pairs.items()), key=lambda pair: (-pair.similarity, pair)
-    )
+    listed = (Pair(*ends, similarity) for ends, similarity in pairs.items())
+    return sorted(listed, key=lambda pair: (-pair.similarity, pair))
 
 
-def _whitened(features: Tensor) -> Tensor:
-    """Of unit length. Changes `features`."""
-    spread = features.std(0)
-    features.sub_(features.mean(0)).div_(spread.clamp(min=max(1e-6, 0.1 * spread.mean().item())))
-    variances, axes = torch.linalg.eigh((features.T @ features).double() / len(features))
+def _whitened(features: np.ndarray) -> np.ndarray:
+    """Decorrelates the features in place, and scales each row to unit length."""
+    images, width = features.shape
+    features -= features.mean(0, np.float64).astype(np.float32)
+    spread = np.sqrt(np.einsum("ij,ij->j", features, features, dtype=np.float64) / (images - 1))
+    features /= np.maximum(spread, max(1e-6, 0.1 * spread.mean())).astype(np.float32)
+    variances, axes = np.linalg.eigh((features.T @ features).astype(np.float64) / images)
     # With few images, the difference within one pair would be an axis of its own, and be blown up.
-    floor = max(0.5, features.shape[1] / len(features))
-    return torch.nn.functional.normalize(features @ (axes / (variances.clamp(min=0) + floor).sqrt()).float())
+    floor = max(0.5, width / images)
+    whitening = (axes / np.sqrt(variances.clip(0) + floor)).astype(np.float32)
+    for block in _blocks(features):
+        block[:] = block @ whitening
+    faiss.normalize_L2(features)
+    return features
 
 
-def _neighbours(vectors: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    count, rows = min(USUAL_NEIGHBOUR, len(vectors) - 1), max(1, VALUES_AT_A_TIME // len(vectors))
-    parts = []
-    for start in range(0, len(vectors), rows):
-        block = vectors[start : start + rows] @ vectors.T
-        block.diagonal(start).fill_(-2)
-        parts.append(block.topk(count))
-    similarities, neighbours = map(torch.cat, zip(*parts, strict=True))
-    return similarities.numpy(), neighbours.numpy()
+def _neighbours(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cosines and the rows of each vector's nearest others, both (images, neighbours)."""
+    count = min(USUAL_NEIGHBOUR, len(vectors) - 1)
+    with progress("Indexing the features"):
+        index = _index(vectors)
+    found = [index.search(block, count + 1) for block in track(_blocks(vectors), "Searching for copies")]
+    similarities, neighbours = map(np.concatenate, zip(*found, strict=True))
+    # An image is usually its own first neighbour, but not among equal ones. -1 is an unfilled place.
+    similarities[(neighbours == np.arange(len(vectors))[:, None]) | (neighbours < 0)] = -2
+    order = np.argsort(-similarities, kind="stable")[:, :count]
+    return np.take_along_axis(similarities, order, 1), np.take_along_axis(neighbours, order, 1)
+
+
+def _index(vectors: np.ndarray) -> faiss.Index:
+    """For many images: k-means cells of 4-bit codes, whose best matches are then ranked exactly."""
+    images, width = vectors.shape
+    if images <= EXACT_UP_TO:
+        index = faiss.IndexFlatIP(width)
+    else:
+        cells, codes = round(2 * math.sqrt(images)), math.ceil(width / 4)
+        layout = f"Pad{4 * codes},IVF{cells},PQ{codes}x4fs,RFlat"
+        index = faiss.index_factory(width, layout, faiss.METRIC_INNER_PRODUCT)
+        inverted = faiss.extract_index_ivf(index)
+        inverted.nprobe, inverted.cp.min_points_per_centroid, index.k_factor = CELLS_VISITED, 1, 4
+        index.train(vectors[:: max(1, images // (40 * cells))])
+    index.add(vectors)
+    return index
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + ROWS_AT_A_TIME] for start in range(0, len(rows), ROWS_AT_A_TIME)]

@@ -1,4 +1,4 @@
-"""The audit stage: suspect labels and near-duplicates. Held-out copies that it finds stop counting."""
+"""The audit stage: suspect labels and near-duplicates. Held-out copies are left out of scores."""
 
 from halftone.audit.results import DUPLICATES_FILE, FINDINGS_FILE, SUSPECTS_FILE, AuditFindings
 from halftone.config.plan import Plan
@@ -14,7 +14,7 @@ SUSPECTS_SHOWN, DUPLICATES_SHOWN = 36, 18
 def main(plan: Plan) -> None:
     backbone, findings, leaks = plan.settings("audit")["backbone"], AuditFindings(), Leaks()
     if backbone:
-        from halftone.audit.findings import audit
+        from halftone.audit.findings import audit  # only now, since faiss and SciPy load slowly
 
         findings, leaks = audit(FeatureTable.load(TableList.load(AUDIT_TABLES).paths()[0]), backbone)
         print(

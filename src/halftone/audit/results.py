@@ -36,7 +36,7 @@ class AuditFindings(Versioned):
     backbone: str | None = None
     suspect_count: int = 0
     duplicate_count: int = 0
-    # The first of each.
+    # Only the first few, which the report shows.
     suspects: list[Suspect] = Field(default_factory=list)
     duplicates: list[NearDuplicate] = Field(default_factory=list)
     # Rows of the whole test split that have a copy in train or validation.

@@ -1,88 +1,77 @@
-"""Ranks labels by how firmly a model that never saw the image disagrees with them."""
+"""Ranks labels by how firmly a head that never saw the image disagrees with them."""
 
 import math
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
+from halftone.core.progress import track
 from halftone.features.linear import DECAYS, Head, Regression
-from halftone.task import image_losses, probabilities
+from halftone.task import Task
 
 FOLDS = 5
-# Folds enough for this many choose the regularisation. A few images may hold no wrong label to warn of.
+# The decay is chosen on enough folds to hold this many images. Fewer may hold no wrong label at all.
 IMAGES_TO_TUNE_ON = 800
-# A head that has seen fewer images of a class doubts every one, so it is no judge of that class.
+# A head that has seen fewer images of a class doubts every one, so it does not judge that class.
 FEWEST_EXAMPLES = 3
 
 
 class LabelIssues(NamedTuple):
-    # From -1 to 1. Above 0, the model prefers another answer to the label.
+    # From -1 to 1. Above 0, the head prefers another answer to the label.
     scores: np.ndarray
-    # In the form of the labels.
+    # The head's best other answer, shaped like the labels.
     suggested: np.ndarray
 
+    def ranked(self) -> list[int]:
+        """The rows of the suspect labels, the most suspect first."""
+        return np.argsort(-self.scores, kind="stable")[: (self.scores > 0).sum()].tolist()
 
-def doubt_labels(
+
+def find_label_issues(
     features: np.ndarray, labels: np.ndarray, classes: int, known: int, groups: np.ndarray
 ) -> LabelIssues:
-    """Only the first `known` images are learnt from; the rest are the test split. A group shares a fold."""
-    multi_label, regression = labels.ndim == 2, Regression(features[:known], classes)
-    folds = _folds(labels[:known], groups[:known])
-    held_out = [np.flatnonzero(folds == fold) for fold in np.unique(folds)]
-    if len(held_out) < 2:
+    """Cross-validates on the first `known` images. The rest, the test split, get the mean of those heads."""
+    task, folds = Task.of_labels(labels), _folds(labels[:known], groups[:known])
+    if len(folds) < 2:
         return LabelIssues(np.zeros(len(labels)), labels)
-
-    def fits(rows: np.ndarray, decays: tuple[float, ...]) -> Iterator[Head]:
-        return regression.path(labels[:known], decays, np.setdiff1d(np.arange(known), rows))
-
-    def shares_of(head: Head, rows: np.ndarray | slice) -> np.ndarray:
-        return probabilities(torch.from_numpy(head.logits(features[rows])), multi_label).numpy()
-
-    tuning = held_out[: math.ceil(IMAGES_TO_TUNE_ON / len(held_out[0]))]
-    decay, heads = _best(zip(*(fits(rows, DECAYS) for rows in tuning), strict=True), tuning, features, labels)
-    heads += [next(fits(rows, (decay,))) for rows in held_out[len(tuning) :]]
-    shares = np.zeros((len(labels), classes), np.float32)
-    flags = labels if multi_label else np.eye(classes, dtype=bool)[labels]
-    examples, unjudged = flags[:known].sum(0), flags.copy()
-    unjudged[known:] &= examples < FEWEST_EXAMPLES
-    for head, rows in zip(heads, held_out, strict=True):
-        unjudged[rows] &= examples - flags[rows].sum(0) < FEWEST_EXAMPLES
-        shares[rows] = shares_of(head, rows)
-        shares[known:] += shares_of(head, slice(known, None)) / len(heads)
-    judged = (flags != unjudged).any(1) | ~flags.any(1)
-    if multi_label:
-        shares[unjudged] = 1
-        return LabelIssues(judged * (2 * np.abs(shares - labels).max(1) - 1), shares > 0.5)
-    given = shares[np.arange(len(labels)), labels]
-    shares[np.arange(len(labels)), labels] = 0
-    return LabelIssues(judged * (shares.max(1) - given), shares.argmax(1))
+    flags = task.flags(labels, classes)
+    probabilities, examples = np.zeros(flags.shape, np.float32), flags[:known].sum(0)
+    too_rare = flags.copy()
+    too_rare[known:] &= examples < FEWEST_EXAMPLES
+    for head, rows in zip(_heads(features[:known], labels[:known], classes, folds), folds, strict=True):
+        too_rare[rows] &= examples - flags[rows].sum(0) < FEWEST_EXAMPLES
+        probabilities[rows] = task.probabilities(head.logits(features[rows]))
+        probabilities[known:] += task.probabilities(head.logits(features[known:])) / len(folds)
+    judged = (flags != too_rare).any(1) | ~flags.any(1)
+    if task.multi_label:
+        probabilities[too_rare] = 1
+        return LabelIssues(judged * (2 * np.abs(probabilities - flags).max(1) - 1), probabilities > 0.5)
+    others = np.where(flags, 0, probabilities)
+    return LabelIssues(judged * (others.max(1) - probabilities[flags]), others.argmax(1))
 
 
-def _folds(labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each class is dealt out in turn. A copy with the same wrong label would vouch for its original."""
-    _, firsts, members = np.unique(groups, return_index=True, return_inverse=True)
+def _folds(labels: np.ndarray, groups: np.ndarray) -> list[np.ndarray]:
+    """Each fold's rows, stratified. A group stays whole, or copies would vouch for each other's label."""
+    _, firsts, group_of = np.unique(groups, return_index=True, return_inverse=True)
     kinds = np.unique(labels[firsts], axis=0, return_inverse=True)[1].ravel()
-    folds = np.empty(len(firsts), np.int64)
-    folds[np.argsort(kinds, kind="stable")] = np.arange(len(firsts)) % FOLDS
-    return folds[members]
+    fold_of = np.empty(len(firsts), np.int64)
+    fold_of[np.argsort(kinds, kind="stable")] = np.arange(len(firsts)) % FOLDS
+    return [np.flatnonzero(fold_of[group_of] == fold) for fold in np.unique(fold_of)]
 
 
-def _best(
-    path: Iterable[tuple[Head, ...]], held_out: list[np.ndarray], features: np.ndarray, labels: np.ndarray
-) -> tuple[float, list[Head]]:
-    """The last decay before the held-out loss rises, and its head for each fold."""
-    lowest, kept = math.inf, None
-    for decay, heads in zip(DECAYS, path, strict=True):
-        logits = np.concatenate(
-            [head.logits(features[rows]) for head, rows in zip(heads, held_out, strict=True)]
-        )
-        loss = image_losses(
-            torch.from_numpy(logits), torch.from_numpy(labels[np.concatenate(held_out)])
-        ).mean()
-        if kept and loss.item() >= lowest:
+def _heads(features: np.ndarray, labels: np.ndarray, classes: int, folds: list[np.ndarray]) -> list[Head]:
+    """For each fold a head fitted on the others, at the last decay before the held-out loss rises."""
+    regression, task = Regression(features, classes), Task.of_labels(labels)
+    others = [np.setdiff1d(np.arange(len(labels)), rows) for rows in folds]
+    tuning = folds[: math.ceil(IMAGES_TO_TUNE_ON / len(folds[0]))]
+    paths = [regression.path(labels, DECAYS, rows) for rows in others[: len(tuning)]]
+    lowest, best_decay, best = math.inf, DECAYS[0], list[Head]()
+    for decay in track(DECAYS, "Tuning the check of labels"):
+        heads = [next(path) for path in paths]
+        logits = [head.logits(features[rows]) for head, rows in zip(heads, tuning, strict=True)]
+        loss = task.losses(np.concatenate(logits), labels[np.concatenate(tuning)]).mean()
+        if loss >= lowest:
             break
-        lowest, kept = loss.item(), (decay, list(heads))
-    assert kept is not None
-    return kept
+        lowest, best_decay, best = loss, decay, heads
+    rest = track(others[len(tuning) :], "Checking labels")
+    return best + [regression.fit(labels, best_decay, rows) for rows in rest]
