@@ -34,7 +34,7 @@ full: setup
 	@test -n "$(ON_CPU)" || .venv/bin/python -c 'import sys, torch; sys.exit(not torch.accelerator.is_available())' \
 	  || { echo "No GPU found, and the full recipes take days on a CPU. To go ahead: make full ON_CPU=1"; exit 1; }
 	.venv/bin/dvc exp run -S preset=full -S dataset=data/sources/cifar10.yaml -S epochs=null -S batch_size=null \
-	  -S width=null -S limit=null -S recipes.fast_resnet.stop.target=null
+	  -S width=null -S limit=null -S ++recipes.fast_resnet.stop.target=null
 
 lint: setup
 	.venv/bin/ruff check .

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import ROOT
-from halftone.config.shipped import shipped_params
+from halftone.config.schema import default_params
 from halftone.core.files import json_sha256
 from halftone.core.params import Params, with_values, yaml_text
 from halftone.core.runs import RunName
@@ -15,10 +15,11 @@ from halftone.project.plan.plans import LivePlan
 from halftone.train.job import Job
 
 WORK = ROOT / ".work/benchmarks"
+SAMPLE_VARIANTS = ["resnext29", "fast_resnet", "resnet50", "vgg16", "proxyless", "speedrun"]
 
 
 def params_with(changes: dict[str, Any], base: Params | None = None) -> Params:
-    return with_values(base or shipped_params(), changes)
+    return with_values(base or default_params("data/sources/sample.yaml", SAMPLE_VARIANTS), changes)
 
 
 def job_for(params: Params, name: str) -> Job:

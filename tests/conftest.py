@@ -109,8 +109,6 @@ def fresh_project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fresh") / "project"
     create_project(folder)
     params = small({"dataset": "data/sources/sample.yaml"})
-    # DVC reads and writes every recipe again at every stage.
-    params["recipes"] = {name: params["recipes"][name] for name in ("tiny", "vgg16", "resnext29", "finetune")}
     write_params(folder, params)
     shutil.copy(Path(__file__).with_name("nets.py"), folder / "custom")
     run(folder, "git", "config", "user.name", "Test")

@@ -1,4 +1,4 @@
-"""Small real projects for tests: the shipped params.yaml, changed by dotted key, on a few sample images."""
+"""Small real projects for tests: the default parameters, changed by dotted key, on a few sample images."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from PIL import Image
 from benchmarks import workspace
 from benchmarks.workspace import params_with
 from halftone.config.resolve import resolve_run
+from halftone.config.shipped import RECIPE_FILES
 from halftone.core.params import yaml_text
 from halftone.core.runs import RunName
 from halftone.project.plan.plans import STAGES, LivePlan
@@ -26,7 +27,7 @@ REFERENCE = json.loads((ROOT / "tests/reference_values.json").read_text())
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 # The shipped recipes that take training steps.
-TRAINED = [name for name in params_with({})["recipes"] if name != "probe"]
+TRAINED = [name for name in RECIPE_FILES if name != "probe"]
 
 TINY = {
     "network": {"name": "speedrun", "channels": [16, 16]},

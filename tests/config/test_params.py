@@ -1,7 +1,6 @@
 import pytest
 
 from halftone.config.resolve import resolve_run
-from halftone.config.shipped import SHIPPED_FILE
 from halftone.core.errors import HalftoneError
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
@@ -9,7 +8,7 @@ from halftone.data.loader.geometry import fit_phases
 from halftone.data.packed import DatasetInfo
 from halftone.project.plan.checks import checked_runs, warn_of_shortcuts
 from halftone.project.plan.plans import LivePlan
-from tests.support import TRAINED, committed, leaves, published, small
+from tests.support import TRAINED, committed, published, small
 
 
 @pytest.mark.parametrize(
@@ -19,7 +18,7 @@ from tests.support import TRAINED, committed, leaves, published, small
         ({"epochs": 0}, ["epochs", "greater than 0"]),
         ({"epochs": True}, ["epochs", "number"]),
         ({"precison": "fp16"}, ["unknown key 'precison'", "did you mean 'precision'"]),
-        ({"variants": ["zz"]}, ["variants", "'zz'", "resnext29, fast_resnet"]),
+        ({"variants": ["zz"]}, ["variants", "'zz'", "fast_resnet, finetune"]),
         ({"variants": ["tiny", "tiny"]}, ["variants", "twice"]),
         ({"variants": []}, ["variants", "at least 1"]),
         ({"extra_seeds": [0]}, ["extra_seeds", "twice"]),
@@ -54,12 +53,8 @@ def test_bad_parameters_name_the_key_and_the_choices(changes, words):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_params_as_people_save_and_type_them(tmp_path, encoding):
-    text = SHIPPED_FILE.read_text().replace("precision: auto", "precision: FP16")
-    text = (
-        text.replace("lr: 0.01\n", "lr: 1e-5\n", 1)
-        .replace("\nepochs:", "\nepochs: 1e1", 1)
-        .replace("\nseed: 0", "\nseed: 010")
-    )
+    text = "variants: [resnext29]\nprecision: FP16\nepochs: 1e1\nseed: 010\n"
+    text += "recipes:\n  resnext29:\n    optimizer: {lr: 1e-5}\n"
     (tmp_path / "params.yaml").write_text(text, encoding=encoding, newline="\r\n")
     plan = resolve_run(load_params(tmp_path / "params.yaml"), RunName("resnext29"))
     assert (plan.precision, plan.recipe.optimizer.lr, plan.recipe.epochs) == ("fp16", 1e-5, 10)
@@ -100,19 +95,6 @@ def test_the_training_block_wins_in_every_recipe(preset):
         assert (recipe.loss.smoothing, recipe.augment.mixup) == (0.3, 1)
 
 
-def test_a_number_that_the_user_changed_is_never_hidden_by_the_shipped_quick_block():
-    tried = 0
-    for variant, block in committed()["recipes"].items():
-        own = dict(leaves(block))
-        for key, _ in leaves(block.get("quick", {})):
-            if type(own.get(key)) in (int, float):
-                wanted = own[key] + (1 if isinstance(own[key], int) else 0.01)
-                recipe = resolve_run(committed({f"recipes.{variant}.{key}": wanted}), RunName(variant)).recipe
-                assert dict(leaves(recipe.model_dump()))[key] == wanted, (variant, key)
-                tried += 1
-    assert tried > 25
-
-
 def test_a_quick_value_that_the_user_set_wins_under_quick():
     params = committed({"recipes.vgg16.epochs": 90, "recipes.vgg16.quick.epochs": 4})
     assert resolve_run(params, RunName("vgg16")).recipe.epochs == 4
@@ -138,13 +120,12 @@ def test_one_key_changes_a_blocks_kind(variant, preset, block, name):
 def test_pretrained_weights_fill_in_only_what_the_recipe_leaves_out():
     def planned(changes):
         changes = {
-            "network.model": "resnet18.a1_in1k",
-            "network.download": False,
-            "evaluation": {},
+            "network": {"name": "pretrained", "model": "resnet18.a1_in1k", "download": False},
+            "image_size": 224,
             **changes,
         }
-        params = committed({f"recipes.finetune.{key}": value for key, value in changes.items()})
-        return LivePlan(params).run(RunName("finetune")).recipe
+        params = small({f"recipes.tiny.{key}": value for key, value in changes.items()})
+        return LivePlan(params).run(RunName("tiny")).recipe
 
     # timm's own table gives these weights a bicubic crop of 0.95.
     silent = planned({})

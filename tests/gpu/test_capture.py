@@ -7,11 +7,12 @@ import time
 import pytest
 import torch
 
+from halftone.config.shipped import RECIPE_FILES, shipped_recipe
 from halftone.train import runner
 from halftone.train.capture import Graphs, limits_from
 from halftone.train.interrupts import Interrupted
 from tests.gpu.cards import SIMULATED, needs_real_card, needs_simulated_card, on_gpu
-from tests.support import STATEFUL, committed, run, train, training_record, weights_bytes
+from tests.support import STATEFUL, run, train, training_record, weights_bytes
 
 pytestmark = pytest.mark.gpu
 
@@ -25,7 +26,7 @@ EVERYTHING = {
     "accumulation": 2,
     "epochs": 2,
 }
-BUILT_IN = [name for name in committed()["recipes"] if name not in ("probe", "finetune")]
+BUILT_IN = [name for name in RECIPE_FILES if shipped_recipe(name)["network"]["name"] != "pretrained"]
 SHORT = {"epochs": 1, "batch_size": 26, "data.image_size": 28, "width": 0.125}
 
 
@@ -88,7 +89,7 @@ def test_a_step_is_three_launches_at_most_and_an_epoch_three_waits(project, monk
     monkeypatch.setattr(Trainer, "fit", watched_fit)
     monkeypatch.setattr(runner.StepRunner, "__call__", marked_call)
     params = on_gpu({**SHORT, "epochs": 3, "precision": "fp16", "runtime.log_every": 1000, **changes})
-    params["recipes"][variant].setdefault("loss", {})["scale"] = 64
+    params["recipes"].setdefault(variant, {}).setdefault("loss", {})["scale"] = 64
     ends = [row.step for row in training_record(train(params, variant)).history]
 
     steps = [step.strip(",").split(",") for step in ",".join(seen["activity"].launches).split("|")]

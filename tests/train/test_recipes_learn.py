@@ -5,6 +5,7 @@ import torch
 
 from halftone.api import load_model
 from halftone.config.resolve import resolve_run
+from halftone.config.shipped import RECIPE_FILES
 from halftone.core.runs import RunName
 from halftone.data.packed import PackedSplit
 from halftone.inference.split_outputs import split_outputs
@@ -27,7 +28,7 @@ def thousand_images(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("variant", list(committed()["recipes"]))
+@pytest.mark.parametrize("variant", RECIPE_FILES)
 def test_the_recipe_learns(thousand_images, monkeypatch, variant):
     monkeypatch.chdir(thousand_images.parents[1])
     changes = SHORTENED.get(variant, {"epochs": 3, "batch_size": 32})

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from halftone.api import load_model
+from halftone.config.shipped import shipped_recipe
 from halftone.core.errors import HalftoneError
 from halftone.data.packed import PackedSplit
 from halftone.inference.split_outputs import split_outputs
@@ -35,7 +36,7 @@ def custom(factory, **arguments):
 @pytest.mark.parametrize("variant", TRAINED)
 def test_every_recipe_takes_two_real_fp16_steps_at_full_width(tmp_path, monkeypatch, variant):
     params = small({"preset": "full", "precision": "fp16", "limit": 10, "epochs": 1, "batch_size": 5})
-    params["recipes"][variant]["image_size"] = min(params["recipes"][variant]["image_size"], 64)
+    params["recipes"][variant] = {"image_size": min(shipped_recipe(variant)["image_size"], 64)}
     prepare(tmp_path, params)
     monkeypatch.chdir(tmp_path)
     # On five images these two explode at their published rates, which rightly ends a run.

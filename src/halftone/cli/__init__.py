@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from halftone.cli import add, check, export, init, predict, review, run, score, tune, upgrade
+from halftone.cli import add, check, export, init, predict, recipe, review, run, score, tune, upgrade
 from halftone.core.errors import run_main
 from halftone.core.files import PACKAGE_DIR
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (init, add, upgrade, check, run, tune, predict, score, export, review):
+for module in (init, add, upgrade, check, recipe, run, tune, predict, score, export, review):
     app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -221,3 +221,9 @@ class Recipe(Settings):
         if self.half_weights and self.optimizer.name in ("adam", "adamw"):
             raise ValueError("half_weights: Adam's moments underflow in half precision; use sgd or muon")
         return self
+
+
+def keys_of_kind(block: str, kind: object) -> dict[str, Any]:
+    """The fields of the `network`, `optimizer` or `schedule` with this `name`. Empty for an unknown one."""
+    kinds = (model.model_fields for model in get_args(Recipe.model_fields[block].annotation))
+    return next((fields for fields in kinds if kind in get_args(fields["name"].annotation)), {})

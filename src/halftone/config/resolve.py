@@ -1,15 +1,14 @@
 """From params.yaml to the settings of one run."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
+from halftone.config.layers import UserRecipes, layers_of, merged
 from halftone.config.plan import RunPlan
 from halftone.config.recipe import ImageSize, Recipe
 from halftone.config.selection import Selection
-from halftone.config.shipped import as_meant
 from halftone.config.training import TrainingSettings
 from halftone.core.errors import HalftoneError
-from halftone.core.params import Params, Settings, overlay, unknown_choice, validate
+from halftone.core.params import Params, Settings, leaves, overlay, unknown_choice, validate
 from halftone.core.runs import RunName
 
 
@@ -19,7 +18,10 @@ class _SizeOverride(Settings):
 
 def resolve_run(params: Params, run: RunName) -> RunPlan:
     selection = Selection.from_params(params)
-    published, preset = preset_recipe(selection, run.variant)
+    if run.variant not in selection.recipe_names:
+        raise HalftoneError(unknown_choice("variant", run.variant, selection.recipe_names))
+    published, _ = both_presets(selection.recipes, run.variant)
+    preset = merged(layers_of(selection.recipes, run.variant), selection.preset == "quick")
     overrides = selection.model_dump(include={"epochs", "batch_size", "width"}, exclude_none=True)
     if published.is_probe:
         overrides = {}
@@ -35,6 +37,9 @@ def resolve_run(params: Params, run: RunName) -> RunPlan:
         )
     common = training.as_recipe_keys(published.is_probe, published.augment.flip)
     block = overlay(overlay(preset, common), overrides)
+    # A quick block's own schedule needs no length while it does not stretch.
+    if not published.is_probe and published.schedule_epochs != block["schedule"]["epochs"] == block["epochs"]:
+        block = overlay(block, {"schedule": {"epochs": None}})
     recipe = validate(Recipe, block, f"recipes.{run.variant}")
 
     data = params.get("data")
@@ -50,41 +55,21 @@ def resolve_run(params: Params, run: RunName) -> RunPlan:
     )
 
 
-def preset_recipe(selection: Selection, variant: str) -> tuple[Recipe, dict[str, Any]]:
-    """The recipe in full, and its block under the chosen preset. Both presets are validated."""
-    if variant not in selection.recipes:
-        raise HalftoneError(unknown_choice("variant", variant, list(selection.recipes)))
-    key, (block, quick) = f"recipes.{variant}", as_meant(variant, selection.recipes[variant])
-    published = validate(Recipe, block, key)
-    # A schedule's length is fixed before any override, so that it stretches to the run's.
-    full = (
-        block if published.is_probe else overlay(block, {"schedule": {"epochs": published.schedule_epochs}})
-    )
-    reduced = overlay(full, quick)
-    short = validate(Recipe, reduced, f"{key}.quick")
-    if selection.preset == "full":
-        return published, full
-    # The quick block may have a schedule of its own, written for its own epochs.
-    if short.schedule.epochs is None and not short.is_probe:
-        length = selection.recipes[variant]["quick"].get("epochs", published.epochs)
-        if length != (selection.epochs or short.epochs):
-            reduced = overlay(reduced, {"schedule": {"epochs": length}})
-    return published, reduced
+def both_presets(recipes: UserRecipes, name: str) -> tuple[Recipe, Recipe]:
+    """The recipe under the full and the quick preset, before `training` and the top-level keys."""
+    layers = layers_of(recipes, name)
+    full = validate(Recipe, merged(layers, quick=False), f"recipes.{name}")
+    return full, validate(Recipe, merged(layers, quick=True), f"recipes.{name}.quick")
 
 
 def quick_keys(params: Params, variant: str) -> list[str]:
     """The recipe's keys that the quick preset overrides in this run."""
     selection = Selection.from_params(params)
-    quick = as_meant(variant, selection.recipes[variant])[1] if selection.preset == "quick" else {}
-    return list(_dotted_keys(quick))
-
-
-def _dotted_keys(block: Mapping[str, Any]) -> Iterator[str]:
-    for key, value in block.items():
-        if isinstance(value, Mapping):
-            yield from (f"{key}.{inner}" for inner in _dotted_keys(value))
-        else:
-            yield key
+    keys: list[str] = []
+    for layer in layers_of(selection.recipes, variant) if selection.preset == "quick" else []:
+        overridden = dict(leaves(layer))
+        keys = [key for key in keys if key not in overridden] + list(dict(leaves(layer.get("quick", {}))))
+    return list(dict.fromkeys(keys))
 
 
 def _reductions(recipe: Recipe, published: Recipe, limit: object) -> Iterator[str]:

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from halftone.config.layers import recipe_names
 from halftone.core.params import AnyCase, Params, Settings, unknown_choice, validate
 from halftone.core.runs import RunName
 
@@ -48,13 +49,25 @@ class Selection(Runs):
     batch_size: Annotated[int, Field(ge=2)] | None = None
     width: PositiveFloat | None = None
     seed: NonNegativeInt = 0
-    recipes: dict[str, dict[str, Any]]
+    recipes: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    @field_validator("recipes", mode="before")
+    @classmethod
+    def _empty_blocks(cls, recipes: Any) -> Any:
+        if isinstance(recipes, dict):
+            return {name: {} if block is None else block for name, block in recipes.items()}
+        return {} if recipes is None else recipes
+
+    @property
+    def recipe_names(self) -> list[str]:
+        """The shipped recipes and the user's."""
+        return recipe_names(self.recipes)
 
     @model_validator(mode="after")
     def _known_and_distinct(self) -> Self:
         for variant in self.variants:
-            if variant not in self.recipes:
-                raise ValueError("variants: " + unknown_choice("variant", variant, list(self.recipes)))
+            if variant not in self.recipe_names:
+                raise ValueError("variants: " + unknown_choice("variant", variant, self.recipe_names))
         lists: dict[str, list[Any]] = {
             "variants": self.variants,
             "seed and extra_seeds": [self.seed, *self.extra_seeds],

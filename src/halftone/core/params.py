@@ -3,7 +3,7 @@
 import copy
 import difflib
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -106,6 +106,12 @@ def load_params(path: Path = PARAMS_FILE) -> Params:
     return parse_yaml(path.read_bytes(), str(path))
 
 
+def params_text() -> str:
+    """params.yaml with its comments, whatever its encoding and line ends."""
+    load_params()
+    return yaml_text(editable_yaml(PARAMS_FILE.read_bytes()))
+
+
 def validate(
     schema: type[SettingsT], block: Any, key: str = "", source: str = str(PARAMS_FILE), context: Any = None
 ) -> SettingsT:
@@ -147,6 +153,15 @@ def split_assignment(text: str) -> tuple[str, str]:
     if not (equals and key.strip()):
         raise HalftoneError(f"-S {text}: write it as KEY=VALUE")
     return key.strip(), value.strip()
+
+
+def leaves(block: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value with its dotted key."""
+    for key, value in block.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def with_values(params: Params, values: Mapping[str, Any]) -> Params:

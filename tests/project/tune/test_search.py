@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from halftone.config.shipped import RECIPE_FILES, shipped_recipe
 from halftone.core.errors import HalftoneError
 from halftone.project.tune.proposals import Proposals
 from halftone.project.tune.search import short_rounds
@@ -52,13 +53,13 @@ def test_the_first_trials_cover_the_range_and_a_restart_finds_them_again(tmp_pat
     assert sum(again.values(number)["training.lr"] > 0.01 for number in range(9, 15)) >= 4
 
 
-@pytest.mark.parametrize("variant", list(committed()["recipes"]))
+@pytest.mark.parametrize("variant", RECIPE_FILES)
 def test_every_recipe_has_usual_ranges(variant):
     assert search_space(committed(), variant, [])
 
 
 def test_the_usual_range_reaches_from_a_rate_far_too_low_to_beyond_the_recipes():
-    own = committed()["recipes"]["speedrun"]["optimizer"]["lr"]
+    own = shipped_recipe("speedrun")["optimizer"]["lr"]
     rates = search_space(committed({"training.lr": own / 100}), "speedrun", [])["training.lr"].distribution
     assert rates.low == pytest.approx(own / 100) and rates.high > own
 

@@ -8,9 +8,10 @@ from ruamel.yaml import YAML, AliasToken, ScalarToken
 
 from halftone.config.data import DataParams
 from halftone.config.plan import PlannedRun
-from halftone.config.resolve import preset_recipe
+from halftone.config.resolve import both_presets
 from halftone.config.review import ReviewSettings
 from halftone.config.runtime import RuntimeSettings
+from halftone.config.schema import TOP_LEVEL_KEYS
 from halftone.config.selection import Selection
 from halftone.config.training import NOT_FOR_PROBES
 from halftone.core.errors import HalftoneError
@@ -23,8 +24,6 @@ from halftone.data.sources.temporary_runs import bring_in_data
 from halftone.data.sources.watching import linked_folders
 from halftone.project.plan.plans import LivePlan
 from halftone.project.plan.sources import CUSTOM_DIR
-
-TOP_LEVEL_KEYS = [*Selection.model_fields, *DataParams.model_fields, "training", "audit", "runtime", "review"]
 
 
 def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
@@ -40,7 +39,7 @@ def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
     validate(ReviewSettings, params.get("review"), "review")
     _check_runtime(RuntimeSettings.from_params(params))
     for variant in selection.recipes:
-        preset_recipe(selection, variant)
+        both_presets(selection.recipes, variant)
     if data.data.corrections:
         check_corrections(Path(data.data.corrections))
     for link in linked_folders(CUSTOM_DIR):

@@ -9,7 +9,6 @@ from halftone.config.plan import PlannedRun
 from halftone.config.resolve import quick_keys, resolve_run
 from halftone.config.runtime import TRAINING_KEYS, RuntimeSettings
 from halftone.config.selection import Runs, Selection
-from halftone.config.shipped import shipped_params
 from halftone.core.errors import HalftoneError
 from halftone.core.files import json_sha256, write_json
 from halftone.core.params import Params, unknown_choice, validate
@@ -46,7 +45,7 @@ class LivePlan:
         return {"code": stage_digest(stage), **self._keys_of(stage)}
 
     def unkeyed(self) -> Params:
-        variants = Selection.from_params(self.params).recipes
+        variants = Selection.from_params(self.params).recipe_names
         return {
             "runtime": RuntimeSettings.from_params(self.params).model_dump(mode="json"),
             "quick_keys": {variant: quick_keys(self.params, variant) for variant in variants},
@@ -60,10 +59,9 @@ class LivePlan:
         audit = validate(AuditSettings, self.params.get("audit"), "audit")
         if not audit.enabled:
             return None
-        recipes = {"probe": shipped_params()["recipes"]["probe"], **self.params["recipes"]}
-        if audit.recipe not in recipes:
-            raise HalftoneError(f"audit.recipe: {unknown_choice('recipe', audit.recipe, list(recipes))}")
-        run = LivePlan({**self.params, "recipes": recipes}).run(RunName(audit.recipe))
+        if audit.recipe not in (names := Selection.from_params(self.params).recipe_names):
+            raise HalftoneError(f"audit.recipe: {unknown_choice('recipe', audit.recipe, names)}")
+        run = self.run(RunName(audit.recipe))
         if not run.recipe.fits_head:
             raise HalftoneError(f"audit.recipe: {audit.recipe} is no pretrained network with a fitted head")
         return run

@@ -14,18 +14,20 @@ def stage_digests(text: str) -> dict[str, str]:
     stages = parse_yaml(text, "dvc.yaml").get("stages") or {}
     return {
         name: json_sha256([stages[name], re.findall(r"(?<!\S)#.*\S", block)])[:16]
-        for name, block in _split(text)[1].items()
+        for name, block in split_entries(text, "stages")[1].items()
     }
 
 
 def with_stages_replaced(text: str, old_names: set[str], new_text: str) -> str:
-    before, blocks, after = _split(text)
+    before, blocks, after = split_entries(text, "stages")
     own = [block for name, block in blocks.items() if name not in old_names]
-    body = "\n".join(textwrap.indent(block, "  ") for block in [*_split(new_text)[1].values(), *own])
+    body = "\n".join(
+        textwrap.indent(block, "  ") for block in [*split_entries(new_text, "stages")[1].values(), *own]
+    )
     # The first release's heading, which no longer holds.
     before = before.replace("# DVC does not follow imports: each stage lists the code that it runs.\n", "")
     if "vars" not in parse_yaml(text, "dvc.yaml"):
-        before = _split(new_text)[0].removesuffix("stages:\n") + before
+        before = split_entries(new_text, "stages")[0].removesuffix("stages:\n") + before
     return before + body + (after and f"\n{after}")
 
 
@@ -41,10 +43,10 @@ def with_entries_added(text: str, key: str, entries: list[Any]) -> str:
     return yaml_text(document)
 
 
-def _split(text: str) -> tuple[str, dict[str, str], str]:
-    """What precedes the stages, each one's unindented lines with the comments above it, and what follows."""
+def split_entries(text: str, key: str) -> tuple[str, dict[str, str], str]:
+    """The text before a top-level block's entries, each entry with the comments above it, and the rest."""
     document, lines = editable_yaml(text), [f"{line}\n" for line in text.splitlines()]
-    names = list(document.get("stages") or {})
+    names = list(document.get(key) or {})
     if not names:
         return text, {}, ""
 
@@ -53,10 +55,10 @@ def _split(text: str) -> tuple[str, dict[str, str], str]:
             line -= 1
         return line
 
-    starts = [with_comments_above(document["stages"].lc.key(name)[0]) for name in names]
-    later = [line for key in document if (line := document.lc.key(key)[0]) > starts[-1]]
+    starts = [with_comments_above(document[key].lc.key(name)[0]) for name in names]
+    later = [line for other in document if (line := document.lc.key(other)[0]) > starts[-1]]
     end = with_comments_above(min(later)) if later else len(lines)
-    indent = re.compile(rf"(?m)^ {{1,{document['stages'].lc.key(names[0])[1]}}}")
+    indent = re.compile(rf"(?m)^ {{1,{document[key].lc.key(names[0])[1]}}}")
     blocks = {
         name: indent.sub("", "".join(lines[start:stop])).strip("\n") + "\n"
         for name, (start, stop) in zip(names, pairwise([*starts, end]), strict=True)

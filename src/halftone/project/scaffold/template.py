@@ -3,11 +3,12 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
 
-from halftone.config.shipped import SHIPPED_FILE
+from halftone.config.schema import default_params
 from halftone.core.files import PACKAGE_DIR
 from halftone.core.listed_outputs import PLOTS_DIR, list_file, list_text
-from halftone.core.params import editable_yaml, yaml_text
+from halftone.core.params import Params, editable_yaml, yaml_text
 from halftone.data.images.files import is_hidden
 from halftone.data.sources.watching import SWITCH_FILE, switch_text
 from halftone.project.plan.release import CODE_FILE, pin_text
@@ -17,14 +18,14 @@ from halftone.train.diagnostics import PROFILE_DIR
 PACKAGED_TEMPLATE = PACKAGE_DIR.parent / "halftone_template"
 IN_EVERY_PROJECT = (
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitattributes", ".gitignore"),
-    *("dvc.yaml", "stages", "custom/README.md", ".github/workflows"),
+    *("dvc.yaml", "params.yaml", "stages", "custom/README.md", ".github/workflows"),
     *("metrics/live/scores/.gitignore", "metrics/live/curves/.gitignore"),
 )
 WITH_OWN_CODE = (
     *("CHANGELOG.md", "LICENSE", "Makefile", "README.md", "constraints.txt", "pyproject.toml"),
     *("data/sample", "data/sources", "docs"),
 )
-PHOTO_RECIPES = ("probe", "finetune")
+SAMPLE_VARIANTS = ["resnext29", "fast_resnet", "resnet50", "vgg16", "proxyless", "speedrun"]
 
 Files = dict[str, bytes]
 
@@ -44,11 +45,14 @@ def template(own_code: bool, prefix: str = "") -> Files:
         )
     files["data/pinned/.gitkeep"] = b""
     files |= {list_file(folder).as_posix(): list_text([]).encode() for folder in (PLOTS_DIR, PROFILE_DIR)}
+    values = default_params("data/sources/sample.yaml", SAMPLE_VARIANTS if own_code else ["probe"])
+    values["audit"]["enabled"] = not own_code
+    files["params.yaml"] = yaml_text(_reset(editable_yaml(files["params.yaml"]), values)).encode()
     if not own_code:
-        return files | {CODE_FILE.as_posix(): pin_text().encode(), "params.yaml": _photo_params()}
+        return files | {CODE_FILE.as_posix(): pin_text().encode()}
     # Otherwise the project would not install once its owner deleted the sample or the docs.
     manifest = re.sub(rb"(?s)# What `halftone init` copies.*?\n\n", b"", files["pyproject.toml"])
-    files |= {"pyproject.toml": manifest, "params.yaml": SHIPPED_FILE.read_bytes()}
+    files |= {"pyproject.toml": manifest}
     return files | _read(PACKAGE_DIR, "src/halftone")
 
 
@@ -67,12 +71,13 @@ def _read(source: Path, name: str) -> Files:
     }
 
 
-def _photo_params() -> bytes:
-    params = editable_yaml(SHIPPED_FILE.read_bytes())
-    params["variants"] = list(PHOTO_RECIPES[:1])
-    params["audit"]["enabled"] = True
-    for name in set(params["recipes"]) - set(PHOTO_RECIPES):
-        del params["recipes"][name]
-    # The comments are about the recipes that went, and about docs that the project lacks.
-    text = re.sub(r"(?m)^ *#.*\n", "", yaml_text(params))
-    return f"# `halftone check` validates this file.\n{text}".encode()
+def _reset(block: Any, values: Params) -> Any:
+    """Keeps the keys and comments of the checkout's params.yaml, but no value that a `-S` has left there."""
+    for key in list(block):
+        if key not in values:
+            del block[key]
+        elif isinstance(block[key], dict) and values[key]:
+            _reset(block[key], values[key])
+        elif block[key] != values[key]:
+            block[key] = values[key]
+    return block

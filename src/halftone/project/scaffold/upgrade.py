@@ -11,11 +11,12 @@ from packaging.version import Version
 from halftone.core.errors import HalftoneError
 from halftone.core.files import text_checksum, write_bytes, write_json
 from halftone.core.git import git
-from halftone.core.params import PARAMS_FILE, editable_yaml, load_params, parse_yaml, yaml_text
+from halftone.core.params import PARAMS_FILE, editable_yaml, load_params, params_text, parse_yaml, yaml_text
 from halftone.data.readers.samples import some_of
 from halftone.data.splits.pinning import pinned_splits
 from halftone.project.scaffold.origin import FIRST_RELEASE, ORIGIN_FILE, Origin
 from halftone.project.scaffold.outputs import files_in_new_outputs, folders_as_files
+from halftone.project.scaffold.recipes import with_recipes_cut
 from halftone.project.scaffold.stages import stage_digests, with_entries_added, with_stages_replaced
 from halftone.project.scaffold.template import Files, template, template_root
 
@@ -69,7 +70,7 @@ def upgrade_project(keep: list[Path]) -> list[str]:
         )
     changes = pinned_splits(load_params()) | changes | (folders_as_files() if replaces_stages else {})
     changes |= {name: _with_lines(_current(name) or b"", files[name]) for name in LINE_LISTS}
-    changes[str(PARAMS_FILE)] = _params(old, files["params.yaml"])
+    changes[str(PARAMS_FILE)] = _params(files["params.yaml"])
     return _apply({name: content for name, content in changes.items() if content != _current(name)}, new)
 
 
@@ -121,27 +122,19 @@ def _with_lines(current: bytes, wanted: bytes) -> bytes:
     return b"\n".join([*current.splitlines(), *missing, b""]) if missing else current
 
 
-def _params(old: Origin, shipped_text: bytes) -> bytes:
-    """Only adds: new keys, since `-S` can set no key that is absent, and new recipes."""
-    text = PARAMS_FILE.read_bytes()
-    params, shipped = editable_yaml(text), parse_yaml(shipped_text, "params.yaml")
-    shipped["recipes"] = {
-        name: block for name, block in shipped["recipes"].items() if name not in old.recipes
-    }
-    taken = shipped["recipes"].keys() & params.get("recipes", {}).keys()
-    shipped["recipes"] = {name: block for name, block in shipped["recipes"].items() if name not in taken}
-    return yaml_text(params).encode() if _add_missing(params, shipped) else text
+def _params(template_text: bytes) -> bytes:
+    """Cuts copies of shipped recipes, and adds new keys, since a plain `-S` can set no key that is absent."""
+    params = editable_yaml(with_recipes_cut(params_text()))
+    _add_missing(params, parse_yaml(template_text, "params.yaml"))
+    return PARAMS_FILE.read_bytes() if params == load_params() else yaml_text(params).encode()
 
 
-def _add_missing(block: Any, wanted: Mapping[str, Any]) -> bool:
-    added = False
+def _add_missing(block: Any, wanted: Mapping[str, Any]) -> None:
     for position, (key, value) in enumerate(wanted.items()):
         if key not in block:
-            block.insert(position if position else len(block), key, value)
-            added = True
+            block.insert(position or len(block), key, value)
         elif isinstance(value, Mapping) and isinstance(block[key], Mapping):
-            added |= _add_missing(block[key], value)
-    return added
+            _add_missing(block[key], value)
 
 
 def _apply(changes: Changes, origin: Origin) -> list[str]:

@@ -10,7 +10,7 @@ from optuna.distributions import BaseDistribution, FloatDistribution, IntDistrib
 
 from halftone.config.plan import RunPlan
 from halftone.config.resolve import resolve_run
-from halftone.config.shipped import shipped_params
+from halftone.config.shipped import RECIPE_FILES
 from halftone.core.errors import HalftoneError
 from halftone.core.params import Params, parse_yaml, split_assignment, with_values
 from halftone.core.runs import RunName
@@ -52,8 +52,10 @@ def _usual_ranges(params: Params, variant: str) -> list[str]:
             "training.smoothing=choice(0,0.1)",
         ]
     own, usual = recipe.optimizer, USUAL_RATES[recipe.optimizer.name]
-    if variant in shipped_params()["recipes"]:
-        shipped = resolve_run({**shipped_params(), "preset": params.get("preset", "quick")}, RunName(variant))
+    if variant in RECIPE_FILES:
+        shipped = resolve_run(
+            {"variants": [variant], "preset": params.get("preset", "quick")}, RunName(variant)
+        )
         if shipped.recipe.optimizer.name == own.name:
             usual = shipped.recipe.optimizer.lr * shipped.recipe.optimizer.lr_scale
     rate = own.lr * own.lr_scale
