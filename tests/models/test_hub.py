@@ -13,7 +13,7 @@ from safetensors.torch import load, load_file, save
 from halftone.core.errors import HalftoneError
 from halftone.core.params import load_params, with_values
 from halftone.core.runs import RunName
-from halftone.models.backbones.hub import SENT_DIR, backbone_files
+from halftone.models.backbones.hub import backbone_files
 from halftone.models.backbones.licences import caution, stated_licence
 from halftone.models.build import build_network
 from halftone.models.model_card import Backbone, ModelCard
@@ -77,8 +77,8 @@ def planned(model, **changes):
     return LivePlan(committed(changes)).run(RunName("probe"))
 
 
-def first_filters(recipe, root=Path()):
-    return build_network(recipe, 2, 32, root).body.conv1[0].weight
+def first_filters(recipe, files=()):
+    return build_network(recipe, 2, 32, backbone_files=files).body.conv1[0].weight
 
 
 def test_a_colleague_gets_your_commit_and_two_commits_features_never_mix(hub, tiny_dinov2, photos, tmp_path):
@@ -127,11 +127,9 @@ def test_timm_models_keep_their_commit_and_a_worker_needs_no_hub(hub, tmp_path, 
 
     sent = backbone_files(recipe.network)
     hub.move_to("worker")
-    (folder := Path("code", SENT_DIR)).mkdir(parents=True)
-    for file in sent:
-        shutil.copy(file, folder)
+    received = [Path(shutil.copy(file, ".")) for file in sent]
     hub.requests.clear()
-    assert first_filters(recipe, Path("code")).equal(expected) and not hub.requests
+    assert first_filters(recipe, received).equal(expected) and not hub.requests
 
 
 def test_a_branch_is_pinned_too_and_a_temporary_copy_follows_its_checkout(hub, tiny_dinov2, monkeypatch):

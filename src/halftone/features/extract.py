@@ -66,7 +66,7 @@ class Extractor:
         view: FeatureView,
         runtime: RuntimeSettings,
         device: torch.device,
-        root: Path = Path(),
+        backbone_files: Sequence[Path] = (),
         workers: int = 1,
     ) -> None:
         self._view, self._device, self._workers = view, device, workers
@@ -81,7 +81,7 @@ class Extractor:
             )
         self._policy.claim_process()
         torch.manual_seed(0)
-        network = pretrained.build(view.network, NetworkSpec(2, size), root)
+        network = pretrained.build(view.network, NetworkSpec(2, size, backbone_files=backbone_files))
         assert isinstance(network, FittedNetwork)
         if view.start_weights:
             load_start_weights(network, view.start_weights, [])

@@ -14,17 +14,17 @@ from halftone.config.runtime import RuntimeSettings
 from halftone.core.cluster import ray_cluster
 from halftone.core.device.select import pick_device
 from halftone.core.errors import HalftoneError
+from halftone.core.inputs import Inputs
 from halftone.features.extract import Extractor, Part
 from halftone.features.tables import FeatureTable
 from halftone.features.views import FeatureView
-from halftone.models.inputs import weight_files
+from halftone.models.backbones.hub import with_backbone
 
 
 class _Worker:
-    def __init__(
-        self, view: FeatureView, runtime: RuntimeSettings, files: ray_cluster.Shipped, threads: int
-    ) -> None:
-        self._arguments = view, runtime, files, threads
+    def __init__(self, *arguments: Any) -> None:
+        """Takes the arguments of `_start`, which waits for the first part."""
+        self._arguments = arguments
         self._extractor: Extractor | None = None
 
     def table(self, part: Part) -> FeatureTable | HalftoneError:
@@ -38,18 +38,18 @@ class _Worker:
 
     @staticmethod
     def _start(
-        view: FeatureView, runtime: RuntimeSettings, files: ray_cluster.Shipped, threads: int
+        view: FeatureView, runtime: RuntimeSettings, inputs: Inputs, files: ray_cluster.Shipped, threads: int
     ) -> Extractor:
         torch.set_num_threads(threads)
         if runtime.loader_processes == "auto":
             runtime = runtime.model_copy(update={"loader_processes": threads})
         with TemporaryDirectory() as scratch:
-            ray_cluster.unpack(files, inputs := Path(scratch))
+            ray_cluster.unpack(files, Path(scratch))
             os.environ["DVC_ROOT"] = scratch  # so that nothing is cached on the node
-            start = view.start_weights and inputs / "start" / view.start_weights.name
+            inputs = inputs.unpacked_in(Path(scratch))
             device = pick_device("cuda" if ray.get_gpu_ids() else "cpu")
-            view = view.model_copy(update={"start_weights": start})
-            return Extractor(view, runtime, device, inputs / "code", runtime.workers)
+            view = view.model_copy(update={"start_weights": inputs.first("start")})
+            return Extractor(view, runtime, device, inputs["backbone"], runtime.workers)
 
 
 def compute_on_ray(view: FeatureView, parts: list[Part], runtime: RuntimeSettings) -> Iterator[FeatureTable]:
@@ -58,7 +58,8 @@ def compute_on_ray(view: FeatureView, parts: list[Part], runtime: RuntimeSetting
             ray_cluster.worker_resources(runtime.cluster),
             ray_cluster.threads(runtime.cluster),
         )
-        files = ray_cluster.ship(weight_files(view.network, view.start_weights))
+        inputs = with_backbone(Inputs({"start": [view.start_weights] if view.start_weights else []}), view.network)
+        files = ray_cluster.ship(inputs.by_place())
         retries = runtime.ray.max_failures
         actor: Any = ray.remote(_Worker).options(
             num_cpus=resources["CPU"],
@@ -66,7 +67,7 @@ def compute_on_ray(view: FeatureView, parts: list[Part], runtime: RuntimeSetting
             max_restarts=retries,
             max_task_retries=retries,
         )
-        workers = [actor.remote(view, runtime, files, threads) for _ in range(runtime.workers)]
+        workers = [actor.remote(view, runtime, inputs, files, threads) for _ in range(runtime.workers)]
         # Each has a second part waiting, so that it never idles while one travels.
         idle, waiting, running = deque(workers * 2), deque(parts), dict[Any, Any]()
         while waiting or running:

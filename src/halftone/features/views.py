@@ -48,7 +48,7 @@ def views_of(run: PlannedRun, data: DatasetInfo, code: str) -> list[FeatureView]
     plain = FeatureView.model_validate(
         {
             "network": recipe.network.model_copy(update={"frozen": 0.0, "licence": None}),
-            "start_weights": run.start_weights,
+            "start_weights": run.inputs.first("start"),
             "sources": run.sources,
             "code": code,
             "preprocessing": view.model_copy(update={"rectangular": False, "tta": "none", "tta_below": 1.0}),

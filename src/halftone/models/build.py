@@ -1,6 +1,7 @@
 """Builds a recipe's network. Families are imported by name, so each is a dependency of its variants only."""
 
 import importlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ from halftone.models.layers import NetworkSpec, convolutions
 from halftone.models.whitening import Whitening
 
 
-def build_network(recipe: Recipe, classes: int, image_size: int, code_root: Path = Path()) -> nn.Module:
+def build_network(recipe: Recipe, classes: int, image_size: int, code_root: Path = Path(), backbone_files: Sequence[Path] = ()) -> nn.Module:
     whitened = recipe.init.whitening_images > 0
-    spec = NetworkSpec(classes, image_size, recipe.width, Whitening.CHANNELS if whitened else 3)
+    channels = Whitening.CHANNELS if whitened else 3
+    spec = NetworkSpec(classes, image_size, recipe.width, channels, code_root, backbone_files)
     family = importlib.import_module(f"halftone.models.families.{recipe.network.name}")
-    reads_files = recipe.network.name in ("custom", "pretrained")
-    network = family.build(recipe.network, spec, *[code_root] * reads_files)
+    network = family.build(recipe.network, spec)
     if recipe.init.identity:
         _start_as_identity(network)
     if whitened:

@@ -1,6 +1,8 @@
 """Pieces that several network families share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch import Tensor, nn
 
@@ -13,6 +15,10 @@ class NetworkSpec:
     image_size: int
     width: float = 1.0
     in_channels: int = 3
+    # The folder that a custom network's module is imported from.
+    code_root: Path = Path()
+    # A pretrained network's config and weights, where they are at hand. Otherwise they are looked up.
+    backbone_files: Sequence[Path] = ()
 
     def scaled(self, channels: int) -> int:
         """Multiples of 8 suit both tensor cores and AVX2."""

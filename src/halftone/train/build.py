@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import torch
-from safetensors.torch import load
+from safetensors.torch import load_file
 from torch import nn
 
 from halftone.config.recipe import Recipe
@@ -88,20 +88,20 @@ def build_run(
 
 def initial_network(job: Job, classes: list[str], size: int) -> nn.Module:
     torch.manual_seed(job.plan.seed)
-    network = build_network(job.recipe, len(classes), size, job.code_root)
+    network = build_network(job.recipe, len(classes), size, job.code_root, job.inputs["backbone"])
     if job.recipe.network.name == "custom":
         _check_logits(network, size, len(classes))
-    if job.start_weights:
-        load_start_weights(network, job.start_weights, classes)
-    if job.head:
-        network.load_state_dict(load(job.head), strict=False)
+    if start := job.inputs.first("start"):
+        load_start_weights(network, start, classes)
+    if head := job.inputs.first("head"):
+        network.load_state_dict(load_file(head), strict=False)
     return network
 
 
 def start_network(job: Job, recipe: Recipe, loader: TrainLoader) -> nn.Module:
     network = initial_network(job, loader.split.info.classes, loader.phases[-1].view.input_size)
     to_device(network, loader.device)
-    if recipe.init.whitening_images and not job.start_weights:
+    if recipe.init.whitening_images and not job.inputs["start"]:
         whitening = network.whitening
         assert isinstance(whitening, Whitening)
         whitening.fit(loader.first_images(recipe.init.whitening_images))

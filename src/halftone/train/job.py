@@ -9,6 +9,7 @@ from halftone.config.plan import Plan, RunPlan
 from halftone.config.recipe import Recipe
 from halftone.config.runtime import RuntimeSettings
 from halftone.core.files import file_sha256, json_sha256, scratch_dir
+from halftone.core.inputs import Inputs
 from halftone.core.runs import RunName
 from halftone.data.packed import INFO_FILE, PREPARED_DIR, DatasetInfo, index_path
 from halftone.train.interrupts import dvc_process
@@ -28,9 +29,7 @@ class Job(BaseModel, frozen=True):
     code_root: Path
     # A custom network's code as the run began, which is what the model must keep.
     code_files: dict[Path, bytes]
-    start_weights: Path | None
-    # As safetensors, the head that was fitted for the run to start from.
-    head: bytes | None = None
+    inputs: Inputs
     # Where DVC looks for the curves of running stages.
     live_dir: Path | None = None
     # The process whose death should stop the run.
@@ -45,6 +44,10 @@ class Job(BaseModel, frozen=True):
     @property
     def variant(self) -> str:
         return RunName.parse(self.name).variant
+
+    def with_input(self, role: str, *files: Path) -> Self:
+        """For files that are made as the run starts."""
+        return self.model_copy(update={"inputs": self.inputs.replacing(role, files)})
 
     @classmethod
     def from_plan(cls, plan: Plan, run: RunName) -> Self:
@@ -65,7 +68,7 @@ class Job(BaseModel, frozen=True):
             model_dir=run.model_dir.resolve(),
             work_dir=scratch_dir() / "runs" / f"{run}-{json_sha256(identity)[:16]}",
             code_root=Path.cwd(),
-            code_files={file: file.read_bytes() for file in planned.code_files},
-            start_weights=planned.start_weights,
+            code_files={file: file.read_bytes() for file in planned.inputs["code"]},
+            inputs=planned.inputs,
             supervisor=dvc_process(),
         )

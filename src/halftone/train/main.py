@@ -12,7 +12,7 @@ from halftone.core.device.memory import release_cached_memory
 from halftone.core.device.precision import PrecisionPolicy
 from halftone.core.device.select import pick_device, prepare_process
 from halftone.core.device.sharing import own_share
-from halftone.core.files import json_sha256
+from halftone.core.files import json_sha256, write_bytes
 from halftone.core.runs import LIVE_DIR, RunName
 from halftone.features.tables import Extraction, TableList, tables_of
 from halftone.train.calibration import calibrate
@@ -74,9 +74,10 @@ def _train(job: Job, run: RunName, key: str) -> bool:
 
 
 def _with_head(job: Job) -> Job:
-    return (
-        job.model_copy(update={"head": save(fit_head(job).head.weights())}) if job.recipe.fits_head else job
-    )
+    if not job.recipe.fits_head:
+        return job
+    write_bytes(file := job.work_dir / "head.safetensors", save(fit_head(job).head.weights()))
+    return job.with_input("head", file)
 
 
 def _launch(job: Job) -> None:

@@ -45,7 +45,7 @@ def write_model(
 
 def _backbone(job: Job) -> Backbone | None:
     """A model that goes on from another holds that one's weights, under their licence."""
-    start, network = job.start_weights, job.recipe.network
+    start, network = job.inputs.first("start"), job.recipe.network
     card = start.with_name(CARD_FILE) if start and start.name == WEIGHTS_FILE else None
     if card and card.is_file() and (inherited := ModelCard.load(card).backbone):
         return inherited

@@ -115,7 +115,7 @@ def write_results(run: Run, progress: TrainerState, weights: dict[str, Tensor]) 
         other_load=progress.other_load,
         kept_epoch=best.epoch,
         metric=run.metric,
-        start=progress.start,
+        start=progress.start_metrics,
         seconds_to_target=progress.seconds_to_target,
         history=progress.history,
         loss_scales=progress.loss_scales,

@@ -56,7 +56,8 @@ class TrainerState(BaseModel):
     loss_scales: list[tuple[int, float]] = Field(default_factory=list)
     best: BestEpoch | None = None
     # On validation before the first step, for a run that starts from a fitted head.
-    start: dict[str, float | None] | None = None
+    start: BestEpoch | None = None
+    start_metrics: dict[str, float | None] | None = None
     out_of_patience: bool = False
     seconds_to_target: float | None = None
     # The first step of a process or phase pays for autotuning and loading.

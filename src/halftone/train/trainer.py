@@ -52,7 +52,7 @@ class Trainer:
         self._live.show(progress.history, at_once=True)
         self._clock, timeline, others = time.perf_counter(), self.run.timeline, OtherLoad()
         with self._interrupts, profile_range("run"), self.display.running(progress.step):
-            if self.job.head and progress.best is None and len(self.run.val):
+            if self.job.inputs["head"] and progress.best is None and len(self.run.val):
                 self._validate_start()
             # The first batch is repeated until the loss scale fits, so a short run loses no steps.
             while self.run.step.scale.dynamic and progress.step == 0:
@@ -106,7 +106,8 @@ class Trainer:
         """The fitted head is the first to be kept, so that the run never ends below it."""
         phase = len(self.run.phases) - 1
         start = self.validate(phase)
-        self.progress.start, self.progress.best = start.metrics, start.as_best(0, phase, self.run.metric)
+        self.progress.start_metrics = start.metrics
+        self.progress.start = self.progress.best = start.as_best(0, phase, self.run.metric)
         shown = metrics_text(start.metrics, self._task, self.run.metric)
         log.info("%s starts from its fitted head: val %s", self.job.name, shown)
 

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from halftone.config.network import COMMIT_PATTERN, PretrainedConfig
+from halftone.config.network import COMMIT_PATTERN, NetworkConfig, PretrainedConfig
 from halftone.core.errors import HalftoneError
 from halftone.core.files import keep_compiled_code
+from halftone.core.inputs import Inputs
 
 CONFIG_FILE = "config.json"
 PREPROCESSOR_FILE = "preprocessor_config.json"
 README_FILE = "README.md"
 WEIGHTS_FILES = ("model.safetensors", "pytorch_model.bin")
-# Under a worker's root, the `backbone_files` that it was sent.
-SENT_DIR = ".backbone"
 
 
 @dataclass(frozen=True)
@@ -164,6 +163,13 @@ def backbone_files(network: PretrainedConfig) -> list[Path]:
         safe = own and own.replace("_pytorch_model", "_model").replace(".bin", ".safetensors")
         return [required(source, (safe, own) if own else WEIGHTS_FILES)]
     return [required(source, [CONFIG_FILE]), required(source, WEIGHTS_FILES)]
+
+
+def with_backbone(inputs: Inputs, network: NetworkConfig) -> Inputs:
+    """Adds the hub's files, for workers that may not reach the hub."""
+    if not isinstance(network, PretrainedConfig):
+        return inputs
+    return inputs.replacing("backbone", backbone_files(network))
 
 
 def required(source: Source, names: Sequence[str]) -> Path:

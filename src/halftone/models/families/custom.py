@@ -4,7 +4,6 @@ import importlib
 import inspect
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 from torch import nn
 
@@ -13,7 +12,7 @@ from halftone.core.errors import HalftoneError
 from halftone.models.layers import NetworkSpec
 
 
-def build(config: CustomConfig, spec: NetworkSpec, code_root: Path) -> nn.Module:
+def build(config: CustomConfig, spec: NetworkSpec) -> nn.Module:
     module, _, name = config.factory.partition(":")
     top = module.partition(".")[0]
     if top == "torchvision" and config.arguments.get("weights"):
@@ -21,11 +20,11 @@ def build(config: CustomConfig, spec: NetworkSpec, code_root: Path) -> nn.Module
             "network.arguments.weights: torchvision keeps the 1,000 classes of pretrained weights. timm has "
             f"the same weights and replaces the head: use finetune with network.model={name}.tv_in1k"
         )
-    if (code_root / top).is_dir() or (code_root / f"{top}.py").is_file():
+    if (spec.code_root / top).is_dir() or (spec.code_root / f"{top}.py").is_file():
         # Two model folders may each hold their own module of this name.
         for loaded in [loaded for loaded in sys.modules if loaded.partition(".")[0] == top]:
             del sys.modules[loaded]
-    sys.path.insert(0, root := str(code_root.resolve()))
+    sys.path.insert(0, root := str(spec.code_root.resolve()))
     importlib.invalidate_caches()
     try:
         factory = getattr(importlib.import_module(module), name)

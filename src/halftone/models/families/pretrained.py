@@ -1,5 +1,6 @@
 """Any timm model or DINOv2, with its pretrained weights and a new head."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from halftone.models.fitted import FittedNetwork
 from halftone.models.layers import NetworkSpec
 
 
-def build(config: PretrainedConfig, spec: NetworkSpec, root: Path) -> nn.Module:
+def build(config: PretrainedConfig, spec: NetworkSpec) -> nn.Module:
     architecture = config.architecture or config.model.removeprefix("timm/")
     published: Any = timm.models.get_pretrained_cfg(architecture)
     arguments = {**config.arguments, "num_classes": 0 if config.head == "fitted" else spec.classes}
@@ -24,7 +25,7 @@ def build(config: PretrainedConfig, spec: NetworkSpec, root: Path) -> nn.Module:
     if published.fixed_input_size and published.input_size[-1] != spec.image_size:
         arguments["img_size"] = spec.image_size
     try:
-        network = _created(config, architecture, arguments, root)
+        network = _created(config, architecture, arguments, spec.backbone_files)
         if config.head == "fitted":
             network = FittedNetwork(network, spec.classes, spec.image_size, config.class_token)
         else:
@@ -42,14 +43,14 @@ def build(config: PretrainedConfig, spec: NetworkSpec, root: Path) -> nn.Module:
     return network.train()
 
 
-def _created(config: PretrainedConfig, architecture: str, arguments: dict[str, Any], root: Path) -> Any:
+def _created(config: PretrainedConfig, architecture: str, arguments: dict[str, Any], files: Sequence[Path]) -> Any:
     # Weights come second, so that a size that the network refuses is not taken for a failed download.
     network: Any = timm.create_model(architecture, **arguments)
     if not config.download:
         return network
-    files = sorted((root / hub.SENT_DIR).glob("*")) or hub.backbone_files(config)
+    files = files or hub.backbone_files(config)
     described = next((file for file in files if file.name == hub.CONFIG_FILE), None)
-    weights = next((file for file in files if file != described), None)
+    weights = files[-1] if files else None
     try:
         if described and hub.read_json(described).get("model_type") == "dinov2":
             published = timm.models.load_state_dict(str(weights))

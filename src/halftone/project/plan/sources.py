@@ -8,6 +8,7 @@ from halftone.config.plan import PlannedRun, RunPlan
 from halftone.config.proxyless_space import architecture_file, spelled_out
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
+from halftone.core.inputs import Inputs
 from halftone.core.outputs import output_holding
 from halftone.models.backbones import hub, published
 from halftone.models.model_card import CARD_FILE
@@ -25,13 +26,8 @@ def with_sources(plan: RunPlan, variant: str) -> PlannedRun:
     try:
         if recipe.network.name == "pretrained":
             recipe = published.spelled_out(recipe)
-        return PlannedRun(
-            plan=plan,
-            recipe=recipe,
-            code_files=custom_code(recipe),
-            start_weights=start_weights(recipe),
-            sources=source_digests(plan.recipe),
-        )
+        inputs, sources = named_inputs(plan.recipe), source_digests(plan.recipe)
+        return PlannedRun(plan=plan, recipe=recipe, inputs=inputs, sources=sources)
     except HalftoneError as error:
         raise HalftoneError(f"recipes.{variant}.{error}") from None
 
@@ -51,9 +47,10 @@ def custom_code(recipe: Recipe) -> list[Path]:
     return []
 
 
-def start_weights(recipe: Recipe) -> Path | None:
+def start_files(recipe: Recipe) -> list[Path]:
+    """The weights to start from, and their model card, whose classes decide whether the head is kept."""
     if recipe.init.start_from is None:
-        return None
+        return []
     path = Path(recipe.init.start_from).expanduser()
     if output_holding(path, Path.cwd().resolve()):
         raise HalftoneError(
@@ -64,16 +61,24 @@ def start_weights(recipe: Recipe) -> Path | None:
         raise HalftoneError(
             f"init.start_from: {path} not found; give a model folder, .pt or .safetensors file"
         )
-    return path
+    return [file for file in (path, path.with_name(CARD_FILE)) if file.is_file()]
+
+
+def named_inputs(recipe: Recipe) -> Inputs:
+    """The user's files that the recipe names. A backbone on the hub is pinned by its commit instead."""
+    network = recipe.network
+    architecture = architecture_file(network) if isinstance(network, ProxylessConfig) else None
+    roles = {
+        "code": custom_code(recipe),
+        "start": start_files(recipe),
+        "architecture": [architecture] if architecture else [],
+        "backbone": hub.local_files(network.model) if isinstance(network, PretrainedConfig) else [],
+    }
+    return Inputs({role: files for role, files in roles.items() if files})
 
 
 def user_files(recipe: Recipe) -> list[Path]:
-    architecture = architecture_file(recipe.network) if isinstance(recipe.network, ProxylessConfig) else None
-    weights = start_weights(recipe)
-    # The classes in a model's card decide whether its head is kept.
-    card = [weights.with_name(CARD_FILE)] if weights and weights.with_name(CARD_FILE).is_file() else []
-    backbone = hub.local_files(recipe.network.model) if isinstance(recipe.network, PretrainedConfig) else []
-    return [path for path in (*custom_code(recipe), weights, *card, architecture, *backbone) if path]
+    return named_inputs(recipe).files()
 
 
 def source_digests(recipe: Recipe) -> dict[str, str]:

@@ -16,13 +16,13 @@ from halftone.core.cluster.ray_cluster import ship
 from halftone.core.errors import HalftoneError
 from halftone.core.files import copy_folder
 from halftone.data.leaks import LEAKS_FILE
-from halftone.models.inputs import weight_files
+from halftone.models.backbones.hub import with_backbone
 from halftone.models.model_card import SNAPSHOT_DIR
 from halftone.train.checkpoints import KEPT, PATTERN
 from halftone.train.interrupts import Interrupts
 from halftone.train.job import Job
 from halftone.train.launchers.ray_storage import RayStorage
-from halftone.train.launchers.ray_worker import MODEL_DIR, Mailbox, Shipment, work
+from halftone.train.launchers.ray_worker import INPUTS_DIR, MODEL_DIR, Mailbox, Shipment, work
 
 POLL_SECONDS = 0.3
 
@@ -45,11 +45,11 @@ def train_on_ray(job: Job) -> None:
 
 def _fit(job: Job, storage: RayStorage) -> Any:
     resources = ray_cluster.worker_resources(job.runtime.cluster)
+    job = job.model_copy(update={"inputs": with_backbone(job.inputs, job.recipe.network)})
     inputs = {f"data/{file.name}": file for file in job.data_dir.iterdir()}
     if (leaks := job.data_dir.with_name(LEAKS_FILE.name)).is_file():
         inputs[leaks.name] = leaks
-    inputs |= {f"code/{file.as_posix()}": job.code_root / file for file in job.code_files}
-    inputs |= weight_files(job.recipe.network, job.start_weights)
+    inputs |= {f"{INPUTS_DIR}/{place}": file for place, file in job.inputs.by_place().items()}
     progress = [*job.work_dir.glob(f"checkpoints/{PATTERN}"), *job.work_dir.glob("snapshots/**/*.*")]
     progress += job.work_dir.glob("*.log")
     mailbox = ray.remote(Mailbox).options(num_cpus=0, max_restarts=-1, max_task_retries=-1).remote()

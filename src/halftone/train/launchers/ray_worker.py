@@ -28,7 +28,7 @@ from halftone.train.interrupts import Interrupted, Interrupts
 from halftone.train.job import Job
 from halftone.train.worker import train
 
-MODEL_DIR = "model"
+INPUTS_DIR, MODEL_DIR = "inputs", "model"
 POLL_SECONDS = 0.5
 
 
@@ -124,12 +124,11 @@ def work(config: dict[str, Shipment]) -> None:
 
 
 def _train(shipment: Shipment, inputs: Path, scratch: Path, leads: bool) -> None:
-    start = shipment.job.start_weights
     job = shipment.job.model_copy(
         update={
             "data_dir": inputs / "data",
-            "code_root": inputs / "code",
-            "start_weights": start and inputs / "start" / start.name,
+            "code_root": inputs / INPUTS_DIR,
+            "inputs": shipment.job.inputs.unpacked_in(inputs / INPUTS_DIR),
             "work_dir": scratch / "work",
             "model_dir": scratch / "final" / MODEL_DIR,
         }
