@@ -17,7 +17,7 @@ from halftone.core.device.select import device_name, prepare_process, upload
 from halftone.core.device.sharing import rebalance
 from halftone.core.errors import HalftoneError
 from halftone.data.loader import distortions
-from halftone.data.loader.augment import Normalizer
+from halftone.data.loader.normalize import Normalizer
 from halftone.data.loader.prefetch import Prefetcher, Request
 from halftone.data.packed import PackedSplit
 from halftone.features.tables import Extraction, FeatureTable, image_keys

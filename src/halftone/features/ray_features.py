@@ -58,7 +58,9 @@ def compute_on_ray(view: FeatureView, parts: list[Part], runtime: RuntimeSetting
             ray_cluster.worker_resources(runtime.cluster),
             ray_cluster.threads(runtime.cluster),
         )
-        inputs = with_backbone(Inputs({"start": [view.start_weights] if view.start_weights else []}), view.network)
+        inputs = with_backbone(
+            Inputs({"start": [view.start_weights] if view.start_weights else []}), view.network
+        )
         files = ray_cluster.ship(inputs.by_place())
         retries = runtime.ray.max_failures
         actor: Any = ray.remote(_Worker).options(

@@ -15,6 +15,8 @@ from halftone.data.packed import DatasetInfo
 
 # Of each training image, where a probe's augmentation has no flip to decide the number.
 AUGMENTED_COPIES = 2
+# A probe takes no random crops, has a copy for each flip, and refuses mixing. Every other setting reaches it.
+NOT_DISTORTIONS = {"crop", "padding", "pad_mode", "min_area", "flip", "flip_vertical", "mixup", "cutmix"}
 
 
 class Copy(BaseModel, frozen=True):
@@ -48,7 +50,7 @@ def views_of(run: PlannedRun, data: DatasetInfo, code: str) -> list[FeatureView]
     plain = FeatureView.model_validate(
         {
             "network": recipe.network.model_copy(update={"frozen": 0.0, "licence": None}),
-            "start_weights": run.inputs.first("start"),
+            "start_weights": run.start_weights,
             "sources": run.sources,
             "code": code,
             "preprocessing": view.model_copy(update={"rectangular": False, "tta": "none", "tta_below": 1.0}),
@@ -62,8 +64,7 @@ def views_of(run: PlannedRun, data: DatasetInfo, code: str) -> list[FeatureView]
 def _copies(augment: Augment) -> list[Copy]:
     """One for each flip, each also distorted at random in every other way that is switched on."""
     across, down = [(), (2,)][: 1 + (augment.flip != "none")], [(), (1,)][: 1 + augment.flip_vertical]
-    strengths = ("rotate", "randaugment", "erase", "brightness", "contrast", "saturation", "hue")
-    rest = Augment(**augment.model_dump(include=set(strengths)))
+    rest = Augment(**augment.model_dump(exclude=NOT_DISTORTIONS))
     flips = [first + second for first, second in product(across, down)][1:]
     if not flips and rest != Augment():
         flips = [()] * AUGMENTED_COPIES

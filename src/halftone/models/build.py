@@ -14,7 +14,13 @@ from halftone.models.layers import NetworkSpec, convolutions
 from halftone.models.whitening import Whitening
 
 
-def build_network(recipe: Recipe, classes: int, image_size: int, code_root: Path = Path(), backbone_files: Sequence[Path] = ()) -> nn.Module:
+def build_network(
+    recipe: Recipe,
+    classes: int,
+    image_size: int,
+    code_root: Path = Path(),
+    backbone_files: Sequence[Path] = (),
+) -> nn.Module:
     whitened = recipe.init.whitening_images > 0
     channels = Whitening.CHANNELS if whitened else 3
     spec = NetworkSpec(classes, image_size, recipe.width, channels, code_root, backbone_files)

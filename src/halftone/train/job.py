@@ -52,6 +52,11 @@ class Job(BaseModel, frozen=True):
     @classmethod
     def from_plan(cls, plan: Plan, run: RunName) -> Self:
         planned, unkeyed = plan.run(run), plan.unkeyed()
+        start = (
+            [planned.start_weights, planned.start_weights.with_name("model.json")]
+            if planned.start_weights
+            else []
+        )
         identity = {
             "run": planned.model_dump(mode="json"),
             "code": plan.settings("train")["code"],
@@ -68,7 +73,7 @@ class Job(BaseModel, frozen=True):
             model_dir=run.model_dir.resolve(),
             work_dir=scratch_dir() / "runs" / f"{run}-{json_sha256(identity)[:16]}",
             code_root=Path.cwd(),
-            code_files={file: file.read_bytes() for file in planned.inputs["code"]},
-            inputs=planned.inputs,
+            code_files={file: file.read_bytes() for file in planned.code_files},
+            inputs=Inputs({"code": planned.code_files, "start": [file for file in start if file.is_file()]}),
             supervisor=dvc_process(),
         )

@@ -12,6 +12,7 @@ from torchvision.transforms.v2 import functional as reference
 from halftone.config.recipe import Recipe
 from halftone.core.device.select import pick_device
 from halftone.data.loader import sampling
+from halftone.data.loader.distortions import ColourJitter
 from halftone.data.loader.eval_loader import EvalLoader, aspects_of, by_own_aspect
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.packed import PackedSplit
@@ -86,7 +87,7 @@ def test_colour_jitter(photo_data, device, column, change):
     still = {"padding": 0, "flip": "none"}
     plain, _ = loaded(photo_data, device, still)
     ours, settings = loaded(photo_data, device, {**still, change: 0.4})
-    amounts = sampling.colour_changes(settings, 0, 0, len(plain))[:, column]
+    amounts = ColourJitter().amounts(settings, 0, 0, len(plain))[:, column]
     assert 0.3 < np.abs(amounts - (change != "hue")).max() <= 0.4
     adjust = turned_hue if change == "hue" else getattr(reference, f"adjust_{change}")
     expected = torch.stack(

@@ -8,7 +8,8 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms.autoaugment import RandAugment, _apply_op
 
 from halftone.config.recipe import Augment
-from halftone.data.loader import augment, distortions, randaugment
+from halftone.data.loader import distortions, randaugment
+from halftone.features.views import NOT_DISTORTIONS, _copies
 
 SIDE, MAGNITUDE = 48, 9
 THEIRS = {
@@ -93,9 +94,21 @@ def test_half_the_images_are_turned_upside_down(pixels):
 
 
 def test_erasing_blanks_one_box_of_torchvisions_sizes():
-    boxes = distortions.draw(Augment(erase=0.25), 0, 0, 400)["erased"]
-    blank = augment.erase(torch.ones(400, 3, 100, 100), boxes) == 0
+    (boxes,) = distortions.draw(Augment(erase=0.25), 0, 0, 400).values()
+    blank = distortions.Erase().apply(torch.ones(400, 3, 100, 100), [boxes]) == 0
     heights, widths, areas = blank[:, 0].any(2).sum(1), blank[:, 0].any(1).sum(1), blank[:, 0].sum((1, 2))
     assert (areas == heights * widths).all() and (blank == blank[:, :1]).all()
     assert 75 < (areas > 0).sum() < 125 and 150 < areas[areas > 0].min() < 500 < 2800 < areas.max() < 3450
     assert (widths - 100 * (boxes[:, 2] - boxes[:, 0])).abs().max() <= 1
+
+
+@pytest.mark.parametrize("setting", sorted(set(Augment.model_fields) - NOT_DISTORTIONS))
+def test_every_setting_changes_training_images_and_a_probes_copies(pixels, setting):
+    """A new setting is tested here as soon as the schema has it."""
+    default = Augment.model_fields[setting].default
+    settings = Augment(flip="none", **{setting: True if isinstance(default, bool) else 0.5})
+    batch = pixels.expand(8, -1, -1, -1)
+    for augment in (settings, _copies(settings)[0].augment):
+        drawn = distortions.draw(augment, 0, 0, 8)
+        images = distortions.distorted(batch, drawn, lambda values: values.permute(0, 3, 1, 2))
+        assert (images.permute(0, 2, 3, 1).float() - batch).abs().max() > 0.1

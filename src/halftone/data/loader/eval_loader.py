@@ -10,8 +10,8 @@ from torch import Tensor
 
 from halftone.core.device.select import upload
 from halftone.data.images.framing import Preprocessing, crop_shape
-from halftone.data.loader.augment import Normalizer
 from halftone.data.loader.batch_file import BatchFile
+from halftone.data.loader.normalize import Normalizer
 from halftone.data.loader.prefetch import Prefetcher, Request
 from halftone.data.packed import PackedSplit
 

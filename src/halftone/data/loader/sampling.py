@@ -13,20 +13,18 @@ WIDEST_CROP = 4 / 3
 
 
 class Stream(IntEnum):
+    """Independent streams of random numbers. The missing numbers belong to distortions."""
+
     ORDER = 0
     FLIP = 1
     SHIFT = 2
     BOX = 3
-    COLOUR = 4
     MIX = 5
     DROPOUT = 6
-    VERTICAL_FLIP = 7
-    ROTATION = 8
     RANDAUGMENT = 9
-    ERASE = 10
 
 
-def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:
+def generator(seed: int, stream: int, *counters: int) -> np.random.Generator:
     return np.random.default_rng([seed, stream, *counters])
 
 
@@ -50,13 +48,6 @@ def flips(augment: Augment, seed: int, epoch: int, rows: np.ndarray) -> np.ndarr
 
 def shifts(padding: int, seed: int, epoch: int, count: int) -> np.ndarray:
     return generator(seed, Stream.SHIFT, epoch).integers(2 * padding + 1, size=(count, 2))
-
-
-def colour_changes(augment: Augment, seed: int, epoch: int, count: int) -> np.ndarray:
-    """Factors for brightness, contrast and saturation, and a turn of the hue."""
-    strengths = np.array([augment.brightness, augment.contrast, augment.saturation, augment.hue])
-    draws = generator(seed, Stream.COLOUR, epoch).uniform(-1, 1, (count, 4))
-    return (draws * strengths + [1, 1, 1, 0]).astype(np.float32)
 
 
 def boxes(min_area: float, seed: int, epoch: int, heights: np.ndarray, widths: np.ndarray) -> np.ndarray:
@@ -85,18 +76,8 @@ def in_pixels(fractions: np.ndarray, heights: np.ndarray, widths: np.ndarray) ->
     return np.concatenate([corners, lengths], axis=1).astype(np.int32)
 
 
-def erased_boxes(probability: float, seed: int, epoch: int, count: int) -> np.ndarray:
-    """(left, top, right, bottom) in fractions, of torchvision's sizes. Empty where nothing is erased."""
-    random = generator(seed, Stream.ERASE, epoch)
-    area, stretch = random.uniform(0.02, 0.33, count), 3.0 ** random.uniform(-1, 1, count)
-    sides = np.sqrt(np.stack([area * stretch, area / stretch], axis=1))
-    sides *= random.random((count, 1)) < probability
-    corners = random.random((count, 2)) * (1 - sides)
-    return np.concatenate([corners, corners + sides], axis=1).astype(np.float32)
-
-
 class Mix(NamedTuple):
-    # The image's own share of the result, and so of the loss.
+    # The first image's share of the result, and so of the loss.
     weight: float
     # The other image's share inside the square patch, which for mixup is the whole image.
     blend: float

@@ -16,6 +16,7 @@ from halftone.core.device.ranges import profile_range
 from halftone.core.device.select import upload
 from halftone.data.loader import augment, crops, distortions, sampling
 from halftone.data.loader.geometry import SMALL_IMAGE, FittedPhase
+from halftone.data.loader.normalize import Normalizer
 from halftone.data.loader.prefetch import Prefetcher, Request
 from halftone.data.loader.resident_photos import ResidentPhotos
 from halftone.data.loader.step_schedule import MicroBatch, Step, StepSchedule, shares
@@ -56,7 +57,7 @@ class TrainLoader:
         if recipe.balance == "loss":
             weights = self.task.class_weights(split.targets, len(split.info.classes))
             self._class_weights = upload(torch.from_numpy(weights), device)
-        self._normalizers = [augment.Normalizer(phase.view, device) for phase in self.phases]
+        self._normalizers = [Normalizer(phase.view, device) for phase in self.phases]
         self._phase_by_side = {self._side(phase): phase for phase in self.phases}
 
         self.draws = lru_cache(maxsize=2)(self._draw)
@@ -160,7 +161,7 @@ class TrainLoader:
             pixels = self._squares[view.crop].index_select(0, upload(rows, self.device))
         else:
             pixels = upload(next(self._decoded([Request.for_views(rows.tolist(), view, shape)])), self.device)
-        return augment.Normalizer(view, self.device)(pixels)
+        return Normalizer(view, self.device)(pixels)
 
     def _augmented(self, slot: Tensor, phase: int, size: int, span: slice) -> tuple[Tensor, Tensor, Tensor]:
         """The images, labels and rows at the positions `span` of a global batch."""

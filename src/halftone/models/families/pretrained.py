@@ -43,7 +43,9 @@ def build(config: PretrainedConfig, spec: NetworkSpec) -> nn.Module:
     return network.train()
 
 
-def _created(config: PretrainedConfig, architecture: str, arguments: dict[str, Any], files: Sequence[Path]) -> Any:
+def _created(
+    config: PretrainedConfig, architecture: str, arguments: dict[str, Any], files: Sequence[Path]
+) -> Any:
     # Weights come second, so that a size that the network refuses is not taken for a failed download.
     network: Any = timm.create_model(architecture, **arguments)
     if not config.download:
