@@ -1,6 +1,6 @@
 """A pretrained backbone with a linear head on its standardised features."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +24,17 @@ class FittedNetwork(nn.Module):
         self.register_buffer("spread", torch.ones(width))
         self.head = nn.Linear(width, classes)
         self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        """BatchNorm keeps its pretrained statistics, since the head was fitted to the features they give.
+
+        With a batch's own statistics, a small network's features move so far that it never recovers.
+        """
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
 
     def features(self, images: Tensor) -> Tensor:
         """Of a ViT or DINOv3: its class token, and the patches' mean at the end and two thirds of the way.

@@ -161,6 +161,8 @@ class Trainer:
             progress.seconds_to_target = progress.seconds
             log.info("Reached validation %s %g after %.1f s.", stop.metric, stop.target, progress.seconds)
         candidate = val.as_best(epoch, last.phase, run.metric)
+        # An epoch that meets the target is kept whatever its metric, unless the run started better.
+        reached &= not (progress.start and progress.start.beats(candidate))
         if progress.best is None or reached or not len(run.val) or candidate.beats(progress.best):
             progress.best = candidate
             for name, tensor in run.step.result.state_dict().items():
