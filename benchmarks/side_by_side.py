@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.growth import run
 from benchmarks.race import print_table
+from benchmarks.workspace import copy_checkout
 from halftone.core.params import load_params, yaml_text
-from halftone.project.scaffold.create import create_project
 
 COMMANDS = {
     "dvc repro": ("-m", "dvc", "repro"),
@@ -21,7 +21,7 @@ def main() -> None:
     options, rows = parser.parse_args(), list[list[object]]()
     for name, arguments in COMMANDS.items():
         with tempfile.TemporaryDirectory() as scratch:
-            create_project(project := Path(scratch, "project"))
+            project = copy_checkout(Path(scratch, "project"))
             if options.variants:
                 (project / "params.yaml").write_text(
                     yaml_text(load_params(project / "params.yaml") | {"variants": options.variants})

@@ -1,6 +1,7 @@
 """Prepared data and parameters for a benchmark, made by the real stages without DVC."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,10 +9,13 @@ from typing import Any
 
 from benchmarks import ROOT
 from halftone.config.schema import default_params
-from halftone.core.files import json_sha256
-from halftone.core.params import Params, with_values, yaml_text
+from halftone.core.files import json_sha256, write_bytes
+from halftone.core.git import git
+from halftone.core.params import Params, editable_yaml, with_values, yaml_text
 from halftone.core.runs import RunName
+from halftone.data.sources.watching import SWITCH_FILE, switch_text
 from halftone.project.plan.plans import LivePlan
+from halftone.project.scaffold.template import template
 from halftone.train.job import Job
 
 WORK = ROOT / ".work/benchmarks"
@@ -20,6 +24,26 @@ SAMPLE_VARIANTS = ["resnext29", "fast_resnet", "resnet50", "vgg16", "proxyless",
 
 def params_with(changes: dict[str, Any], base: Params | None = None) -> Params:
     return with_values(base or default_params("data/sources/sample.yaml", SAMPLE_VARIANTS), changes)
+
+
+def copy_checkout(folder: Path) -> Path:
+    """Stands for a fresh clone of this repository, with its uncommitted edits and the default parameters."""
+    files = template()
+    params = editable_yaml(files["params.yaml"])
+    params.update(dataset="data/sources/sample.yaml", variants=SAMPLE_VARIANTS)
+    files["params.yaml"] = yaml_text(params).encode()
+    files["stages/code.yaml"] = (ROOT / "stages/code.yaml").read_bytes()
+    files[SWITCH_FILE.as_posix()] = switch_text(watching=False).encode()
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+    for name in ("src", "data/sample", "data/sources"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    git("init", "--initial-branch=main", folder=folder)
+    git("config", "user.name", "Test", folder=folder)
+    git("config", "user.email", "test@example.com", folder=folder)
+    git("add", "--all", folder=folder)
+    git("commit", "--message=Start", folder=folder)
+    return folder
 
 
 def job_for(params: Params, name: str) -> Job:

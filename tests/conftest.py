@@ -97,22 +97,19 @@ def photo_project(tmp_path, monkeypatch, photo_data):
 
 @pytest.fixture
 def dvc_project(tmp_path, fresh_project):
-    """From `halftone init`, with small parameters committed."""
+    """A clone of this repository, with small parameters committed."""
     return shutil.copytree(fresh_project, tmp_path / "project")
 
 
 @pytest.fixture(scope="session")
 def fresh_project(tmp_path_factory):
-    from halftone.project.scaffold.create import create_project
+    from benchmarks.workspace import copy_checkout
     from tests.support import run, small, write_params
 
-    folder = tmp_path_factory.mktemp("fresh") / "project"
-    create_project(folder)
+    folder = copy_checkout(tmp_path_factory.mktemp("fresh") / "project")
     params = small({"dataset": "data/sources/sample.yaml"})
     write_params(folder, params)
     shutil.copy(Path(__file__).with_name("nets.py"), folder / "custom")
-    run(folder, "git", "config", "user.name", "Test")
-    run(folder, "git", "config", "user.email", "test@example.com")
     run(folder, "git", "add", "--all")
     run(folder, "git", "commit", "--message=Small parameters")
     # Once for all copies: bytecode and code digests.

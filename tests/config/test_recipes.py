@@ -32,7 +32,7 @@ def values(params, name, preset="quick"):
 
 
 def new_file():
-    return template(own_code=False)["params.yaml"].decode()
+    return template()["params.yaml"].decode()
 
 
 @pytest.mark.parametrize("case", BEFORE)

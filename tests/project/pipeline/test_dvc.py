@@ -10,6 +10,7 @@ import psutil
 import pytest
 from PIL import Image
 
+from benchmarks.workspace import copy_checkout
 from halftone.project.scaffold.create import create_project
 from tests.project.pipeline.driving import append, change, commit, stages_run, summary, trained
 from tests.support import ROOT, STATEFUL, checkpoint_steps, run, start, wait_for, weights_bytes
@@ -93,11 +94,11 @@ def test_a_week_with_ones_own_photos(tmp_path, photos, tiny_dinov2):
     assert is_stale(project, "workspace")
 
 
+@pytest.mark.parametrize("setting", ["precision=fp16", "++recipes.finetune.epochs=10"])
 @pytest.mark.slow
-def test_an_override_changes_one_line_of_the_shipped_parameters(tmp_path):
-    create_project(project := tmp_path / "project")
-    commit(project)
-    run(project, "dvc", "exp", "run", "-S", "precision=fp16", "plan")
+def test_an_override_changes_one_line_of_the_shipped_parameters(tmp_path, setting):
+    project = copy_checkout(tmp_path / "project")
+    run(project, "dvc", "exp", "run", "-S", setting, "plan")
     assert run(project, "git", "diff", "--numstat", "params.yaml").stdout.split()[:2] == ["1", "1"]
 
 

@@ -10,10 +10,12 @@ import venv
 
 import pytest
 
+from benchmarks.workspace import copy_checkout
 from halftone.core.errors import HalftoneError
 from halftone.core.params import load_params
+from halftone.project.scaffold import template
 from halftone.project.scaffold.create import create_project
-from halftone.project.scaffold.template import IN_EVERY_PROJECT, WITH_OWN_CODE
+from halftone.project.scaffold.template import TEMPLATE_PATHS
 from halftone.project.scaffold.upgrade import upgrade_project
 from tests.project.pipeline.driving import append, card, change, commit, stages_run, summary, trained
 from tests.support import ROOT, TINY, run
@@ -32,13 +34,13 @@ def install(requirement, folder):
     (folder / "bin/dvc").write_text('#!/bin/sh\nexec python -m dvc "$@"\n')
     (folder / "bin/dvc").chmod(0o755)
     no_identity = {"HOME": str(folder), "XDG_CONFIG_HOME": str(folder), "GIT_CONFIG_NOSYSTEM": "1"}
-    return {"PATH": f"{folder / 'bin'}{os.pathsep}{os.defpath}", **no_identity}
+    return {"PATH": f"{folder / 'bin'}{os.pathsep}{os.defpath}", "PYTHONPATH": "", **no_identity}
 
 
-def test_init_refuses_a_folder_with_files(tmp_path):
+def test_init_refuses_a_folder_with_files(tmp_path, photos):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(HalftoneError, match="not an empty folder"):
-        create_project(tmp_path)
+        create_project(tmp_path, photos)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
@@ -56,6 +58,20 @@ def test_a_refused_init_leaves_nothing_behind(tmp_path, data, folder, words):
     with pytest.raises(HalftoneError, match=words):
         create_project(tmp_path / folder, tmp_path / data)
     assert not (tmp_path / folder).exists() and (tmp_path / "photos/lost.jpg").is_symlink()
+
+
+def test_a_new_project_takes_no_value_from_the_checkouts_parameters(tmp_path, photos, monkeypatch):
+    checkout = copy_checkout(tmp_path / "checkout")
+    create_project(tmp_path / "before", photos, in_place=True)
+    change(
+        checkout, {"precision": "fp16", "data.typo": 1, "data.rename.a": "b", "recipes.probe.image_size": 28}
+    )
+    monkeypatch.setattr(template, "PACKAGED_TEMPLATE", checkout)
+    create_project(tmp_path / "after", photos, in_place=True)
+    params = load_params(tmp_path / "after/params.yaml")
+    assert params == load_params(tmp_path / "before/params.yaml")
+    assert (params["precision"], params["variants"], params["recipes"]) == ("auto", ["probe"], {})
+    assert (tmp_path / "after" / params["data"]["corrections"]).read_text() == "file,label\n"
 
 
 def test_data_in_place_is_named_and_not_copied(tmp_path, photos):
@@ -95,44 +111,41 @@ def test_a_project_inside_a_repository_joins_it(tmp_path, photos, monkeypatch):
 
 
 def test_check_prints_the_plan(dvc_project):
-    assert "force-include" not in (dvc_project / "pyproject.toml").read_text()
     shown = run(dvc_project, "halftone", "check").stdout
     assert "device: cpu" in shown and "name: one_cycle" in shown and "at most 101 images" in shown
 
 
 def test_the_wheel_carries_what_init_copies():
     included = PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]["force-include"]
-    assert included == {name: f"halftone_template/{name}" for name in IN_EVERY_PROJECT + WITH_OWN_CODE}
+    assert included == {name: f"halftone_template/{name}" for name in TEMPLATE_PATHS}
+
+
+def wheel(folder):
+    run(folder, sys.executable, "-m", "build", "--outdir", folder, ROOT)
+    return next(folder.glob("*.whl"))
 
 
 @pytest.mark.slow
-def test_an_install_from_git_makes_whole_projects(tmp_path, photos):
-    env = install(f"git+{ROOT.as_uri()}", tmp_path / "env")
-    for name, data in (("demo", []), ("team", ["--data", photos])):
-        run(tmp_path, "halftone", "init", name, *data, env=env)
-        assert set(IN_EVERY_PROJECT) - {"stages", ".github/workflows"} <= set(
-            run(tmp_path / name, "git", "ls-files").stdout.split()
-        )
-    run(tmp_path / "demo", "dvc", "repro", "preprocess", env=env)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_package_takes_photos_to_a_model(tmp_path, photos, tiny_dinov2, source):
+    env = install(wheel(tmp_path) if source == "wheel" else f"git+{ROOT.as_uri()}", tmp_path / "env")
+    where = run(tmp_path, "python", "-c", "import halftone; print(halftone.__file__)", env=env).stdout
+    assert where.startswith(str(tmp_path / "env"))
+    run(tmp_path, "halftone", "init", "team", "--data", photos, env=env)
+    team = tmp_path / "team"
+    assert run(team, "git", "status", "--porcelain").stdout == ""
+    assert len((team / "params.yaml").read_text().splitlines()) <= 100
+    change(team, {"recipes.probe.network.model": str(tiny_dinov2), "data.image_size": 28})
+    run(team, "dvc", "repro", env=env)
+    assert summary(team)["probe"]["top1"] > 0.6
 
 
 @pytest.mark.slow
 @pytest.mark.long
 def test_an_installed_package_makes_projects_that_colleagues_can_run(tmp_path, photos):
-    run(tmp_path, sys.executable, "-m", "build", "--outdir", tmp_path, ROOT)
-    env = install(*tmp_path.glob("*.whl"), tmp_path / "env")
-
-    run(tmp_path, "halftone", "init", "demo", env=env)
-    demo = tmp_path / "demo"
-    assert run(demo, "git", "status", "--porcelain").stdout == ""
-    assert not (demo / "dvc.lock").exists() and [path.name for path in demo.glob("metrics/*")] == ["live"]
-    change(demo, {"variants": ["speedrun"], "limit": 600})
-    run(demo, "dvc", "repro", env=env)
-    assert summary(demo)["speedrun"]["top1"] > 0.3
-
+    env = install(wheel(tmp_path), tmp_path / "env")
     run(tmp_path, "halftone", "init", "team", "--data", photos, env=env)
     team, clone = tmp_path / "team", tmp_path / "clone"
-    assert (team / "dvc.yaml").read_bytes() == (demo / "dvc.yaml").read_bytes()
     # Small, and with no weights to download.
     change(team, {"recipes.probe.network.model": "test_resnet", "recipes.probe.network.download": False})
     change(team, {"recipes.tiny": TINY, "variants": ["probe", "tiny"], "data.image_size": 32})

@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from halftone import api
+from halftone.config.resolve import resolve_run
 from halftone.core.errors import HalftoneError
 from halftone.core.files import write_bytes
 from halftone.core.params import load_params
+from halftone.core.runs import RunName
 from halftone.data.packed import PackedSplit
 from halftone.data.splits.pinning import pin_splits
 from halftone.project.scaffold import upgrade
@@ -21,7 +23,7 @@ from halftone.project.scaffold.upgrade import upgrade_project
 from tests.data import test_layouts as layouts
 from tests.data.datasets import write_folders
 from tests.project.pipeline.driving import append, card, commit, stages_run, summary, trained
-from tests.support import ROOT, committed, leaves, prepare, run, stage, write_params
+from tests.support import ROOT, leaves, prepare, run, stage, write_params
 
 RELEASE = "dc71314"
 OWN_RECIPE = """
@@ -90,19 +92,8 @@ def old(made_by_the_release, tmp_path, monkeypatch):
 
 
 def test_the_package_knows_the_releases_files(made_by_the_release):
-    recorded = Origin.of(files_in(made_by_the_release), own_code=True)
+    recorded = Origin.of(files_in(made_by_the_release))
     assert Origin.load(FIRST_RELEASE) == recorded.model_copy(update={"release": "0.1.0"})
-
-
-def test_every_released_key_can_still_be_set_and_keeps_its_value(made_by_the_release):
-    released, today = (
-        dict(leaves(load_params(made_by_the_release / "params.yaml"))),
-        dict(leaves(committed())),
-    )
-    # New projects get other values for these. An upgrade leaves a project's own values alone.
-    changed = ("recipes.finetune.", "precision", "runtime.resident_mb")
-    retuned = {key: today[key] for key in released if key.startswith(changed)}
-    assert {key: today.get(key, "absent") for key in released} == released | retuned
 
 
 def test_the_releases_committed_metrics_are_a_sound_baseline(made_by_the_release):
@@ -111,14 +102,18 @@ def test_the_releases_committed_metrics_are_a_sound_baseline(made_by_the_release
 
 
 def test_an_upgrade_keeps_what_is_the_users(old):
-    before = dict(leaves(load_params()))
+    before = load_params()
+    append(old / "README.md", "Ours.")
+    commit(old)
     run(old, "dvc", "stage", "add", "--name", "added", "--outs", "added.txt", "touch", "added.txt")
     commit(old)
     assert "src/halftone/recipes/recipe.py" in upgrade_project(keep=[])
-    after = dict(leaves(load_params()))
-    assert (
-        before.items() <= after.items() and {"training.lr", "recipes.speedrun_record.epochs"} <= after.keys()
-    )
+    after = load_params()
+    assert dict(leaves(before | {"recipes": {}})).items() <= dict(leaves(after)).items()
+    assert after["training"]["lr"] is None and not after["audit"]["enabled"]
+    assert after["recipes"].keys() == {"resnext29", "finetune", "mine"}
+    for name in map(RunName, before["recipes"]):
+        assert resolve_run(after, name) == resolve_run(before, name)
     assert all(
         words in (old / "params.yaml").read_text() for words in ("# lucky", "# My own recipe.", "# enough")
     )
@@ -126,7 +121,9 @@ def test_an_upgrade_keeps_what_is_the_users(old):
         words in (old / "dvc.yaml").read_text() for words in ("# My own stage.", "# in bytes", "added:")
     )
     assert "/size.txt" in (old / ".gitignore").read_text() and not (old / "docs/photos.md").exists()
-    assert not (old / "src/halftone/recipes").exists()
+    # The copy of Halftone goes. The data and an edited file stay.
+    assert not (old / "src").exists() and not (old / "Makefile").exists()
+    assert (old / after["dataset"]).is_file() and "Ours." in (old / "README.md").read_text()
     # All of it is one staged diff.
     assert {line[1] for line in run(old, "git", "status", "--porcelain").stdout.splitlines()} == {" "}
     assert upgrade_project(keep=[]) == []
@@ -136,7 +133,7 @@ def test_an_upgrade_keeps_what_is_the_users(old):
     ("name", "old_text", "new_text", "named"),
     [
         ("src/halftone/training/trainer.py", "import", "# mine\nimport", "src/halftone/training/trainer.py"),
-        ("README.md", "# Halftone", "# Ours", "README.md"),
+        ("stages/plot.py", "import", "# mine\nimport", "stages/plot.py"),
         ("dvc.yaml", "python stages/plot.py", "nice python stages/plot.py", "dvc.yaml, stage plot"),
         ("dvc.yaml", "  download:", "  # mine\n  download:", "dvc.yaml, stage download"),
     ],

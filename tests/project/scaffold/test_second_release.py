@@ -34,7 +34,7 @@ def test_a_project_upgrades_with_its_values_test_images_results_and_baseline(tmp
     run(project, *halftone, "export", "models/probe", "--onnx", "exports/old.onnx", env=released)
     shown = run(project, *halftone, "predict", "models/probe", photos / "test", "--json", env=released).stdout
     params, splits, scores = (
-        dict(leaves(load_params(project / "params.yaml"))),
+        load_params(project / "params.yaml"),
         splits_of(project),
         summary(project),
     )
@@ -51,7 +51,9 @@ def test_a_project_upgrades_with_its_values_test_images_results_and_baseline(tmp
     run(project, "halftone", "upgrade")
     assert {line[1] for line in run(project, "git", "status", "--porcelain").stdout.splitlines()} == {" "}
     commit(project)
-    assert params.items() <= dict(leaves(load_params(project / "params.yaml"))).items()
+    upgraded = load_params(project / "params.yaml")
+    assert dict(leaves(params | {"recipes": {}})).items() <= dict(leaves(upgraded)).items()
+    assert upgraded["recipes"]["probe"] == {"network": {"model": str(tiny_dinov2)}}
     # The results are still DVC's to restore, before anything has run again.
     shutil.rmtree(project / "models")
     shutil.rmtree(project / "metrics/plots")

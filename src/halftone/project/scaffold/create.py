@@ -16,16 +16,15 @@ from halftone.project.scaffold.origin import ORIGIN_FILE, Origin
 from halftone.project.scaffold.template import template, workflow_file
 
 PHOTOS_DIR = Path("data/photos")
+CORRECTIONS_FILE = "corrections.csv"
 
 
-def create_project(folder: Path, data: Path | None = None, in_place: bool = False) -> None:
-    """With `data`, the project uses the installed package. Without, it gets its own copy and the sample."""
+def create_project(folder: Path, data: Path, in_place: bool = False) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise HalftoneError(f"{folder} is not an empty folder")
-    if data is not None:
-        check_exists(data)
-        if folder.resolve().is_relative_to(data.resolve()):
-            raise HalftoneError(f"{folder} lies inside the data, {data}. Put the project beside it")
+    check_exists(data)
+    if folder.resolve().is_relative_to(data.resolve()):
+        raise HalftoneError(f"{folder} lies inside the data, {data}. Put the project beside it")
     with ExitStack() as undo:
         undo.callback(_clear, folder, existed=folder.exists())
         _fill(folder, data, in_place, undo)
@@ -33,13 +32,15 @@ def create_project(folder: Path, data: Path | None = None, in_place: bool = Fals
 
 
 def _clear(folder: Path, existed: bool) -> None:
-    for entry in list(folder.iterdir()) if existed else [folder] * folder.exists():
+    for entry in list(folder.glob("*")):
         shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+    if folder.exists() and not existed:
+        folder.rmdir()
 
 
-def _fill(folder: Path, data: Path | None, in_place: bool, undo: ExitStack) -> None:
+def _fill(folder: Path, data: Path, in_place: bool, undo: ExitStack) -> None:
     prefix = _join_or_start_repository(folder)
-    files = template(own_code=data is None, prefix=prefix)
+    files = template(prefix)
     paths = [".", workflow_file(prefix)]
     if (workflow := folder / workflow_file(prefix)).exists():
         raise HalftoneError(f"{workflow.resolve()} is in the way of this project's review workflow")
@@ -49,15 +50,16 @@ def _fill(folder: Path, data: Path | None, in_place: bool, undo: ExitStack) -> N
     )
     for name, content in files.items():
         write_bytes(folder / name, content)
-    Origin.of(files, own_code=data is None).save(folder / ORIGIN_FILE)
-    if data is not None:
-        params = editable_yaml(files["params.yaml"])
-        params["dataset"] = _adopt(data, folder, in_place).as_posix()
-        write_bytes(folder / "params.yaml", yaml_text(params).encode())
+    Origin.of(files).save(folder / ORIGIN_FILE)
+    params = editable_yaml(files["params.yaml"])
+    params["dataset"] = _adopt(data, folder, in_place).as_posix()
+    params["audit"]["enabled"], params["data"]["corrections"] = True, CORRECTIONS_FILE
+    write_bytes(folder / "params.yaml", yaml_text(params).encode())
+    write_bytes(folder / CORRECTIONS_FILE, b"file,label\n")
     # By path, so that whatever else is staged in an enclosing repository stays out of the commit.
     git("add", "--all", *paths, folder=folder)
-    # Its own ignore rules may cover a file that DVC needs in every clone.
-    git("add", "--force", *files, folder=folder)
+    # That repository's ignore rules may cover a file that DVC needs in every clone.
+    git("add", "--force", *files, CORRECTIONS_FILE, folder=folder)
     identity = (
         []
         if has_git_identity(folder)

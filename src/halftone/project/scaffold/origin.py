@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Self
 
 from halftone.core.files import text_checksum
-from halftone.core.params import parse_yaml
 from halftone.core.versioned import Versioned
 from halftone.project.scaffold.stages import stage_digests
 from halftone.project.scaffold.template import Files
@@ -16,18 +15,16 @@ FIRST_RELEASE = Path(__file__).with_name("origin-0.1.0.json")
 
 
 class Origin(Versioned):
+    VERSION = 2  # Version 1 also had `own_code` and `recipes`.
+
     release: str
-    own_code: bool
-    recipes: list[str]
     stages: dict[str, str]
     files: dict[str, str]
 
     @classmethod
-    def of(cls, files: Files, own_code: bool) -> Self:
+    def of(cls, files: Files) -> Self:
         return cls(
             release=metadata.version("halftone-pipeline"),
-            own_code=own_code,
-            recipes=list(parse_yaml(files["params.yaml"], "params.yaml")["recipes"]),
             stages=stage_digests(files["dvc.yaml"].decode()),
             files={name: text_checksum(content) for name, content in sorted(files.items())},
         )

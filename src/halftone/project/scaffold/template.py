@@ -16,16 +16,11 @@ from halftone.train.diagnostics import PROFILE_DIR
 
 # A wheel carries these beside the package; pyproject.toml lists the same ones.
 PACKAGED_TEMPLATE = PACKAGE_DIR.parent / "halftone_template"
-IN_EVERY_PROJECT = (
+TEMPLATE_PATHS = (
     *(".dvc/.gitignore", ".dvc/config", ".dvcignore", ".gitattributes", ".gitignore"),
     *("dvc.yaml", "params.yaml", "stages", "custom/README.md", ".github/workflows"),
     *("metrics/live/scores/.gitignore", "metrics/live/curves/.gitignore"),
 )
-WITH_OWN_CODE = (
-    *("CHANGELOG.md", "LICENSE", "Makefile", "README.md", "constraints.txt", "pyproject.toml"),
-    *("data/sample", "data/sources", "docs"),
-)
-SAMPLE_VARIANTS = ["resnext29", "fast_resnet", "resnet50", "vgg16", "proxyless", "speedrun"]
 
 Files = dict[str, bytes]
 
@@ -34,26 +29,22 @@ def template_root() -> Path:
     return PACKAGED_TEMPLATE if PACKAGED_TEMPLATE.is_dir() else PACKAGE_DIR.parents[1]
 
 
-def template(own_code: bool, prefix: str = "") -> Files:
+def template(prefix: str = "") -> Files:
     """`prefix` is the project's folder within its repository, as `git rev-parse --show-prefix` gives it."""
-    names = IN_EVERY_PROJECT + (WITH_OWN_CODE if own_code else ())
-    files = {path: content for name in names for path, content in _read(template_root() / name, name).items()}
-    files[SWITCH_FILE.as_posix()] = switch_text(watching=not own_code).encode()
+    root = template_root()
+    files = {path: content for name in TEMPLATE_PATHS for path, content in _read(root / name, name).items()}
+    params = _reset(editable_yaml(files["params.yaml"]), default_params("data/photos", ["probe"]))
+    files["params.yaml"] = yaml_text(params).encode()
+    files[CODE_FILE.as_posix()] = pin_text().encode()
+    files[SWITCH_FILE.as_posix()] = switch_text(watching=True).encode()
     if prefix:
         files[workflow_file(prefix)] = files.pop(workflow_file("")).replace(
             b"PROJECT_DIR: .\n", f"PROJECT_DIR: {json.dumps(prefix.rstrip('/'))}\n".encode()
         )
     files["data/pinned/.gitkeep"] = b""
-    files |= {list_file(folder).as_posix(): list_text([]).encode() for folder in (PLOTS_DIR, PROFILE_DIR)}
-    values = default_params("data/sources/sample.yaml", SAMPLE_VARIANTS if own_code else ["probe"])
-    values["audit"]["enabled"] = not own_code
-    files["params.yaml"] = yaml_text(_reset(editable_yaml(files["params.yaml"]), values)).encode()
-    if not own_code:
-        return files | {CODE_FILE.as_posix(): pin_text().encode()}
-    # Otherwise the project would not install once its owner deleted the sample or the docs.
-    manifest = re.sub(rb"(?s)# What `halftone init` copies.*?\n\n", b"", files["pyproject.toml"])
-    files |= {"pyproject.toml": manifest}
-    return files | _read(PACKAGE_DIR, "src/halftone")
+    return files | {
+        list_file(folder).as_posix(): list_text([]).encode() for folder in (PLOTS_DIR, PROFILE_DIR)
+    }
 
 
 def workflow_file(prefix: str) -> str:

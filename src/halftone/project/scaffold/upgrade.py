@@ -26,7 +26,9 @@ MERGED = (*LINE_LISTS, ".dvc/config", "dvc.yaml", "params.yaml")
 # Stages write these, so a difference in one is no edit.
 WRITTEN_BY_STAGES = ("data/watched/switch.yaml", "metrics/plots.dvc", "metrics/profile.dvc")
 # Nothing runs without these. Any other file stays deleted once its owner has deleted it.
-ESSENTIAL = ("src/", "stages/")
+ESSENTIAL = "stages/"
+# Up to release 0.2 a project could be a full copy of Halftone. It loses the copy, and keeps the data.
+DATA_OF_A_FULL_COPY = ("data/sample/", "data/sources/")
 
 # The paths of an upgrade that has begun to write, until all of them are staged.
 JOURNAL = Path(".work/upgrade.json")
@@ -47,8 +49,8 @@ def upgrade_project(keep: list[Path]) -> list[str]:
         raise HalftoneError("this folder is no project that `halftone init` made")
     prefix = git("rev-parse", "--show-prefix")
     old = Origin.load(ORIGIN_FILE if ORIGIN_FILE.is_file() else FIRST_RELEASE)
-    files = template(old.own_code, prefix)
-    new = Origin.of(files, old.own_code)
+    files = template(prefix)
+    new = Origin.of(files)
     if Version(old.release) > Version(new.release):
         raise HalftoneError(f"this project is from Halftone {old.release}, and {new.release} is installed")
 
@@ -82,12 +84,16 @@ def _replacements(old: Origin, new: Origin, files: Files, keep: set[str]) -> tup
     changes: Changes = {}
     edited = []
     for name in sorted({*old.files, *new.files} - {*MERGED, *keep}):
+        if name.startswith(DATA_OF_A_FULL_COPY):
+            continue
         before, after, content = old.files.get(name), new.files.get(name), _current(name)
         now = None if content is None else text_checksum(content)
         if after in (before, now) or (name in WRITTEN_BY_STAGES and now not in (None, before)):
             continue
         if now == before:
             changes[name] = files.get(name)
+        elif after is None and not name.startswith("src/"):
+            continue  # Halftone no longer needs this file, so its edits stay.
         elif now is not None or name.startswith(ESSENTIAL):
             edited.append(name)
     return changes, edited
@@ -148,8 +154,9 @@ def _apply(changes: Changes, origin: Origin) -> list[str]:
             write_bytes(Path(name), content)
             continue
         Path(name).unlink()
-        if {entry.name for entry in Path(name).parent.iterdir()} <= {"__pycache__"}:
-            shutil.rmtree(Path(name).parent)
+        for folder in Path(name).parents[:-1]:
+            if {entry.name for entry in folder.iterdir()} <= {"__pycache__"}:
+                shutil.rmtree(folder)
     origin.save(ORIGIN_FILE)
     git("update-index", "--add", "--remove", "--", str(ORIGIN_FILE), *paths)
     JOURNAL.unlink()
