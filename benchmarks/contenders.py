@@ -119,13 +119,13 @@ def _train(run: Run, meter: Meter, source: str = "streamed") -> None:
     timed = dataclasses.replace(run, runner=TimedRunner())
     trainer = Trainer(timed, Checkpoints(run.job.work_dir), Interrupts(None))
     for epoch in itertools.cycle(range(run.recipe.epochs)):
-        trainer.train_steps(run.timeline.steps(epoch))
+        trainer.train_steps(run.schedule.steps(epoch))
 
 
 def halftone_loader(job: Job, device: torch.device, meter: Meter) -> None:
     run = build_run(job, device)
     for epoch in itertools.count():
-        for (batch,) in run.loader.batches(run.timeline.steps(epoch)):
+        for (batch,) in run.loader.batches(run.schedule.steps(epoch)):
             meter.tick(len(batch.images))
 
 

@@ -55,7 +55,7 @@ def main(variant: str) -> None:
     job = job_for(params_with(changes, load_params()), variant)
     run = build_run(job, torch.device("cuda", 0))
     run.loader.keep_resident()
-    (shape,) = run.step.feed(run.timeline.steps(run.recipe.epochs - 1))
+    (shape,) = run.step.feed(run.schedule.steps(run.recipe.epochs - 1))
     with compiled_for_sm90(run.step, _counts_of) as calls:
         run.step(shape)
         calls.clear()

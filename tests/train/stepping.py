@@ -14,9 +14,9 @@ class Stepper:
         self.run = build_run(job_for(small(changes), name), pick_device(device))
         self.run.runner.prepare(self.run.most_epochs)
         self.step, self.network, self.result = self.run.step, self.run.step.network, self.run.step.result
-        self.total_steps = self.run.timeline.total_steps
+        self.total_steps = self.run.schedule.total_steps
         self.steps = [
-            step for epoch in range(self.run.recipe.epochs) for step in self.run.timeline.steps(epoch)
+            step for epoch in range(self.run.recipe.epochs) for step in self.run.schedule.steps(epoch)
         ]
 
     def twin(self):
@@ -31,7 +31,7 @@ class Stepper:
     def __iter__(self):
         """Takes each step of the run, then yields its images and labels."""
         for epoch in range(self.run.recipe.epochs):
-            steps = self.run.timeline.steps(epoch)
+            steps = self.run.schedule.steps(epoch)
             for batches, shape in zip(
                 list(self.run.loader.batches(steps)), self.step.feed(steps), strict=True
             ):

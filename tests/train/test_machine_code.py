@@ -51,7 +51,7 @@ def build_one_step():
     params = load_params()
     training = build_run(job_for(params, params["variants"][0]), torch.device("cuda", 0))
     training.loader.keep_resident()
-    (shape,) = training.step.feed(training.timeline.steps(0)[:1])
+    (shape,) = training.step.feed(training.schedule.steps(0)[:1])
     with compiled_for_sm90(training.step, machine_code) as calls:
         training.step(shape)
     for cubin in (cubin for cubins in calls for cubin in cubins):

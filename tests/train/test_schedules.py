@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from halftone.config.recipe import Loss
 from halftone.data.loader.geometry import fit_phases
-from halftone.data.loader.step_schedule import StepSchedule, shares
+from halftone.data.loader.step_schedule import StepSchedule, micro_batches
 from halftone.data.packed import DatasetInfo
 from halftone.task import SINGLE_LABEL, Batch
 from halftone.train.optim import schedules
@@ -23,7 +23,7 @@ def timeline_of(recipe, images):
 
 
 def rate_and_momentum(recipe, timeline, step):
-    rates = schedules.rates_at(recipe, timeline, step)
+    rates = schedules.scheduled_at(recipe, timeline, step)
     return learning_rate(recipe.optimizer, rates), rates.momentum
 
 
@@ -98,7 +98,7 @@ def test_every_image_counts_once_an_epoch_and_every_phase_runs(
     for step in steps:
         assert rate_and_momentum(recipe, timeline, step)[0] > 0
         for rank in range(workers):
-            for share in shares(step.size, rank, workers, accumulation):
+            for share in micro_batches(step.size, rank, workers, accumulation):
                 positions = range(step.start, step.stop)[share.positions]
                 assert len(positions) >= 2 and step.start <= positions[0] and positions[-1] < step.stop
                 counted += positions[share.counted]

@@ -59,7 +59,7 @@ class SpeedrunConfig(Settings):
     norm_momentum: Annotated[float, Field(gt=0, le=1)] = 0.4
     # airbench's 1e-12 lets a channel that is constant over a batch blow the gradient up.
     norm_eps: PositiveFloat = 1e-5
-    # The same function with fewer multiplications and bytes: see networks/pooling.py.
+    # The same function with fewer multiplications and bytes: see models/pooling.py.
     lean_pooling: bool = False
 
 

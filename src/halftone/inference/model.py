@@ -17,7 +17,7 @@ from halftone.core.device.precision import PrecisionPolicy
 from halftone.core.device.select import memory_format
 from halftone.core.errors import HalftoneError
 from halftone.data.images.framing import Preprocessing, framed
-from halftone.data.loader.augment import Normalizer
+from halftone.data.loader.normalize import Normalizer
 from halftone.inference.modes import ExactConvolutions, HeadInput
 from halftone.inference.predict import Classifier
 from halftone.inference.trust import trusted_code

@@ -18,27 +18,27 @@ log = logging.getLogger("halftone")
 
 def load_start_weights(network: nn.Module, path: Path, classes: list[str]) -> None:
     """Everything but the head must match. The head is kept only if it is for the same classes."""
-    given, own = _read(path), network.state_dict()
+    given, needed = _read(path), network.state_dict()
     layers = head_layers(network)
     heads = {name for name, module in network.named_modules() if module in layers}
-    head_keys = {key for key in own if key.rpartition(".")[0] in heads}
-    if adopted := getattr(network, "adopted_weights", None):
-        given, head_keys = adopted(given), set()
+    head_keys = {key for key in needed if key.rpartition(".")[0] in heads}
+    if adopt := getattr(network, "adopted_weights", None):
+        given, head_keys = adopt(given), set()
     card = path.with_name(CARD_FILE)
     other_classes = path.name == WEIGHTS_FILE and card.is_file() and ModelCard.load(card).classes != classes
     if (other_classes and head_keys) or any(
-        key not in given or given[key].shape != own[key].shape for key in head_keys
+        key not in given or given[key].shape != needed[key].shape for key in head_keys
     ):
         log.info("The head of %s is for other classes, so a new one is trained.", path)
-        given |= {key: own[key] for key in head_keys}
-    given = {key: own[key] for key in own if key.endswith("num_batches_tracked")} | given
+        given |= {key: needed[key] for key in head_keys}
+    given = {key: needed[key] for key in needed if key.endswith("num_batches_tracked")} | given
 
-    misfits = [f"{key} is missing" for key in own if key not in given]
-    misfits += [f"{key} is not in the network" for key in given if key not in own]
+    misfits = [f"{key} is missing" for key in needed if key not in given]
+    misfits += [f"{key} is not in the network" for key in given if key not in needed]
     misfits += [
-        f"{key} is {tuple(given[key].shape)}, not {tuple(own[key].shape)}"
-        for key in own
-        if key in given and given[key].shape != own[key].shape
+        f"{key} is {tuple(given[key].shape)}, not {tuple(needed[key].shape)}"
+        for key in needed
+        if key in given and given[key].shape != needed[key].shape
     ]
     if misfits:
         raise HalftoneError(

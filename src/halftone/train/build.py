@@ -36,7 +36,7 @@ class Run:
     train: PackedSplit
     val: PackedSplit
     phases: list[FittedPhase]
-    timeline: StepSchedule
+    schedule: StepSchedule
     loader: TrainLoader
     step: TrainStep
     runner: StepRunner
@@ -63,27 +63,25 @@ def build_run(
     distributed = distributed or Distributed()
     keep_compiled_code()
     prepare_process(device, job.runtime.deterministic)
-    # One worker's card without bf16 decides for all.
-    own = distributed.all_gather(precision_on(device, job.plan.precision))
-    precision = began.precision if began else "fp16" if "fp16" in own else own[0]
+    # If one worker's GPU has no bf16, all use fp16.
+    possible = distributed.all_gather(precision_on(device, job.plan.precision))
+    precision = began.precision if began else "fp16" if "fp16" in possible else possible[0]
     job = job.model_copy(update={"settled_precision": precision})
     recipe = job.recipe
     train, val = PackedSplit(job.data_dir, "train"), counted_split(job.data_dir, "val")
     recipe.check_possible(job.variant, len(val) > 0, train.info.task)
     phases = fit_phases(recipe, train.info, job.plan.image_size)
-    timeline = StepSchedule(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)
+    schedule = StepSchedule(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)
     place = distributed.rank, distributed.size
-    resident_mb, prefetcher = (
-        resident_mb_at_first(job.runtime, device),
-        Prefetcher(job.runtime.loader_processes),
-    )
-    loader = TrainLoader(train, recipe, timeline, job.plan.seed, device, resident_mb, *place, prefetcher)
+    resident_mb = resident_mb_at_first(job.runtime, device)
+    prefetcher = Prefetcher(job.runtime.loader_processes)
+    loader = TrainLoader(train, recipe, schedule, job.plan.seed, device, resident_mb, *place, prefetcher)
     if began and began.workers == distributed.size:
         loader.set_accumulation(began.accumulation)
     network = start_network(job, recipe, loader)
     step = TrainStep(network, recipe, precision, loader, distributed)
     runner = StepRunner(step, job.runtime)
-    return Run(job, recipe, device, distributed, train, val, phases, timeline, loader, step, runner)
+    return Run(job, recipe, device, distributed, train, val, phases, schedule, loader, step, runner)
 
 
 def initial_network(job: Job, classes: list[str], size: int) -> nn.Module:

@@ -16,8 +16,8 @@ from halftone.data.loader.step_schedule import Step
 from halftone.train.rehearsal import Outcome, Rehearsal, State, StepsOfAShape
 from halftone.train.step import StepShape
 
-# Kernels that sum in no fixed order make two eager steps differ. A replay may differ by this many times as
-# much, within these shares of the distance that the step moves the state.
+# Kernels that sum in no fixed order make two eager steps differ. A replay may differ by this many times that
+# noise. TOLERANCE bounds the limit from below and above, as shares of how far the step moves the state.
 TIMES_THE_NOISE = 3
 TOLERANCE = (0.05, 0.5)
 # Those kernels are in the backward pass, so the loss is held to far less.
@@ -64,7 +64,7 @@ class Graphs:
         return second, limits_from(self._rehearsal.start, first.state, second.state)
 
     def _capture(self, step: Step) -> None:
-        with self._rehearsal.of(step) as shape, _sound_generator(self._train_step.device):
+        with self._rehearsal.of(step) as shape, _generator_reset_on_failure(self._train_step.device):
             self._graphs[shape] = []
             for part in self._train_step.parts(shape):
                 graph = torch.cuda.CUDAGraph()
@@ -94,7 +94,7 @@ class Graphs:
 
 
 @contextmanager
-def _sound_generator(device: torch.device) -> Iterator[None]:
+def _generator_reset_on_failure(device: torch.device) -> Iterator[None]:
     """A failed capture leaves the generator marked as capturing, and eager dropout would then fail."""
     try:
         yield

@@ -16,7 +16,7 @@ from halftone.core.files import atomic_path
 log = logging.getLogger("halftone")
 
 FORMAT_VERSION = "1"
-KEPT = 2
+CHECKPOINTS_KEPT = 2
 PATTERN = "step-*.safetensors"
 
 
@@ -53,7 +53,7 @@ class Checkpoints:
                 f"could not write a checkpoint to {self.folder} ({error}). Free some space and run the same "
                 "command again: it continues from the last checkpoint"
             ) from None
-        for old in self.files()[KEPT:]:
+        for old in self.files()[CHECKPOINTS_KEPT:]:
             old.unlink(missing_ok=True)
 
     def saved(self, step: int, metrics: dict[str, float | None]) -> None:

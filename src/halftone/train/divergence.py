@@ -14,7 +14,7 @@ from halftone.task import Batch
 from halftone.train.build import Run
 from halftone.train.step import TrainStep
 
-# Times the loss of guessing.
+# A loss of this many times that of guessing has exploded.
 EXPLODED = 10
 
 
@@ -73,8 +73,8 @@ def diverged(run: Run, step: Step) -> Diverged:
     )
 
 
-def check_kept_epoch(run: Run, row: EpochRow) -> None:
-    """Weights can explode and stay finite. A later epoch that does so is merely not kept."""
+def check_best_epoch(run: Run, row: EpochRow) -> None:
+    """Weights can explode and stay finite. A later epoch that does so is simply not chosen as the best."""
     classes = run.loader.task.outcomes(len(run.train.info.classes))
     loss = row.metric("train", "loss") or 0
     if row.validated and row.metric("val", "loss") is None:

@@ -49,7 +49,7 @@ class Interrupts:
         """The signal's number, or 0."""
         if self._supervisor is not None and time.monotonic() - self._last_look >= SECONDS_BETWEEN_LOOKS:
             self._last_look = time.monotonic()
-            # An orphan's ancestors are no longer its own.
+            # When the supervisor dies, this process is given another parent.
             if self._supervisor not in (parent.pid for parent in psutil.Process().parents()):
                 self._received = self._received or signal.SIGTERM
         return self._received

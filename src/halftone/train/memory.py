@@ -19,7 +19,7 @@ log = logging.getLogger("halftone")
 # blocks back when memory runs short, and a capture cannot.
 FREE_BESIDE_AN_EAGER_STEP = 0.1
 FREE_BESIDE_THE_GRAPHS = 0.02
-# Of the card, for validation and for libraries.
+# Of the GPU's memory, for validation and for libraries.
 FREE_BESIDE_THE_DATA = 0.1
 # A captured step's memory over an eager one's, at most.
 CAPTURED_OVER_EAGER = 1.2
@@ -56,13 +56,13 @@ class MemoryPlan:
         self._hold_back(FREE_BESIDE_THE_GRAPHS)
 
     def spare_bytes(self, wanted: int) -> int:
-        """For data. If that is under what is `wanted`, the step is measured again, without cuDNN's search."""
+        """What data may take. If `wanted` is more, the step is measured again without cuDNN's search."""
         if self._spare() < wanted <= self._free:
             self._steps_fit(FREE_BESIDE_THE_GRAPHS)
         return self._spare()
 
     def _hold_back(self, share: float) -> None:
-        """Until the plan is dropped. The best weights will need room too."""
+        """Reserves `share` of the free memory, and room for the best weights, until the plan is dropped."""
         self._ballast = None
         release_cached_memory(self._device)
         weights = sum(tensor.nbytes for tensor in self._train_step.result.state_dict().values())

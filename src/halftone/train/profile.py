@@ -30,7 +30,7 @@ def profile_steps(job: Job, trace_file: Path) -> dict[str, float]:
     runtime = job.runtime.model_copy(update={"checkpoint_seconds": float("inf"), "cuda_graphs": False})
     run = build_run(job.model_copy(update={"runtime": runtime}), pick_device(runtime.device))
     run.runner.prepare(epochs=1)
-    steps = run.timeline.steps(0)
+    steps = run.schedule.steps(0)
     profiled = steps[WARM_UP_STEPS : WARM_UP_STEPS + PROFILED_STEPS] or steps
     on_gpu = run.device.type == "cuda"
     with TemporaryDirectory() as scratch:

@@ -68,16 +68,16 @@ class Rehearsal:
 
 def shapes_of(train_step: TrainStep, epochs: int) -> list[StepsOfAShape]:
     """Those with the most pixels come first."""
-    timeline, found = train_step.loader.timeline, dict[StepShape, StepsOfAShape]()
+    schedule, found = train_step.loader.schedule, dict[StepShape, StepsOfAShape]()
     # Epochs past the schedule's end are all alike, and a target may well spare them.
-    for epoch in range(min(epochs, timeline.epochs + 1)):
-        for step in timeline.steps(epoch):
+    for epoch in range(min(epochs, schedule.epochs + 1)):
+        for step in schedule.steps(epoch):
             steps = found.setdefault(train_step.shape_of(step), StepsOfAShape(step, step))
-            steps.count += epoch < timeline.epochs
+            steps.count += epoch < schedule.epochs
             if epoch == steps.first.epoch:
                 steps.other = step
 
     def pixels(steps: StepsOfAShape) -> int:
-        return steps.first.size * timeline.phases[steps.first.phase].view.input_size ** 2
+        return steps.first.size * schedule.phases[steps.first.phase].view.input_size ** 2
 
     return sorted(found.values(), key=pixels, reverse=True)

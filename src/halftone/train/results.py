@@ -48,7 +48,7 @@ def announce(run: Run) -> None:
         run.device.type,
         machine.name,
         f"{len(run.train):,}",
-        run.timeline.total_steps,
+        run.schedule.total_steps,
     )
     if run.recipe.fit == "auto" and run.phases[-1].whole:
         log.info(

@@ -19,15 +19,15 @@ log = logging.getLogger("halftone")
 def newest_checkpoint(
     store: Checkpoints, distributed: Distributed
 ) -> tuple[TrainerState | None, int, Checkpoint | None]:
-    """The furthest that any machine holds, since ranks may differ after a restart, and whose it is.
+    """The furthest state that any machine holds, the rank that holds it, and on that rank the checkpoint.
 
-    Only that rank gets the tensors.
+    Machines may differ, since ranks can change after a restart.
     """
-    own = store.newest() if distributed.keeps_checkpoints else None
-    texts = distributed.all_gather(own.progress if own else None)
+    checkpoint = store.newest() if distributed.keeps_checkpoints else None
+    texts = distributed.all_gather(checkpoint.progress if checkpoint else None)
     found = {rank: TrainerState.model_validate_json(text) for rank, text in enumerate(texts) if text}
     source = max(found, key=lambda rank: found[rank].step, default=0)
-    return found.get(source), source, own if source == distributed.rank else None
+    return found.get(source), source, checkpoint if source == distributed.rank else None
 
 
 class Checkpointer:
@@ -43,18 +43,18 @@ class Checkpointer:
         self._vote: Callable[[], list[float]] | None = None
 
     def restore(self) -> TrainerState:
-        progress, source, own = newest_checkpoint(self._store, self._distributed)
+        progress, source, checkpoint = newest_checkpoint(self._store, self._distributed)
         if progress is None:
             return TrainerState(setup=self._run.setup)
-        if own:
+        if checkpoint:
             for name, tensor in self._state.items():
-                tensor.copy_(own.tensors[name])
+                tensor.copy_(checkpoint.tensors[name])
         self._distributed.broadcast(self._state.values(), source)
         log.info(
             "Resuming %s from its checkpoint at step %d of %d, in epoch %d.",
             self._run.job.name,
             progress.step,
-            self._run.timeline.total_steps,
+            self._run.schedule.total_steps,
             len(progress.history) + 1,
         )
         return progress.model_copy(update={"setup": self._run.setup})

@@ -18,7 +18,7 @@ from halftone.train.step import StepShape, TrainStep
 
 log = logging.getLogger("halftone")
 
-# Estimates, by which `compile: auto` weighs the time that the steps take on the card at hand.
+# Estimates by which `compile: auto` decides whether compiling saves more time than it costs.
 SECONDS_TO_COMPILE_A_PHASE = 60
 SHARE_THAT_COMPILING_SAVES = 0.25
 # What `runtime.resident_mb: auto` allows a split where the free memory is not known.
@@ -26,7 +26,7 @@ USUAL_RESIDENT_MB = 2048
 
 
 def resident_mb_at_first(runtime: RuntimeSettings, device: torch.device) -> int:
-    """On a CUDA card, data is streamed until `StepRunner.prepare` knows what the step leaves free."""
+    """On a GPU, data is streamed until `StepRunner.prepare` knows what the step leaves free."""
     if device.type == "cuda":
         return 0
     return USUAL_RESIDENT_MB if runtime.resident_mb == "auto" else runtime.resident_mb
@@ -138,10 +138,10 @@ class StepRunner:
         cause = None
         try:
             attempt()
-        except Exception as error:  # a card, a compiler or a custom network may refuse in any way
+        except Exception as error:  # a GPU, a compiler or a custom network may refuse in any way
             log.debug("The cause in full:\n%s", traceback.format_exc())
             cause = _in_a_line(error)
-        if causes := [own for own in self._train_step.distributed.all_gather(cause) if own]:
+        if causes := list(filter(None, self._train_step.distributed.all_gather(cause))):
             self.fallbacks.append(f"{consequence} ({causes[0]})")
             log.warning("warning: %s.", self.fallbacks[-1])
         return not causes

@@ -1,8 +1,8 @@
 """One training step, for every recipe and precision.
 
-A step takes no number from Python but its shape, and gives none back. Its batch and its schedule come from
-tables on the device, at a counter there, and its statistics go into another. So it can be captured whole,
-or with several workers, in two parts around the exchange of gradients.
+A step exchanges no numbers with Python, so that it can be captured as a CUDA graph. It reads its batch and
+its learning rates from tables on the device, writes its statistics to another, and counts its own `slot`,
+the row in those tables. With several workers it is two parts, around the exchange of gradients.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,11 +24,10 @@ from halftone.data.loader.train_loader import TrainLoader
 from halftone.metrics import SUMMED_METRICS
 from halftone.models.whitening import Whitening
 from halftone.task import Batch
-from halftone.train.distributed import Distributed
-from halftone.train.exchange import GradientExchange
+from halftone.train.distributed import Distributed, GradientExchange
 from halftone.train.optim.loss_scale import LossScale
 from halftone.train.optim.optimizer import Optimizer
-from halftone.train.optim.schedules import rates_at
+from halftone.train.optim.schedules import scheduled_at
 from halftone.train.weights import ModelEma, RunningStatistics
 
 
@@ -77,9 +76,11 @@ class TrainStep:
             self._exchange = GradientExchange(self._parameters, len(SUMMED_METRICS), distributed)
         self._freezes_whitening = recipe.init.whitening_images > 0
 
-        slots = loader.timeline.most_steps()
+        slots = loader.schedule.most_steps()
         self._slot = torch.zeros(1, dtype=torch.long, device=device)
-        self._schedule = torch.zeros(slots, 2 + len(self.optimizer.groups), device=device)
+        # Columns: momentum, the weight average's share, and each parameter group's learning rate.
+        self._scheduled = torch.zeros(slots, 2 + len(self.optimizer.groups), device=device)
+        # Columns: the summed metrics, the loss scale, and whether the update was skipped.
         self._stats = torch.zeros(slots, len(SUMMED_METRICS) + 2, device=device)
         self._eager: tuple[Callable[..., Any], ...] = loader.batch, self._forward, self._update
         self._compiled: tuple[Callable[..., Any], ...] | None = None
@@ -122,14 +123,14 @@ class TrainStep:
         if self._freezes_whitening:
             self.network.get_parameter("whitening.bias").requires_grad_(shape.trains_whitening)
         weight, sums = self.scale.value * (1 / shape.size), []
-        for share in self.loader.shares(shape.size):
+        for micro_batch in self.loader.micro_batches(shape.size):
             with profile_range("data load"):
-                batch = make_batch(self._slot, shape.phase, shape.size, share)
+                batch = make_batch(self._slot, shape.phase, shape.size, micro_batch)
             with profile_range("forward"), self.policy.forward():
-                loss, own_sums = forward(batch)
+                loss, batch_sums = forward(batch)
             with profile_range("backward"):
                 loss.backward(weight)
-            sums.append(own_sums)
+            sums.append(batch_sums)
         return sum(sums[1:], sums[0])
 
     def _apply(self, shape: StepShape, sums: Tensor) -> None:
@@ -153,8 +154,8 @@ class TrainStep:
         return loss, torch.stack([loss.detach(), *hits])
 
     def _update(self, sums: Tensor) -> None:
-        scheduled = self._schedule.index_select(0, self._slot)[0]
-        momentum, average_weight, rates = scheduled[0], scheduled[1], scheduled[2:]
+        scheduled = self._scheduled.index_select(0, self._slot)[0]
+        momentum, average_weight, learning_rates = scheduled[0], scheduled[1], scheduled[2:]
         gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
         # One pass over the gradients both finds an overflow and gives the norm to clip by.
         norm = torch.stack(torch._foreach_norm(gradients, 2, dtype=torch.float32)).norm()
@@ -162,7 +163,7 @@ class TrainStep:
         divisor = self.scale.value if self.policy.half == torch.float16 else None
         if self.recipe.clip_norm:
             divisor = torch.maximum(self.scale.value, norm / self.recipe.clip_norm)
-        self.optimizer.step(rates, momentum, divisor, skip)
+        self.optimizer.step(learning_rates, momentum, divisor, skip)
         self.statistics.keep_unless(skip)
         if self.average:
             self.average.update(average_weight)
@@ -177,9 +178,9 @@ class TrainStep:
 
     def feed(self, steps: Sequence[Step]) -> Iterator[StepShape]:
         """For each of one epoch's `steps`, yields its shape once all that it reads is queued."""
-        scheduled = [rates_at(self.recipe, self.loader.timeline, step) for step in steps]
-        table = [[now.momentum, now.average_weight, *self.optimizer.rates(now)] for now in scheduled]
-        upload(torch.tensor(table), self.device, into=self._schedule[: len(steps)])
+        scheduled = [scheduled_at(self.recipe, self.loader.schedule, step) for step in steps]
+        table = [[now.momentum, now.average_weight, *self.optimizer.learning_rates(now)] for now in scheduled]
+        upload(torch.tensor(table), self.device, into=self._scheduled[: len(steps)])
         self._slot.zero_()
         for step in self.loader.feed(steps):
             dropout = sampling.generator(

@@ -17,11 +17,11 @@ from halftone.train import results
 from halftone.train.build import Run
 from halftone.train.checkpoints import Checkpoints
 from halftone.train.display import StepDisplay, Window, epoch_line, metrics_text
-from halftone.train.divergence import check_kept_epoch, diverged
+from halftone.train.divergence import check_best_epoch, diverged
 from halftone.train.interrupts import Interrupts
 from halftone.train.live import LiveCurves
 from halftone.train.optim.optimizer import learning_rate
-from halftone.train.optim.schedules import rates_at
+from halftone.train.optim.schedules import scheduled_at
 from halftone.train.resume import Checkpointer
 from halftone.train.state import MOST_CONSECUTIVE_SKIPS, TrainerState
 from halftone.train.validation import Validation, Validator
@@ -34,10 +34,10 @@ class Trainer:
         self.run, self.job, self.recipe = run, run.job, run.recipe
         self.progress, self._task = TrainerState(), run.train.info.task
         self.validator = Validator(run)
-        # On the device, so that keeping them waits for nothing.
+        # On the device, so that updating them does not wait for it.
         self.best_weights = {name: tensor.clone() for name, tensor in run.step.result.state_dict().items()}
         self.display = StepDisplay(
-            self.job.name, self._task, run.timeline.total_steps, run.distributed.is_main
+            self.job.name, self._task, run.schedule.total_steps, run.distributed.is_main
         )
         self._interrupts = interrupts
         self._live = LiveCurves(
@@ -50,15 +50,15 @@ class Trainer:
     def fit(self) -> TrainerState:
         self.progress = progress = self._checkpointer.restore()
         self._live.show(progress.history, at_once=True)
-        self._clock, timeline, others = time.perf_counter(), self.run.timeline, OtherLoad()
+        self._clock, schedule, others = time.perf_counter(), self.run.schedule, OtherLoad()
         with self._interrupts, profile_range("run"), self.display.running(progress.step):
             if self.job.inputs["head"] and progress.best is None and len(self.run.val):
                 self._validate_start()
             # The first batch is repeated until the loss scale fits, so a short run loses no steps.
             while self.run.step.scale.dynamic and progress.step == 0:
-                self.train_steps(timeline.steps(0)[:1])
+                self.train_steps(schedule.steps(0)[:1])
             while len(progress.history) < self.run.most_epochs and not progress.stops_early:
-                steps = timeline.steps(len(progress.history))
+                steps = schedule.steps(len(progress.history))
                 with profile_range("epoch"):
                     self.train_steps([step for step in steps if step.index >= progress.step])
                 self._finish_epoch(steps[-1])
@@ -66,10 +66,10 @@ class Trainer:
                 self._live.show(progress.history)
                 self._clock = time.perf_counter()
         if not progress.updates:
-            raise diverged(self.run, timeline.steps(0)[0])
+            raise diverged(self.run, schedule.steps(0)[0])
         assert progress.best is not None
-        # Where the start was kept, this is the last epoch: an explosion must not pass for no gain.
-        check_kept_epoch(self.run, progress.history[progress.best.epoch - 1])
+        # If the start is the best, this checks the last epoch, so that an explosion is still reported.
+        check_best_epoch(self.run, progress.history[progress.best.epoch - 1])
         self._note_memory()
         progress.other_load = others.since_start(self.run.distributed.size)
         return progress
@@ -103,7 +103,7 @@ class Trainer:
             return self.validator.score(self.run.phases[phase].view)
 
     def _validate_start(self) -> None:
-        """The fitted head is the first to be kept, so that the run never ends below it."""
+        """The start is a candidate for the best checkpoint, so that the run never ends below it."""
         phase = len(self.run.phases) - 1
         start = self.validate(phase)
         self.progress.start_metrics = start.metrics
@@ -161,7 +161,7 @@ class Trainer:
             progress.seconds_to_target = progress.seconds
             log.info("Reached validation %s %g after %.1f s.", stop.metric, stop.target, progress.seconds)
         candidate = val.as_best(epoch, last.phase, run.metric)
-        # An epoch that meets the target is kept whatever its metric, unless the run started better.
+        # An epoch that meets the target counts as the best, unless the run started better.
         reached &= not (progress.start and progress.start.beats(candidate))
         if progress.best is None or reached or not len(run.val) or candidate.beats(progress.best):
             progress.best = candidate
@@ -176,7 +176,7 @@ class Trainer:
             results.keep_snapshot(run, candidate)
 
     def _learning_rate(self, step: Step) -> float:
-        return learning_rate(self.recipe.optimizer, rates_at(self.recipe, self.run.timeline, step))
+        return learning_rate(self.recipe.optimizer, scheduled_at(self.recipe, self.run.schedule, step))
 
     def _lap(self) -> float:
         """Seconds since the last call, which are added to the run's."""

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class RunningStatistics:
-    """The last sound BatchNorm statistics. An overflow in the forward pass reaches them before any check."""
+    """The last finite BatchNorm statistics. An overflow in the forward pass reaches them before any check."""
 
     def __init__(self, network: nn.Module) -> None:
         self._buffers = [
@@ -15,17 +15,17 @@ class RunningStatistics:
             for buffer in network.buffers()
             if buffer.dtype == torch.float32 and buffer.dim() == 1 and buffer.numel()
         ]
-        self._sound = torch.cat(self._buffers) if self._buffers else torch.zeros(0)
+        self._finite = torch.cat(self._buffers) if self._buffers else torch.zeros(0)
 
     def keep_unless(self, skip: Tensor) -> None:
         if self._buffers:
             current = torch.cat(self._buffers)
-            sound = torch.where(skip | ~current.isfinite().all(), self._sound, current)
-            self._sound.copy_(sound)
-            torch._foreach_copy_(self._buffers, sound.split([len(buffer) for buffer in self._buffers]))
+            finite = torch.where(skip | ~current.isfinite().all(), self._finite, current)
+            self._finite.copy_(finite)
+            torch._foreach_copy_(self._buffers, finite.split([len(buffer) for buffer in self._buffers]))
 
     def state(self) -> dict[str, Tensor]:
-        return {"sound": self._sound}
+        return {"finite": self._finite}
 
 
 class ModelEma:

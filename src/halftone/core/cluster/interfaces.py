@@ -13,9 +13,9 @@ import torch.distributed as distributed
 def interface_towards(host: str) -> str | None:
     with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.connect((host, 9))  # which sends nothing, and only consults the routes
-        own = probe.getsockname()[0]
+        source = probe.getsockname()[0]
         for name, addresses in psutil.net_if_addrs().items():
-            if any(address.address == own for address in addresses):
+            if any(address.address == source for address in addresses):
                 return name
     return None
 

@@ -14,33 +14,33 @@ _OR_THE_CPU = "To run on the CPU, set runtime.device=cpu"
 
 
 def check_no_gpu_is_lost(requested: str) -> None:
-    """Hiding all cards with CUDA_VISIBLE_DEVICES is also a way to ask for the CPU."""
+    """Hiding all GPUs with CUDA_VISIBLE_DEVICES is also a way to ask for the CPU."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
     if requested.partition(":")[0] not in ("auto", "cuda") or not visible.startswith(
         (*"0123456789", "GPU", "MIG")
     ):
         return
     with warnings.catch_warnings(action="ignore"):
-        if torch.accelerator.is_available() or not (card := _nvidia_card()):
+        if torch.accelerator.is_available() or not (gpu := _nvidia_gpu()):
             return
-    raise HalftoneError(f"this machine has {card}, but PyTorch cannot use it: {_cause()}. {_OR_THE_CPU}")
+    raise HalftoneError(f"this machine has {gpu}, but PyTorch cannot use it: {_cause()}. {_OR_THE_CPU}")
 
 
 def check_kernels_exist(device: torch.device) -> None:
-    """torch lists a card that is too old for it, and fails only at the first kernel."""
+    """torch lists a GPU that is too old for it, and fails only at the first kernel."""
     if device.type != "cuda" or torch.version.hip:
         return
     built = [int(name.partition("_")[2].rstrip("af")) for name in torch.cuda.get_arch_list()]
-    card = torch.cuda.get_device_properties(device)
-    if built and 10 * card.major + card.minor < min(built):
+    gpu = torch.cuda.get_device_properties(device)
+    if built and 10 * gpu.major + gpu.minor < min(built):
         raise HalftoneError(
-            f"{card.name} has compute capability {card.major}.{card.minor}, and this PyTorch "
+            f"{gpu.name} has compute capability {gpu.major}.{gpu.minor}, and this PyTorch "
             f"({torch.__version__}) has kernels only from {min(built) / 10} on. Install a build for an older "
             f"CUDA. {_OR_THE_CPU}"
         )
 
 
-def _nvidia_card() -> str | None:
+def _nvidia_gpu() -> str | None:
     if program := shutil.which("nvidia-smi"):
         with suppress(OSError, subprocess.TimeoutExpired):
             listing = subprocess.run([program, "-L"], capture_output=True, text=True, timeout=30).stdout

@@ -13,8 +13,8 @@ _BASELINE_FRAME, _START_OF_SCAN = 0xC0, 0xDA
 
 def cut_all(split: PackedSplit, cut: Callable[..., np.ndarray], windows: np.ndarray | None) -> np.ndarray:
     """The bytes that `cut` gives for each image of the split, end to end."""
-    own = [()] * len(split) if windows is None else windows.tolist()
-    return np.concatenate([cut(split, row, *window).ravel() for row, window in enumerate(own)])
+    arguments = [()] * len(split) if windows is None else windows.tolist()
+    return np.concatenate([cut(split, row, *window).ravel() for row, window in enumerate(arguments)])
 
 
 def stored_view(split: PackedSplit, row: int, view: Preprocessing, shape: tuple[int, int]) -> np.ndarray:

@@ -1,5 +1,8 @@
 """Batches for validation and testing. Every image comes exactly once, over all workers."""
 
+import shutil
+import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -9,12 +12,16 @@ import torch
 from torch import Tensor
 
 from halftone.core.device.select import upload
+from halftone.core.files import scratch_dir
 from halftone.data.images.framing import Preprocessing, crop_shape
-from halftone.data.loader.batch_file import BatchFile
 from halftone.data.loader.normalize import Normalizer
 from halftone.data.loader.prefetch import Prefetcher, Request
 from halftone.data.packed import PackedSplit
 
+# Of the free disk. Checkpoints need the rest, and so may the files of other workers.
+MOST_OF_THE_DISK = 0.25
+
+# A batch's rows, and the (height, width) of its crops.
 Group = tuple[list[int], tuple[int, int]]
 
 
@@ -26,7 +33,7 @@ def by_mean_aspect(aspects: np.ndarray, view: Preprocessing, batch_size: int) ->
 
 
 def by_own_aspect(aspects: np.ndarray, view: Preprocessing, batch_size: int) -> list[Group]:
-    """Testing and prediction: a picture's answer does not depend on its company."""
+    """Testing and prediction: each image gets its own shape, whatever else is in its batch."""
     rows_by_shape = defaultdict(list)
     for row, aspect in enumerate(aspects.tolist()):
         rows_by_shape[crop_shape(view, aspect)].append(row)
@@ -67,7 +74,9 @@ class EvalLoader:
         if size <= resident_mb * 2**20:
             self._resident = [upload(batch, device) for batch in self._decode()]
         elif repeats:
-            self._file = BatchFile.if_there_is_room(self._decode(), size)
+            scratch_dir().mkdir(parents=True, exist_ok=True)
+            if size <= MOST_OF_THE_DISK * shutil.disk_usage(scratch_dir()).free:
+                self._file = BatchFile(self._decode())
 
     def __iter__(self) -> Iterator[tuple[list[int], Tensor]]:
         for rows, pixels in self.pixels():
@@ -80,3 +89,24 @@ class EvalLoader:
             on_host = self._file.batches(self._device) if self._file else self._decode()
             batches = (upload(batch, self._device) for batch in on_host)
         return zip((rows for rows, _ in self._groups), batches, strict=True)
+
+
+class BatchFile:
+    """Decoded batches in a nameless scratch file, which even a kill does not leave behind."""
+
+    def __init__(self, batches: Iterable[Tensor]) -> None:
+        # Not the system's temporary folder, which is often small or in memory.
+        self._file = tempfile.TemporaryFile(dir=scratch_dir())  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._shapes = []
+        for batch in batches:
+            self._file.write(batch.numpy().data)
+            self._shapes.append(batch.shape)
+
+    def batches(self, device: torch.device) -> Iterator[Tensor]:
+        """On the host, ready for `upload` to `device`."""
+        self._file.seek(0)
+        for shape in self._shapes:
+            batch = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+            self._file.readinto(batch.numpy().data)
+            yield batch

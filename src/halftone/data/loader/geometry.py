@@ -23,7 +23,7 @@ class FittedPhase:
     min_area: float
     # The image is squeezed into the square, and not cropped.
     whole: bool
-    # Evaluation's view; training crops to the same sizes.
+    # How evaluation frames an image. Training crops to the same sizes.
     view: Preprocessing
 
 

@@ -31,7 +31,7 @@ class Request:
     rows: np.ndarray
     # From (split, row, *window) to pixels. It must be picklable.
     cut: Callable[..., np.ndarray]
-    # Of each result. None is each picture's stored size, and the batch is then flat.
+    # Each result's (height, width). None is each picture's stored size, and the batch is then flat.
     shape: tuple[int, int] | None
     windows: np.ndarray | None = None
 
@@ -41,7 +41,7 @@ class Request:
 
 
 def stored_bytes(split: PackedSplit) -> np.ndarray:
-    """Of each picture, once it is decoded."""
+    """Each picture's size, once it is decoded."""
     return 3 * split.index["height"].astype(np.int64) * split.index["width"]
 
 
@@ -77,7 +77,9 @@ class Prefetcher:
             for request in requests:
                 pending.append(_submit(pool, split, request, sizes[request.rows], device))
                 # Small batches have few tasks, so more of them must wait to keep every process busy.
-                while len(pending) > BATCHES_AHEAD and sum(len(own) for _, own in pending) > 3 * pool.size:
+                while (
+                    len(pending) > BATCHES_AHEAD and sum(len(tasks) for _, tasks in pending) > 3 * pool.size
+                ):
                     yield oldest()
             while pending:
                 yield oldest()
@@ -98,8 +100,8 @@ def _submit(
     parts = min(count, max(1, round(work / np.clip(work / pool.size, *TASK_BYTES))))
     tasks = []
     for part in range(parts):
-        own = slice(count * part // parts, count * (part + 1) // parts)
-        windows = None if request.windows is None else request.windows[own]
-        place = batch.numpy()[ends[own.start] : ends[own.stop]]
-        tasks.append(pool.fill(place, crops.cut_all, split.part(request.rows[own]), request.cut, windows))
+        span = slice(count * part // parts, count * (part + 1) // parts)
+        windows = None if request.windows is None else request.windows[span]
+        place = batch.numpy()[ends[span.start] : ends[span.stop]]
+        tasks.append(pool.fill(place, crops.cut_all, split.part(request.rows[span]), request.cut, windows))
     return batch.view(count, *request.shape, 3) if request.shape else batch, tasks

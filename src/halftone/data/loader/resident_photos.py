@@ -1,7 +1,7 @@
 """Photos of any sizes, kept on a GPU and cropped there.
 
 The crops have Pillow's fixed-point arithmetic, so they are the same bytes as those of `crops.resized_crop`.
-Whether photos fit on a card therefore changes no result.
+Whether photos fit on the GPU therefore changes no result.
 """
 
 from collections.abc import Iterable, Sequence
@@ -48,7 +48,7 @@ class ResidentPhotos:
         self._places = upload(torch.from_numpy(places), device)
         self._filters = [_filter(split, phase, device) for phase in phases]
         # Every crop is read at the largest one's width, which may reach past the last photo.
-        spare = 3 * max(own.width for own in self._filters)
+        spare = 3 * max(resize.width for resize in self._filters)
         self._pixels, filled = torch.zeros(int(sizes.sum()) + spare, dtype=torch.uint8, device=device), 0
         for chunk in chunks:
             upload(chunk, device, into=self._pixels[filled : filled + len(chunk)])
@@ -66,16 +66,16 @@ class ResidentPhotos:
 
     def crops(self, phase: int, rows: Tensor, windows: Tensor) -> Tensor:
         """`windows` are (left, top, width, height, flip)."""
-        own, (left, top, width, height, flip) = self._filters[phase], windows.long().unbind(1)
+        resize, (left, top, width, height, flip) = self._filters[phase], windows.long().unbind(1)
         first_byte, stride = self._places.index_select(0, rows).unbind(1)
-        lines = torch.minimum(torch.arange(own.height, device=rows.device), height[:, None] - 1)
+        lines = torch.minimum(torch.arange(resize.height, device=rows.device), height[:, None] - 1)
         starts = (first_byte + 3 * left)[:, None] + (top[:, None] + lines) * stride[:, None]
-        pixels = self._pixels.unfold(0, 3 * own.width, 1)[starts].unflatten(2, (own.width, 3))
+        pixels = self._pixels.unfold(0, 3 * resize.width, 1)[starts].unflatten(2, (resize.width, 3))
 
-        columns = torch.arange(own.firsts.shape[1], device=rows.device)
+        columns = torch.arange(resize.firsts.shape[1], device=rows.device)
         columns = torch.where(flip[:, None] > 0, columns.flip(0), columns)
-        across = own.firsts[width[:, None], columns], own.weights[width[:, None], columns]
-        return _resampled(_resampled(pixels, 2, *across), 1, own.firsts[height], own.weights[height])
+        across = resize.firsts[width[:, None], columns], resize.weights[width[:, None], columns]
+        return _resampled(_resampled(pixels, 2, *across), 1, resize.firsts[height], resize.weights[height])
 
 
 def _resampled(pixels: Tensor, axis: int, firsts: Tensor, weights: Tensor) -> Tensor:

@@ -20,7 +20,8 @@ class Step:
     # The global batch, as positions in the epoch's order.
     start: int
     stop: int
-    # In the schedule's own epochs, which stretch to the run's; `advance` is this step's share of one.
+    # Where the step stands in the recipe's schedule, and how far it moves on, in epochs. A schedule that is
+    # written for more epochs than the run has is squeezed into the run.
     position: float
     advance: float
 
@@ -61,7 +62,7 @@ class StepSchedule:
         self.total_steps = sum(self._phase_steps)
 
     def most_steps(self) -> int:
-        """No epoch has more."""
+        """An upper bound on the steps in one epoch."""
         return self.images // min(phase.batch_size for phase in self.phases) + len(self.phases)
 
     def steps(self, epoch: int) -> list[Step]:
@@ -105,13 +106,13 @@ class StepSchedule:
 
 @dataclass(frozen=True)
 class MicroBatch:
-    """One worker's micro-batch. Too small a share borrows neighbours, which are not counted."""
+    """One with too few images for BatchNorm is padded with neighbours, which the loss does not count."""
 
     positions: slice
     counted: slice
 
 
-def shares(size: int, rank: int, workers: int, accumulation: int) -> list[MicroBatch]:
+def micro_batches(size: int, rank: int, workers: int, accumulation: int) -> list[MicroBatch]:
     """Positions are within the global batch of `size` images."""
     accumulation = max(1, min(accumulation, size // (SMALLEST_BATCH * workers)))
     parts = workers * accumulation

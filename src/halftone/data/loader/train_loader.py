@@ -1,6 +1,7 @@
 """Training batches. The host fills buffers that never move; the device builds each batch from them.
 
-So a captured step can build its own batch. Resident and streamed data give the same batches.
+That lets a CUDA graph build its batch too. Resident data lies on the device as a whole, and streamed data is
+sent step by step. Both give the same batches.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +20,7 @@ from halftone.data.loader.geometry import SMALL_IMAGE, FittedPhase
 from halftone.data.loader.normalize import Normalizer
 from halftone.data.loader.prefetch import Prefetcher, Request
 from halftone.data.loader.resident_photos import ResidentPhotos
-from halftone.data.loader.step_schedule import MicroBatch, Step, StepSchedule, shares
+from halftone.data.loader.step_schedule import MicroBatch, Step, StepSchedule, micro_batches
 from halftone.data.packed import PackedSplit
 from halftone.task import TASKS, Batch
 
@@ -32,7 +33,7 @@ class TrainLoader:
         self,
         split: PackedSplit,
         recipe: Recipe,
-        timeline: StepSchedule,
+        schedule: StepSchedule,
         seed: int,
         device: torch.device,
         resident_mb: int,
@@ -40,8 +41,8 @@ class TrainLoader:
         workers: int = 1,
         prefetcher: Prefetcher | None = None,
     ) -> None:
-        self.split, self.timeline, self.seed, self.device = split, timeline, seed, device
-        self.settings, self.phases = recipe.augment, timeline.phases
+        self.split, self.schedule, self.seed, self.device = split, schedule, seed, device
+        self.settings, self.phases = recipe.augment, schedule.phases
         self.prefetcher = prefetcher or Prefetcher()
         self.accumulation, self._rank, self._workers = recipe.accumulation, rank, workers
         small = split.info.uniform and split.info.native_size <= SMALL_IMAGE
@@ -61,12 +62,13 @@ class TrainLoader:
         self._phase_by_side = {self._side(phase): phase for phase in self.phases}
 
         self.draws = lru_cache(maxsize=2)(self._draw)
-        # By position in the epoch's order.
+        # The epoch's random choices, with a row for each position in its order.
         self._draws = {name: torch.empty_like(table, device=device) for name, table in self.draws(0).items()}
-        # By slot, which counts the steps that were fed.
-        self._starts = torch.zeros(timeline.most_steps(), dtype=torch.long, device=device)
-        self._mixing = torch.zeros(timeline.most_steps(), len(sampling.Mix._fields), device=device)
-        # The whole split as photos or by its squares' side, or else one step's images by (phase, batch size).
+        # A row for each step that was fed; `slot` is that row's number.
+        self._starts = torch.zeros(schedule.most_steps(), dtype=torch.long, device=device)
+        self._mixing = torch.zeros(schedule.most_steps(), len(sampling.Mix._fields), device=device)
+        # The pixels on the device, in one of three forms: the whole split as photos, the whole split as
+        # squares (by their side), or only the current step's images (by phase and batch size).
         self._photos: ResidentPhotos | None = None
         self._squares: dict[int, Tensor] = {}
         self._staged: dict[tuple[int, int], Tensor] = {}
@@ -83,8 +85,8 @@ class TrainLoader:
         if not self._crops_photos:
             return sum(len(self.split) * 3 * side**2 for side in self._phase_by_side)
         sizes = [min(phase.batch_size, len(self.split)) for phase in self.phases]
-        micro_batches = [size // (self._workers * self.accumulation) + 1 for size in sizes]
-        return ResidentPhotos.bytes_needed(self.split, self.phases, micro_batches)
+        counts = [size // (self._workers * self.accumulation) + 1 for size in sizes]
+        return ResidentPhotos.bytes_needed(self.split, self.phases, counts)
 
     def keep_resident(self) -> None:
         """Call before any step is compiled or captured."""
@@ -92,12 +94,12 @@ class TrainLoader:
         rows = np.arange(len(self.split))
         chunks = np.split(rows, rows[IMAGES_AN_UPLOAD::IMAGES_AN_UPLOAD])
         if self._crops_photos:
-            pixels = self._decoded(Request(own, PackedSplit.pixels, None) for own in chunks)
+            pixels = self._decoded(Request(chunk, PackedSplit.pixels, None) for chunk in chunks)
             self._photos = ResidentPhotos(self.split, self.phases, pixels, self.device)
             return
         for side, phase in self._phase_by_side.items():
             squares = torch.empty(len(rows), side, side, 3, dtype=torch.uint8, device=self.device)
-            decoded = self._decoded(self._request_squares(phase, own) for own in chunks)
+            decoded = self._decoded(self._request_squares(phase, chunk) for chunk in chunks)
             for place, chunk in zip(squares.split(IMAGES_AN_UPLOAD), decoded, strict=True):
                 upload(chunk, self.device, into=place)
             self._squares[side] = squares
@@ -107,9 +109,9 @@ class TrainLoader:
         self.accumulation = accumulation
         self._staged.clear()
 
-    def shares(self, size: int) -> list[MicroBatch]:
+    def micro_batches(self, size: int) -> list[MicroBatch]:
         """This worker's micro-batches of a global batch."""
-        return shares(size, self._rank, self._workers, self.accumulation)
+        return micro_batches(size, self._rank, self._workers, self.accumulation)
 
     def feed(self, steps: Sequence[Step]) -> Iterator[Step]:
         """The host's part. Yields each of one epoch's `steps` once its data is queued for the device."""
@@ -133,25 +135,25 @@ class TrainLoader:
                 self._staged[key] = upload(pixels, self.device, into)
             yield step
 
-    def batch(self, slot: Tensor, phase: int, size: int, share: MicroBatch) -> Batch:
+    def batch(self, slot: Tensor, phase: int, size: int, part: MicroBatch) -> Batch:
         """The device's part: a micro-batch of the step that was fed as number `slot`."""
-        first = images, labels, rows = self._augmented(slot, phase, size, share.positions)
+        first = images, labels, rows = self._augmented(slot, phase, size, part.positions)
         if not self._mixes:
-            return Batch(images, labels, share.counted, class_weights=self._class_weights, rows=rows)
-        partners = _partners(share.positions, size)
-        second = first if partners == share.positions else self._augmented(slot, phase, size, partners)
+            return Batch(images, labels, part.counted, class_weights=self._class_weights, rows=rows)
+        partners = _partners(part.positions, size)
+        second = first if partners == part.positions else self._augmented(slot, phase, size, partners)
         other_images, other_labels, other_rows = (tensor.flip(0) for tensor in second)
         mix = self._mixing.index_select(0, slot)[0]
         images = augment.mixed(images, other_images, mix[1], mix[2:])
         return Batch(
-            images, labels, share.counted, other_labels, mix[0], self._class_weights, rows, other_rows
+            images, labels, part.counted, other_labels, mix[0], self._class_weights, rows, other_rows
         )
 
     def batches(self, steps: Sequence[Step]) -> Iterator[list[Batch]]:
         """Both parts: for each step, this worker's micro-batches."""
         for number, step in enumerate(self.feed(steps)):
             slot = torch.full((1,), number, device=self.device)
-            yield [self.batch(slot, step.phase, step.size, share) for share in self.shares(step.size)]
+            yield [self.batch(slot, step.phase, step.size, part) for part in self.micro_batches(step.size)]
 
     def first_images(self, count: int) -> Tensor:
         """Normalised and not augmented, in the first epoch's order."""
@@ -198,14 +200,14 @@ class TrainLoader:
         }
         if settings.crop == "resized":
             tables["boxes"] = np.zeros((len(split), 4), np.float32)
-        for number, steps in groupby(self.timeline.steps(epoch), lambda step: step.phase):
-            phase, own = self.phases[number], slice(next(steps).start, None)
+        for number, steps in groupby(self.schedule.steps(epoch), lambda step: step.phase):
+            phase, span = self.phases[number], slice(next(steps).start, None)
             if settings.crop == "resized":
                 heights = split.index["height"][rows]
                 widths = heights if phase.whole else split.index["width"][rows]
-                tables["boxes"][own] = sampling.boxes(phase.min_area, seed, epoch, heights, widths)[own]
+                tables["boxes"][span] = sampling.boxes(phase.min_area, seed, epoch, heights, widths)[span]
             else:
-                tables["shifts"][own] = sampling.shifts(self._padding(phase), seed, epoch, len(split))[own]
+                tables["shifts"][span] = sampling.shifts(self._padding(phase), seed, epoch, len(split))[span]
         if self._crops_photos:
             sides = split.index["height"][rows], split.index["width"][rows]
             windows = sampling.in_pixels(tables.pop("boxes"), *sides)
@@ -236,12 +238,12 @@ class TrainLoader:
 
     def _streamed_positions(self, size: int) -> list[int]:
         """The part of a global batch that this worker needs."""
-        spans = [share.positions for share in self.shares(size)]
+        spans = [part.positions for part in self.micro_batches(size)]
         spans += [_partners(span, size) for span in spans if self._mixes]
         return sorted({position for span in spans for position in range(span.start, span.stop)})
 
     def _side(self, phase: FittedPhase) -> int:
-        """Of the squares that reach the device."""
+        """The side of the squares that reach the device."""
         return self.split.info.native_size if self._crops_small_images else phase.view.crop
 
     def _padding(self, phase: FittedPhase) -> int:

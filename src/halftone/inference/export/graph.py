@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from halftone.core.errors import HalftoneError
 from halftone.data.images.framing import Preprocessing, crop_shape
-from halftone.data.loader.augment import Normalizer
+from halftone.data.loader.normalize import Normalizer
 from halftone.inference.model import Model
 from halftone.inference.onnx_model import start_session
 from halftone.models.ood_index import NEIGHBOUR

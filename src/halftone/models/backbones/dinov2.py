@@ -51,7 +51,7 @@ def preprocessing(processor: dict[str, Any]) -> dict[str, Any]:
         # Halftone's statistics are of pixels from 0 to 1.
         scale = round(255 * (given["rescale_factor"] if given["do_rescale"] else 1), 6)
         statistics = (given["image_mean"], given["image_std"]) if given["do_normalize"] else (0, 1)
-        mean, std = ((np.broadcast_to(own, 3) / scale).tolist() for own in statistics)
+        mean, std = ((np.broadcast_to(values, 3) / scale).tolist() for values in statistics)
         size, crops = given["size"], given["do_resize"] and given["do_center_crop"]
         crop_pct = _side(given["crop_size"]) / _side(size) if crops else 1.0
     except (TypeError, ValueError, KeyError, ZeroDivisionError) as error:

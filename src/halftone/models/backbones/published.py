@@ -26,7 +26,7 @@ def spelled_out(recipe: Recipe) -> Recipe:
     ):
         raise HalftoneError(f"phases: {network.model} takes square images of one size only")
     licence = stated_licence(source.find(hub.README_FILE) if source else None) or published.get("license")
-    own = {
+    defaults = {
         "network": {
             **{"name": "pretrained", "architecture": architecture, "arguments": arguments},
             # Its makers read the class token, and timm the patches' mean.
@@ -40,7 +40,7 @@ def spelled_out(recipe: Recipe) -> Recipe:
             "interpolation": "bilinear" if published["interpolation"] == "bilinear" else "bicubic",
         },
     }
-    block = overlay(overlay(own, recipe.model_dump(exclude_unset=True)), {"network": location})
+    block = overlay(overlay(defaults, recipe.model_dump(exclude_unset=True)), {"network": location})
     return validate(Recipe, block, source=f"network.model: what {network.model} publishes")
 
 

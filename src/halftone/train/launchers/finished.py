@@ -16,7 +16,7 @@ def keep_finished(run: RunName, key: str) -> None:
     if "DVC_STAGE" in os.environ:
         partial = _folder(run, key).with_name(f".{key[:16]}.partial")
         shutil.rmtree(partial, ignore_errors=True)
-        # Not the user's own files there, of which a restore would bring back old copies.
+        # Only our own files: a restore must not bring back old copies of what the user put there.
         for name in FOLDER_ENTRIES:
             if (entry := run.model_dir / name).exists():
                 (copy_folder if entry.is_dir() else copy_file)(entry, partial / name)
@@ -36,10 +36,10 @@ def restore_finished(run: RunName, key: str) -> bool:
 
 
 def forget_finished(run: RunName) -> None:
-    """For a stage that comes after `train`. Other experiments' copies stay."""
-    own = run.model_dir / TRAINING_FILE
+    """Drops this model's copy, once a later stage shows that DVC has it. Other experiments' copies stay."""
+    final = run.model_dir / TRAINING_FILE
     for record in _folder(run, "").parent.glob(f"{run}-{'?' * 16}/{TRAINING_FILE}"):
-        if "DVC_STAGE" in os.environ and own.is_file() and filecmp.cmp(record, own, shallow=False):
+        if "DVC_STAGE" in os.environ and final.is_file() and filecmp.cmp(record, final, shallow=False):
             shutil.rmtree(record.parent, ignore_errors=True)
 
 
@@ -50,7 +50,7 @@ def _folder(run: RunName, key: str) -> Path:
 def _dvc_has(folder: Path) -> bool:
     from dvc.repo import Repo
 
-    # The card changes afterwards, when the model is calibrated.
+    # model.json changes afterwards, when the model is calibrated.
     files = [folder / WEIGHTS_FILE, folder / TRAINING_FILE]
     with Repo() as repo:
         return all(repo.cache.local.exists(hashlib.md5(file.read_bytes()).hexdigest()) for file in files)

@@ -18,7 +18,7 @@ from halftone.core.files import copy_folder
 from halftone.data.leaks import LEAKS_FILE
 from halftone.models.backbones.hub import with_backbone
 from halftone.models.model_card import SNAPSHOT_DIR
-from halftone.train.checkpoints import KEPT, PATTERN
+from halftone.train.checkpoints import CHECKPOINTS_KEPT, PATTERN
 from halftone.train.interrupts import Interrupts
 from halftone.train.job import Job
 from halftone.train.launchers.ray_storage import RayStorage
@@ -70,7 +70,7 @@ def _fit(job: Job, storage: RayStorage) -> Any:
             # Ray hands a reused name its old state, finished or not; the shipment carries progress.
             name=storage.new_run_name(uuid.uuid4().hex[:8]),
             storage_path=storage.location,
-            checkpoint_config=CheckpointConfig(num_to_keep=KEPT),
+            checkpoint_config=CheckpointConfig(num_to_keep=CHECKPOINTS_KEPT),
             failure_config=FailureConfig(max_failures=job.runtime.ray.max_failures),
         ),
     )

@@ -27,8 +27,8 @@ class RayStorage:
     def new_run_name(self, suffix: str) -> str:
         name = f"{self._work_dir.name}-{suffix}"
         self._work_dir.mkdir(parents=True, exist_ok=True)
-        with (self._work_dir / OWN_RUNS_FILE).open("a") as own:
-            own.write(name + "\n")
+        with (self._work_dir / OWN_RUNS_FILE).open("a") as file:
+            file.write(name + "\n")
         return name
 
     def fetch_progress(self) -> None:

@@ -35,7 +35,7 @@ def muon_update(
     weights: Sequence[Tensor],
     gradients: Sequence[Tensor],
     velocities: Sequence[Tensor],
-    rate: Tensor,
+    lr: Tensor,
     momentum: Tensor,
     skip: Tensor,
     dtype: torch.dtype,
@@ -49,4 +49,4 @@ def muon_update(
     for weight, matrix in zip(weights, orthogonalized(directions, dtype), strict=True):
         update = matrix.unflatten(1, (*weight.shape[2:], -1)).permute(0, 3, 1, 2)
         gain = math.sqrt(len(weight)) / weight.float().norm().clamp(min=1e-12)
-        weight.copy_(torch.where(skip, weight, torch.addcmul(weight.float() * gain, update, rate, value=-1)))
+        weight.copy_(torch.where(skip, weight, torch.addcmul(weight.float() * gain, update, lr, value=-1)))

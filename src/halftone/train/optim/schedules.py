@@ -9,9 +9,10 @@ from halftone.data.loader.step_schedule import Step, StepSchedule
 
 
 @dataclass(frozen=True)
-class Rates:
+class Scheduled:
     """What the schedules say about one step."""
 
+    # What the learning rate is multiplied by, and that of the whitening layer.
     factor: float
     whitening_factor: float
     momentum: float
@@ -20,21 +21,21 @@ class Rates:
     batch_size: int
 
 
-def rates_at(recipe: Recipe, timeline: StepSchedule, step: Step) -> Rates:
+def scheduled_at(recipe: Recipe, steps: StepSchedule, step: Step) -> Scheduled:
     averaging = recipe.average_decay and step.position >= recipe.average_from_epoch
     # A short memory at first, or the random start would linger through a short run.
     decay = min(recipe.average_decay or 0, (1 + step.index) / (10 + step.index))
-    return Rates(
-        factor=rate_factor(recipe.schedule, step, timeline.total_steps, recipe.schedule_epochs),
+    return Scheduled(
+        factor=lr_factor(recipe.schedule, step, steps.total_steps, recipe.schedule_epochs),
         whitening_factor=max(0.0, 1 - step.position / recipe.init.whitening_bias_epochs),
-        momentum=momentum(recipe.schedule, step, timeline.total_steps, recipe.optimizer.momentum),
+        momentum=momentum(recipe.schedule, step, steps.total_steps, recipe.optimizer.momentum),
         average_weight=1 - decay if averaging else 1.0,
-        batch_size=min(timeline.phases[step.phase].batch_size, timeline.images),
+        batch_size=min(steps.phases[step.phase].batch_size, steps.images),
     )
 
 
-def rate_factor(schedule: config.ScheduleConfig, step: Step, total_steps: int, epochs: int) -> float:
-    """The share of the optimiser's rate that `step` uses. `epochs` is the schedule's own length."""
+def lr_factor(schedule: config.ScheduleConfig, step: Step, total_steps: int, epochs: int) -> float:
+    """The share of the learning rate that `step` uses. `epochs` is the schedule's own length."""
     position = step.position
     warmup = getattr(schedule, "warmup_epochs", 0)
     if position < warmup:
