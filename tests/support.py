@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from contextlib import chdir, suppress
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,8 @@ from halftone.config.resolve import resolve_run
 from halftone.config.shipped import RECIPE_FILES
 from halftone.core.params import yaml_text
 from halftone.core.runs import RunName
-from halftone.project.plan.plans import STAGES, LivePlan
+from halftone.project.plan.plans import LivePlan
+from halftone.project.plan.stages import call_stage
 
 ROOT = Path(__file__).resolve().parents[1]
 REFERENCE = json.loads((ROOT / "tests/reference_values.json").read_text())
@@ -134,13 +134,10 @@ def stage(name, *arguments):
 
 
 def prepare(folder, params):
-    from halftone.data import download, preprocess
-
     folder.mkdir(parents=True, exist_ok=True)
     write_params(folder, params)
     with chdir(folder):
-        download.main(LivePlan(params))
-        preprocess.main(LivePlan(params))
+        run_stages(params, "download", "preprocess")
     return folder / "data/prepared"
 
 
@@ -211,7 +208,7 @@ def run_stages(params, *stages):
     """In this process and the working folder. A stage is named as in `train@probe`."""
     for name in stages:
         name, *runs = name.split("@")
-        import_module(STAGES[name]).main(LivePlan(params), *map(RunName.parse, runs))
+        call_stage(name, LivePlan(params), *map(RunName.parse, runs))
 
 
 def with_backbone(backbone, dataset, changes=None):

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from halftone.core.params import load_params, yaml_text
-from halftone.data import download, preprocess
 from halftone.data.data_report import FILES_LIST, FULL_REPORT_FILE, DataReport
 from halftone.data.packed import PREPARED_DIR, SPLITS, PackedSplit
 from halftone.project.plan.plans import LivePlan
+from halftone.project.plan.stages import call_stage
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 
@@ -54,10 +54,10 @@ class Project:
         Path("params.yaml").write_text(yaml_text({"dataset": str(dataset), "limit": limit, "data": data}))
 
     def download(self):
-        download.main(LivePlan(load_params()))
+        call_stage("download", LivePlan(load_params()))
 
     def preprocess(self):
-        preprocess.main(LivePlan(load_params()))
+        call_stage("preprocess", LivePlan(load_params()))
 
     def run(self, dataset, limit=None, **data):
         self.configure(dataset, limit, **data)

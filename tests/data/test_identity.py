@@ -73,7 +73,7 @@ def test_predictions_and_the_report_name_the_files(project, photos):
     prepare(Path.cwd(), params)
     train(params)
     evaluate.main(LivePlan(params), RunName("tiny"))
-    plot.main(LivePlan(params))
+    plot.main(LivePlan(params).settings("plot"))
     answers = list(csv.DictReader(Path("data/scores/tiny/predictions.csv").read_text().splitlines()))
     held_out = [row for row in project.rows() if row["split"] != "train"]
     assert [{key: row[key] for key in held_out[0]} for row in answers] == held_out

@@ -1,7 +1,8 @@
 """The audit stage: suspect labels and near-duplicates. Held-out copies are left out of scores."""
 
+from typing import Any
+
 from halftone.audit.results import DUPLICATES_FILE, FINDINGS_FILE, SUSPECTS_FILE, AuditFindings
-from halftone.config.plan import Plan
 from halftone.core.files import write_text
 from halftone.core.spreadsheets import csv_text
 from halftone.data.leaks import LEAKS_FILE, Leaks
@@ -11,8 +12,8 @@ from halftone.features.tables import AUDIT_TABLES, FeatureTable, TableList
 SUSPECTS_SHOWN, DUPLICATES_SHOWN = 36, 18
 
 
-def main(plan: Plan) -> None:
-    backbone, findings, leaks = plan.settings("audit")["backbone"], AuditFindings(), Leaks()
+def main(settings: dict[str, Any]) -> None:
+    backbone, findings, leaks = settings["backbone"], AuditFindings(), Leaks()
     if backbone:
         from halftone.audit.findings import audit  # only now, since faiss and SciPy load slowly
 

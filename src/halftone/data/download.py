@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from halftone.config.plan import Plan
 from halftone.core.files import copy_file
+from halftone.core.params import Params
 from halftone.data.sources.location import check_corrections, check_dataset
 from halftone.data.sources.manifest import CORRECTIONS_FILE, FETCHED_DIR, MANIFEST_FILE
 from halftone.data.sources.pulled import check_pulled
@@ -11,8 +11,7 @@ from halftone.data.sources.scan import build_manifest
 from halftone.data.sources.watching import local_data, set_watching
 
 
-def main(plan: Plan) -> None:
-    settings = plan.settings("download")
+def main(settings: Params) -> None:
     dataset, corrections = Path(str(settings["dataset"])), settings["corrections"]
     check_dataset(dataset)
     if data := local_data(dataset):

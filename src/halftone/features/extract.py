@@ -1,7 +1,7 @@
 """Runs a backbone over prepared images."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -16,12 +16,12 @@ from halftone.core.device.precision import PrecisionPolicy
 from halftone.core.device.select import device_name, prepare_process, upload
 from halftone.core.device.sharing import rebalance
 from halftone.core.errors import HalftoneError
-from halftone.data.loader import distortions
 from halftone.data.loader.normalize import Normalizer
 from halftone.data.loader.prefetch import Prefetcher, Request
 from halftone.data.packed import PackedSplit
+from halftone.features.augmented import augmented
 from halftone.features.tables import Extraction, FeatureTable, image_keys
-from halftone.features.views import Copy, FeatureView
+from halftone.features.views import FeatureView
 from halftone.models.build import to_device
 from halftone.models.families import pretrained
 from halftone.models.fitted import FittedNetwork
@@ -29,7 +29,7 @@ from halftone.models.layers import NetworkSpec
 from halftone.models.start_weights import load_start_weights
 from halftone.models.training_record import Hardware
 
-# At 224 px. On a CPU, small batches stay in its cache.
+# For images of 224 px. A CPU is fastest with batches that fit its cache.
 BATCH_SIZES = {"cpu": 8}
 ACCELERATOR_BATCH_SIZE = 128
 # A part is saved as soon as it is done, and is what one worker takes at a time.
@@ -40,8 +40,7 @@ IMAGES_A_PART = 1024
 class Part:
     split: PackedSplit
     rows: np.ndarray
-    # Of those rows, rising.
-    keys: np.ndarray
+    keys: np.ndarray  # of those rows, sorted
 
     def portable(self, with_records: bool = False) -> "Part":
         """For another process, or `with_records` for another machine."""
@@ -55,8 +54,8 @@ def parts_of(splits: list[PackedSplit], keys: np.ndarray) -> list[Part]:
         found, _, rows = np.intersect1d(keys, image_keys(split), return_indices=True)
         keys = np.setdiff1d(keys, found)
         for start in range(0, len(rows), IMAGES_A_PART):
-            own = slice(start, start + IMAGES_A_PART)
-            parts.append(Part(split, rows[own], found[own]))
+            chunk = slice(start, start + IMAGES_A_PART)
+            parts.append(Part(split, rows[chunk], found[chunk]))
     return parts
 
 
@@ -74,7 +73,7 @@ class Extractor:
         prepare_process(device, runtime.deterministic, autotune=False)
         self._policy, self._fallbacks = PrecisionPolicy(view.precision, device), []
         self._precision = self._policy.name
-        if self._policy.emulated:  # which would only be a slower fp32 with fewer digits
+        if self._policy.emulated:  # emulated half precision is slower than fp32, and less exact
             self._policy = PrecisionPolicy("fp32", device)
             self._fallbacks.append(
                 f"this CPU has no {self._precision} units, so features were computed in fp32"
@@ -86,7 +85,7 @@ class Extractor:
         if view.start_weights:
             load_start_weights(network, view.start_weights, [])
         to_device(network, device).eval()
-        if self._policy.half:  # as autocast would in every batch
+        if self._policy.half:  # once, where autocast would convert them for every batch
             for layer in network.body.modules():
                 if type(layer) in (nn.Linear, nn.Conv2d):
                     layer.to(self._policy.half)
@@ -95,27 +94,33 @@ class Extractor:
         self._batch_size = min(IMAGES_A_PART, max(1, usual * 224**2 // size**2))
         self._features = InParts(self._forward)
 
-    def tables(self, parts: Sequence[Part]) -> Iterator[FeatureTable]:
-        """The loaders work on into a split's next part while the last one is saved."""
+    def tables(
+        self, parts: Sequence[Part], advance: Callable[[int], None] = lambda images: None
+    ) -> Iterator[FeatureTable]:
+        """A table for each part. `advance` is told the size of each batch that is done."""
+        view = self._view.preprocessing
+        # One stream for each split, so that the loaders keep working while a part is saved.
         for split, group in groupby(parts, lambda part: part.split):
-            own, view = list(group), self._view.preprocessing
-            batches = (rows for part in own for rows in self._in_batches(part.rows))
+            split_parts = list(group)
+            batches = (rows for part in split_parts for rows in self._in_batches(part.rows))
             requests = (Request.for_views(rows, view, (view.crop, view.crop)) for rows in batches)
             pixels = self._prefetcher.batches(split, requests, self._device)
-            for part in own:
-                yield self._table(part.keys, pixels)
+            for part in split_parts:
+                yield self._table(part.keys, pixels, advance)
 
     def _in_batches(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, range(self._batch_size, len(values), self._batch_size))
 
-    def _table(self, keys: np.ndarray, batches: Iterator[Tensor]) -> FeatureTable:
+    def _table(
+        self, keys: np.ndarray, batches: Iterator[Tensor], advance: Callable[[int], None]
+    ) -> FeatureTable:
         started, copy, results = time.perf_counter(), self._view.augmented, []
-        for own_keys in self._in_batches(keys):
+        for batch_keys in self._in_batches(keys):
             rebalance()
             pixels = upload(next(batches), self._device)
-            results += self._features(
-                self._augmented(pixels, own_keys, copy) if copy else self._normalize(pixels)
-            )
+            images = augmented(pixels, batch_keys, copy, self._normalize) if copy else self._normalize(pixels)
+            results += self._features(images)
+            advance(len(batch_keys))
         features = torch.cat(results).cpu()
         features = features.half() if self._precision in ("fp16", "bf16") else features
         if not features.isfinite().all():
@@ -129,12 +134,6 @@ class Extractor:
     def _forward(self, images: Tensor) -> Tensor:
         with self._policy.forward():
             return self._network.features(images)
-
-    def _augmented(self, pixels: Tensor, keys: np.ndarray, copy: Copy) -> Tensor:
-        """Drawn from each image's key, so that its features do not depend on its company."""
-        each = [distortions.draw(copy.augment, key, copy.number, 1) for key in keys.tolist()]
-        drawn = {name: upload(torch.cat([own[name] for own in each]), self._device) for name in each[0]}
-        return distortions.distorted(pixels.flip(copy.flipped_axes), drawn, self._normalize)
 
     def _extraction(self, images: int, started: float) -> Extraction:
         hardware = Hardware(

@@ -8,12 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from safetensors import safe_open
-
-from halftone.config.recipe import Loss
 
 # The objective is the mean loss plus decay / 2 times the squared weights.
 DECAYS = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
@@ -25,6 +23,15 @@ TOLERANCE = 2e-7
 # Images are processed in blocks of about this many values, which bounds the temporary memory.
 BLOCK_VALUES = 2**21
 _NAMES = ("centre", "spread", "head.weight", "head.bias")
+
+
+class Loss(Protocol):
+    """A recipe's `loss` block. Importing its class would key the audit on the whole schema."""
+
+    @property
+    def smoothing(self) -> float: ...
+    @property
+    def smoothing_over(self) -> str: ...
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,7 @@ def compute_on_ray(view: FeatureView, parts: list[Part], runtime: RuntimeSetting
             max_task_retries=retries,
         )
         workers = [actor.remote(view, runtime, inputs, files, threads) for _ in range(runtime.workers)]
-        # Each has a second part waiting, so that it never idles while one travels.
+        # Each worker is given two parts at a time, so that it computes one while the other is sent.
         idle, waiting, running = deque(workers * 2), deque(parts), dict[Any, Any]()
         while waiting or running:
             while waiting and idle:

@@ -27,7 +27,7 @@ def tables_of(run: str) -> Path:
 
 
 class TableList(Versioned):
-    """The first has every image as evaluation sees it. Any others have augmented training images."""
+    """The first table has every image, as evaluation sees it. Any others have augmented training images."""
 
     tables: list[str]
 
@@ -61,17 +61,16 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def image_keys(split: PackedSplit) -> np.ndarray:
-    """By content. The same picture has other pixels when it is stored as a JPEG."""
+    """From each image's content id and its encoding, since storing it as a JPEG changes its pixels."""
     if not all(split.files.ids):
         raise HalftoneError("data/prepared is from an earlier release and has no image ids: run `dvc repro`")
-    return np.array([int(own, 16) for own in split.files.ids], np.uint64) ^ split.index["encoding"]
+    return np.array([int(text, 16) for text in split.files.ids], np.uint64) ^ split.index["encoding"]
 
 
 @dataclass(frozen=True)
 class FeatureTable:
-    # Rising.
-    keys: np.ndarray
-    features: np.ndarray
+    keys: np.ndarray  # (images,), sorted
+    features: np.ndarray  # (images, features), float32 or float16
     extraction: Extraction
 
     @classmethod

@@ -2,27 +2,30 @@
 
 from itertools import product
 from pathlib import Path
+from typing import Self
 
 from pydantic import BaseModel
 
 from halftone.config.network import PretrainedConfig
 from halftone.config.plan import PlannedRun
-from halftone.config.recipe import Augment
+from halftone.config.recipe import Augment, Recipe
 from halftone.core.files import json_sha256
 from halftone.data.images.framing import Preprocessing
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.packed import DatasetInfo
 
-# Of each training image, where a probe's augmentation has no flip to decide the number.
+# A probe has one copy of each training image for each flip. With augmentation but no flip, it has this many.
 AUGMENTED_COPIES = 2
 # A probe takes no random crops, has a copy for each flip, and refuses mixing. Every other setting reaches it.
 NOT_DISTORTIONS = {"crop", "padding", "pad_mode", "min_area", "flip", "flip_vertical", "mixup", "cutmix"}
+FAMILIES = "halftone.models.families."
 
 
 class Copy(BaseModel, frozen=True):
+    """One augmented copy of the training images."""
+
     number: int
-    # Of batch × height × width × 3.
-    flipped_axes: tuple[int, ...]
+    flipped_axes: tuple[int, ...]  # of a batch, (images, height, width, 3)
     augment: Augment
 
 
@@ -41,29 +44,64 @@ class FeatureView(BaseModel, frozen=True):
     def name(self) -> str:
         return json_sha256(self.model_dump(mode="json"))[:16]
 
+    @property
+    def title(self) -> str:
+        copy = f" (augmented copy {self.augmented.number + 1})" if self.augmented else ""
+        return f"Features of {self.network.model}{copy}"
 
-def views_of(run: PlannedRun, data: DatasetInfo, code: str) -> list[FeatureView]:
-    recipe = run.recipe
-    if not recipe.fits_head:
-        return []
-    view = fit_phases(recipe, data, run.plan.image_size)[-1].view
-    plain = FeatureView.model_validate(
-        {
-            "network": recipe.network.model_copy(update={"frozen": 0.0, "licence": None}),
-            "start_weights": run.start_weights,
-            "sources": run.sources,
-            "code": code,
-            "preprocessing": view.model_copy(update={"rectangular": False, "tta": "none", "tta_below": 1.0}),
-            "precision": run.plan.precision,
-        }
-    )
-    copies = _copies(recipe.augment) if recipe.is_probe else []
-    return [plain, *(plain.model_copy(update={"augmented": copy}) for copy in copies)]
+
+class FeatureRequest(BaseModel, frozen=True):
+    """The part of a run that decides its views, so that a new learning rate does not rerun `features`."""
+
+    # A probe that sees the images as the run's evaluation does.
+    probe: Recipe
+    image_size: int | None
+    precision: str
+    start_weights: Path | None
+    # Digests of the user's files.
+    sources: dict[str, str]
+
+    @classmethod
+    def of(cls, run: PlannedRun) -> Self:
+        probe = run.recipe.model_dump(
+            include={"network", "image_size", "enlarge", "fit", "normalize", "augment"}
+        )
+        probe["network"] |= {"frozen": 1.0, "licence": None}
+        probe["evaluation"] = run.recipe.evaluation.model_dump(
+            include={"resize_ratio", "squash", "interpolation"}
+        )
+        if not run.recipe.is_probe:  # it augments as it trains
+            probe["augment"] = {"crop": run.recipe.augment.crop, "flip": "none"}
+        return cls.model_validate(
+            {
+                "probe": probe,
+                "image_size": run.plan.image_size,
+                "precision": run.plan.precision,
+                "start_weights": run.start_weights,
+                "sources": {
+                    name: digest for name, digest in run.sources.items() if not name.startswith(FAMILIES)
+                },
+            }
+        )
+
+    def views(self, data: DatasetInfo, extractor: str, augmenter: str) -> list[FeatureView]:
+        """The plain view, then the augmented ones. The last two arguments are digests of code."""
+        plain = FeatureView.model_validate(
+            self.model_dump(include={"start_weights", "sources", "precision"})
+            | {
+                "network": self.probe.network,
+                "code": extractor,
+                "preprocessing": fit_phases(self.probe, data, self.image_size)[-1].view,
+            }
+        )
+        copies = ({"augmented": copy, "code": extractor + augmenter} for copy in _copies(self.probe.augment))
+        return [plain, *(plain.model_copy(update=copy) for copy in copies)]
 
 
 def _copies(augment: Augment) -> list[Copy]:
     """One for each flip, each also distorted at random in every other way that is switched on."""
-    across, down = [(), (2,)][: 1 + (augment.flip != "none")], [(), (1,)][: 1 + augment.flip_vertical]
+    across = [()] if augment.flip == "none" else [(), (2,)]
+    down = [(), (1,)] if augment.flip_vertical else [()]
     rest = Augment(**augment.model_dump(exclude=NOT_DISTORTIONS))
     flips = [first + second for first, second in product(across, down)][1:]
     if not flips and rest != Augment():

@@ -1,14 +1,14 @@
 """The plot stage: the metrics file, curves, figures and both reports of the selected runs."""
 
-from halftone.config.plan import Plan
 from halftone.config.selection import Runs
+from halftone.core.params import Params
 from halftone.report.outputs import write_outputs
 from halftone.report.publish import clear_live_curves, publish_scores
 from halftone.report.results import Results
 
 
-def main(plan: Plan) -> None:
-    selection = Runs.from_params(plan.settings("plot"))
+def main(settings: Params) -> None:
+    selection = Runs.from_params(settings)
     publish_scores(selection.runs())
     write_outputs(Results.load(selection))
     clear_live_curves()

@@ -13,7 +13,7 @@ from halftone.core.params import load_params
 from halftone.models.model_card import FOLDER_ENTRIES
 from halftone.project.plan.checks import checked_runs
 from halftone.project.plan.code_digest import file_digest, imported_files
-from halftone.project.plan.plans import STAGES as PLANNED
+from halftone.project.plan.stages import STAGES as PLANNED
 from tests.support import ROOT, run, small, write_params
 
 STAGES = {name: stage.get("do", stage) for name, stage in load_params(ROOT / "dvc.yaml")["stages"].items()}
@@ -21,14 +21,15 @@ LIST_IMPORTS = """
 import importlib, sys
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
-from halftone.project.plan.plans import STAGES, LivePlan
+from halftone.project.plan.plans import LivePlan
+from halftone.project.plan.stages import call_stage
 plan, stage = LivePlan(load_params()), sys.argv[1]
 # Forget what planning itself imported.
 def own():
     return [n for n in sys.modules if n.startswith("halftone.") and n.split(".")[1] not in ("config", "core")]
 for name in own():
     del sys.modules[name]
-importlib.import_module(STAGES[stage]).main(plan, *map(RunName, sys.argv[2:]))
+call_stage(stage, plan, *map(RunName, sys.argv[2:]))
 print("torch" in sys.modules, *(sys.modules[name].__file__ for name in own()))
 """
 
@@ -42,7 +43,7 @@ def test_each_stages_digest_covers_what_it_really_imports(tmp_path):
         uses_torch, *files = output.splitlines()[-1].split()
         imported = {path for path in map(Path, files) if path.stat().st_size}
         covered = {
-            *imported_files(PLANNED[name]),
+            *imported_files(PLANNED[name].module),
             *imported_files("halftone.models.families.speedrun"),
         }
         assert imported and sorted(imported - covered) == [], name
@@ -73,8 +74,8 @@ def test_training_is_not_keyed_on_reading_data_reports_or_a_network():
 def test_only_the_plan_stage_reads_parameters():
     assert [name for name, stage in STAGES.items() if "params" in stage] == ["plan"]
     for name in PLANNED:
-        users = [f.name for f in imported_files(PLANNED[name]) if "load_params(" in f.read_text()]
-        assert users == ["params.py"]
+        users = [f.name for f in imported_files(PLANNED[name].module) if "load_params(" in f.read_text()]
+        assert set(users) <= {"params.py"}
 
 
 def test_the_guarded_outputs_are_those_of_the_pipeline():

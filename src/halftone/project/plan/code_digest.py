@@ -3,7 +3,7 @@
 import ast
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -13,24 +13,44 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import PACKAGE_DIR, file_sha256, json_sha256, scratch_dir, write_cache_file
 
 
-def imported_files(module: str) -> list[Path]:
-    """The module's file and all that it imports from the package, at any depth and inside functions too."""
-    found, seen, waiting = {PACKAGE_DIR / "__init__.py"}, {module}, [module]
+def imported_files(*modules: str, without: Sequence[str] = ()) -> list[Path]:
+    """The modules' files and all that they import from the package, at any depth and inside functions too.
+
+    Imports are not followed into the modules and packages of `without`.
+    """
+    if absent := [module for module in modules if not _file_of(module).is_file()]:
+        raise ModuleNotFoundError(absent[0])
+    found, seen, waiting = {PACKAGE_DIR / "__init__.py"}, set(modules), list(modules)
+    skipped = tuple(f"{name}." for name in without)
     while waiting:
-        file = PACKAGE_DIR.parent.joinpath(*waiting.pop().split(".")).with_suffix(".py")
-        if file not in found and file.is_file():
+        # A name after `from module import` may be a submodule, and is otherwise no file.
+        if (file := _file_of(waiting.pop())).is_file():
             found.add(file)
-            waiting += set(_read(file.read_bytes(), file)[1]) - seen
-            seen.update(waiting)
+            imports = set(_read(file.read_bytes(), file)[1]) - seen
+            waiting += [name for name in imports if not f"{name}.".startswith(skipped)]
+            seen |= imports
     return sorted(found)
 
 
-def module_digest(module: str) -> str:
-    files = imported_files(module)
-    templates = sorted({template for file in files for template in file.parent.glob("[!.]*.jinja")})
+def _file_of(module: str) -> Path:
+    return Path(f"{PACKAGE_DIR.parent}/{module.replace('.', '/')}.py")
+
+
+def module_digest(*modules: str, without: Sequence[str] = ()) -> str:
+    files = imported_files(*modules, without=without)
+    folders = {file.parent for file in files}
+    templates = sorted(template for folder in folders for template in folder.glob("[!.]*.jinja"))
     return json_sha256(
         {file.relative_to(PACKAGE_DIR).as_posix(): file_digest(file) for file in files + templates}
     )
+
+
+def cache_digest(*modules: str, without: Sequence[str] = ()) -> str:
+    """Of the code that fills a cache which takes long to fill again.
+
+    It leaves out config/, since the settings' values are in the cache's key, and the plumbing in core/.
+    """
+    return module_digest(*modules, without=["halftone.config", "halftone.core", *without])
 
 
 def file_digest(file: Path) -> str:
@@ -44,7 +64,7 @@ def content_digest(content: bytes, file: Path) -> str:
 
 @cache
 def _read(source: bytes, file: Path) -> tuple[str, list[str]]:
-    """Its digest, and the names that it imports from the package. Kept, since every stage asks again."""
+    """Its digest, and the names that it imports from the package. Cached on disk for the next stage."""
     kept = scratch_dir() / "digests" / hashlib.sha256(_own_source() + source).hexdigest()
     with suppress(OSError, ValueError):
         digest, imports = json.loads(kept.read_bytes())
@@ -74,7 +94,7 @@ def _imports(tree: ast.AST) -> Iterator[str]:
 
 
 def _meaning(node: Any) -> Any:
-    """Unlike `ast.dump`, the same on every Python: newer ones add empty fields and empty f-string parts."""
+    """The syntax tree as lists. `ast.dump` differs between Pythons, in empty fields and f-string parts."""
     if isinstance(node, list):
         return [_meaning(item) for item in node if not _is_docstring(item)]
     if isinstance(node, ast.JoinedStr):

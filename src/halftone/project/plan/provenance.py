@@ -12,9 +12,9 @@ from halftone.models.backbones.licences import backbone_of, caution
 from halftone.models.backbones.pins import read_pins
 from halftone.models.provenance import PINS_FILE, SOURCES_FILE, Pins, Sources
 from halftone.project.plan.code_digest import content_digest, file_digest, imported_files
-from halftone.project.plan.plans import STAGES
 from halftone.project.plan.release import CODE_FILE
 from halftone.project.plan.sources import user_files
+from halftone.project.plan.stages import STAGES
 from halftone.review.revisions import Revision
 
 SCORING_STAGES = ("download", "preprocess", "features", "train", "evaluate")
@@ -38,18 +38,18 @@ def record_sources(runs: Iterable[PlannedRun]) -> None:
 
 
 def _project_files(runs: list[PlannedRun]) -> Iterator[Path]:
-    modules = [STAGES[stage] for stage in SCORING_STAGES]
+    modules = [STAGES[stage].module for stage in SCORING_STAGES]
     modules += {f"halftone.models.families.{run.recipe.network.name}" for run in runs}
     # CODE_FILE stands for an installed Halftone, which may well lie in the project's .venv.
     has_own_code = OWN_CODE.resolve() == PACKAGE_DIR
-    files = {file for module in modules if has_own_code for file in imported_files(module)}
+    files = set(imported_files(*modules) if has_own_code else ())
     files |= {CODE_FILE, *(Path(f"stages/{name}.py") for name in ("_bootstrap", *SCORING_STAGES))}
     for file in (file for run in runs for file in user_files(run.plan.recipe)):
-        # Of weights that were given to `dvc add`, Git has only the pointer.
+        # For weights that were given to `dvc add`, Git has only the .dvc file.
         files |= {file, *(Path(f"{path}.dvc") for path in (file, *file.parents))}
     root = Path.cwd()
     for file in {file.absolute() for file in files}:
-        # Of a link, Git has only the name of its target.
+        # Links are left out, since Git stores only the name of their target.
         if file.is_file() and file.is_relative_to(root) and file == file.resolve():
             yield file.relative_to(root)
 
@@ -61,9 +61,10 @@ def changes_not_run(revision: Revision) -> list[str]:
         return []
     pins = (revision.parsed(Pins, PINS_FILE) or Pins()).commits
     changed = [name for name, digest in sources.files.items() if _differs(revision, Path(name), digest)]
-    changed += [PINS_FILE.as_posix()] * (not sources.commits.items() <= pins.items())
-    more = f" and {len(changed) - FILES_NAMED} more files" * (len(changed) > FILES_NAMED)
-    return [f"{', '.join(changed[:FILES_NAMED])}{more} changed since it was trained"] * bool(changed)
+    if not sources.commits.items() <= pins.items():
+        changed.append(PINS_FILE.as_posix())
+    more = f" and {len(changed) - FILES_NAMED} more files" if len(changed) > FILES_NAMED else ""
+    return [f"{', '.join(changed[:FILES_NAMED])}{more} changed since it was trained"] if changed else []
 
 
 def _differs(revision: Revision, file: Path, digest: str) -> bool:

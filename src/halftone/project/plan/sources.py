@@ -10,6 +10,7 @@ from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.inputs import Inputs
 from halftone.core.outputs import output_holding
+from halftone.features.views import FAMILIES
 from halftone.models.backbones import hub, published
 from halftone.models.model_card import CARD_FILE
 from halftone.project.plan.code_digest import file_digest, module_digest
@@ -88,7 +89,7 @@ def user_files(recipe: Recipe) -> list[Path]:
 
 
 def source_digests(recipe: Recipe) -> dict[str, str]:
-    family = f"halftone.models.families.{recipe.network.name}"
+    family = FAMILIES + recipe.network.name
     return {family: module_digest(family)} | {
         path.as_posix(): file_digest(path) for path in user_files(recipe)
     }

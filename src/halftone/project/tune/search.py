@@ -19,7 +19,7 @@ from halftone.core.files import json_sha256, scratch_dir
 from halftone.core.params import Params
 from halftone.core.runs import RunName
 from halftone.metrics import judging_metric
-from halftone.project.plan.plans import stage_digest
+from halftone.project.plan.stages import stage_digest
 from halftone.project.run.processes import Processes, processes
 from halftone.project.tune.experiments import Experiment, run_all
 from halftone.project.tune.proposals import Proposals
