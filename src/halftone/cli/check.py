@@ -20,33 +20,31 @@ def check() -> None:
     params = load_params()
     warn_of_shortcuts(PARAMS_FILE.read_bytes())
     planned, runtime = checked_runs(params), RuntimeSettings.from_params(params)
-    plans = {run: one.plan for run, one in planned.items()}
-    main_runs = [run for run in plans if run == RunName(run.variant)]
+    main_runs = [run for run in planned if run == RunName(run.variant)]
     writer = YAML(typ="safe", pure=True)
     writer.sort_base_mapping_type_on_output, writer.width = False, 110  # type: ignore[assignment]
     for run in main_runs:
         writer.dump({run.variant: planned[run].recipe.model_dump(mode="json")}, sys.stdout)
-        if plans[run].reduced:
-            print(f"  # reduced from its recipe: {', '.join(plans[run].reduced)}")
+        if reduced := planned[run].plan.reduced:
+            print(f"  # reduced from its recipe: {', '.join(reduced)}")
         if overridden := quick_keys(params, run.variant):
             print(f"  # the quick preset overrides: {', '.join(overridden)}")
         print()
 
-    precision = plans[main_runs[0]].precision
-    print(f"dataset: {params['dataset']}\nruns: {', '.join(map(str, plans))}")
+    precision = planned[main_runs[0]].plan.precision
+    print(f"dataset: {params['dataset']}\nruns: {', '.join(map(str, planned))}")
     if runtime.launcher == "ray":
-        print(
-            f"device: {runtime.device}, {runtime.workers} worker(s), Ray {runtime.ray.address or 'embedded'}"
-        )
+        address = runtime.ray.address or "embedded"
+        print(f"device: {runtime.device}, {runtime.workers} worker(s), Ray {address}")
         print(f"precision: {precision}")
     else:
         check_no_gpu_is_lost(runtime.device)
-        pick_device(runtime.device, local_rank=runtime.workers - 1)
+        pick_device(runtime.device, local_rank=runtime.workers - 1)  # fails if there are too few GPUs
         device = pick_device(runtime.device)
         print(f"device: {device} ({device_name(device)}), {runtime.workers} worker(s)")
         policy = PrecisionPolicy(precision, device)
         print(f"precision: {policy.name}{' (emulated)' if policy.emulated else ''}")
-        if device.type != "cpu" and (stale := [str(run) for run in plans if _trained_on_cpu(run)]):
+        if device.type != "cpu" and (stale := [str(run) for run in planned if _trained_on_cpu(run)]):
             print(
                 f"warning: the results of {', '.join(stale)} come from a CPU, and DVC will keep them. "
                 f"Set runtime.device={device.type} to train here."

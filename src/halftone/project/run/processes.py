@@ -17,7 +17,7 @@ from halftone.core.files import scratch_dir
 from halftone.core.markup.blocks import printable
 from halftone.core.progress import status
 
-SECONDS_BETWEEN_LOOKS = 0.1
+POLL_SECONDS = 0.1
 SECONDS_TO_STOP = 60
 _DVC_CHATTER = re.compile(
     r"Running stage |> |(Updating|Generating) lock file|To (track|enable) |\t(git add|dvc config)"
@@ -35,7 +35,7 @@ class Process:
     started: float
 
     def lines(self, last_bytes: int = 1_000_000) -> list[str]:
-        """What its stages said."""
+        """The end of the log, without DVC's own messages."""
         with self.log.open("rb") as file:
             file.seek(max(0, self.log.stat().st_size - last_bytes))
             text = file.read().decode(errors="replace")
@@ -43,16 +43,15 @@ class Process:
 
     @property
     def progress(self) -> str:
-        return (
-            f"{self.name} ({time.monotonic() - self.started:.0f} s): {(self.lines(4000) or ['starting'])[-1]}"
-        )
+        last_line = (self.lines(4000) or ["starting"])[-1]
+        return f"{self.name} ({time.monotonic() - self.started:.0f} s): {last_line}"
 
     @property
     def cause(self) -> str:
-        """Of a failure: the stage's own message rather than DVC's."""
+        """Why it failed: the stage's error message if it printed one, else the end of the log."""
         lines = self.lines()
-        own = [row for row, line in enumerate(lines) if line.startswith("error: ")]
-        return "\n".join(lines[own[-1] :] if own else lines[-12:]) or f"exit code {self.child.returncode}"
+        errors = [row for row, line in enumerate(lines) if line.startswith("error: ")]
+        return "\n".join(lines[errors[-1] if errors else -12 :]) or f"exit code {self.child.returncode}"
 
     @property
     def short_cause(self) -> str:
@@ -88,7 +87,7 @@ class Processes:
 
     def next_to_end(self) -> Process:
         while not (ended := [process for process in self.running if process.child.poll() is not None]):
-            time.sleep(SECONDS_BETWEEN_LOOKS)
+            time.sleep(POLL_SECONDS)
         self.running.remove(ended[0])
         return ended[0]
 
@@ -113,7 +112,7 @@ def processes(stderr: bool = False) -> Iterator[Processes]:
 
 
 def _end(child: "subprocess.Popen[bytes]") -> None:
-    """DVC passes no signal on, so its stage gets one of its own."""
+    """DVC does not forward signals, so every process below it is signalled too."""
     with suppress(psutil.NoSuchProcess):
         dvc = psutil.Process(child.pid)
         family = [dvc, *dvc.children(recursive=True)]

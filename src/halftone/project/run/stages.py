@@ -1,4 +1,4 @@
-"""`halftone run`: DVC's own graph and DVC's own `repro`, one stage a process."""
+"""`halftone run`: walks DVC's graph, and runs `dvc repro --single-item` for independent stages at once."""
 
 import math
 import re
@@ -23,7 +23,7 @@ _GUESSED_SECONDS = 0.1
 
 def run_stages(jobs: int) -> None:
     params = load_params()
-    # The stage that would rewrite the data's .dvc file starts at once, beside the one that checks it.
+    # Checked first, or DVC would rewrite the .dvc file of half-pulled data while `plan` checks it.
     check_pulled(Path(str(params.get("dataset"))))
     needs, commands, changed = _pipeline()
     order, waiting, failed, ended = TopologicalSorter(needs), list[str](), list[Process](), set[str]()
@@ -47,18 +47,17 @@ def run_stages(jobs: int) -> None:
                 pool.say(f"{process.name} failed.")
                 continue
             order.done(process.name)
-            if process.name.startswith("watch@") and _recorded_outputs().get(process.name) == before.get(
-                process.name
-            ):
-                continue  # It runs every time, and has found nothing new for those that follow.
-            ended.add(process.name)
-            pool.say(f"{process.name} is done ({time.monotonic() - process.started:.0f} s).")
+            name = process.name
+            if name.startswith("watch@") and _recorded_outputs().get(name) == before.get(name):
+                continue  # `watch` always runs, but this time it found no change.
+            ended.add(name)
+            pool.say(f"{name} is done ({time.monotonic() - process.started:.0f} s).")
             lines = process.lines()
-            if commands[process.name].startswith("python stages/train.py"):
+            if commands[name].startswith("python stages/train.py"):
                 lines = [line for line in lines[:-1] if "warning" in line.lower()] + lines[-1:]
             pool.say(*(f"  {line}" for line in lines))
     if failed:
-        causes = "".join(f"\n\n{own.name} (its log is {own.log}):\n{own.cause}" for own in failed)
+        causes = "".join(f"\n\n{stage.name} (its log is {stage.log}):\n{stage.cause}" for stage in failed)
         raise HalftoneError(
             f"{len(failed)} stage(s) failed, and those that depend on them were not run.{causes}"
         )
@@ -67,7 +66,7 @@ def run_stages(jobs: int) -> None:
 
 
 def _pipeline() -> tuple[dict[str, set[str]], dict[str, str], set[str]]:
-    """By stage, those that it needs and its command; and the stages that have changed."""
+    """Each stage's upstream stages, each stage's command, and the stages that have changed."""
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
@@ -75,7 +74,7 @@ def _pipeline() -> tuple[dict[str, set[str]], dict[str, str], set[str]]:
         with Repo(_wait_for_lock=True) as repo:
             stages = repo.stage.collect("dvc.yaml", with_deps=True)
             needs = {
-                stage.addressing: {own.addressing for own in repo.index.graph[stage] if not stage.frozen}
+                stage.addressing: {dep.addressing for dep in repo.index.graph[stage] if not stage.frozen}
                 for stage in stages
             }
             return needs, {stage.addressing: str(stage.cmd) for stage in stages}, set(repo.status())
@@ -89,7 +88,7 @@ def _recorded_outputs() -> dict[str, object]:
 
 
 def _seconds(command: str, params: Params) -> float:
-    """What others may wait for comes first, then trainings by their length, then evaluations."""
+    """A stage's priority: shared stages first, then trainings by expected length, then evaluations."""
     if not (match := _RUN_STAGE.fullmatch(command)):
         return math.inf
     if match[1] == "train":

@@ -32,7 +32,7 @@ def _is_ours(file: Path) -> bool:
 
 
 def folders_as_files() -> dict[str, bytes]:
-    """dvc.lock and the lists, naming the files of those folders, so that `dvc checkout` keeps the results."""
+    """dvc.lock and .dvc files that name each file of those folders, so that `dvc checkout` keeps them."""
     if not LOCK_FILE.is_file():
         return {}
     lock, changes = editable_yaml(LOCK_FILE.read_bytes()), {}
@@ -46,33 +46,32 @@ def folders_as_files() -> dict[str, bytes]:
 
     with Repo() as repo:
         for stage, out in folders:
-            # Through this record `dvc checkout` would remove the whole folder, as one that is no output now.
+            # Otherwise `dvc checkout` would delete the folder, since it is no longer an output.
             repo.state.links.delete(str(Path(out["path"])))
             if not repo.cache.local.exists(out["md5"]):
                 continue  # not pulled, so there is nothing to keep
             folder = Path(out["path"])
             listing = json.loads(Path(repo.cache.local.oid_to_path(out["md5"])).read_bytes())
-            outputs = [own.rpartition("/")[2] for own in OUTPUTS if folder.match(own.rpartition("/")[0])]
+            outputs = [path.name for path in map(Path, OUTPUTS) if folder.match(str(path.parent))]
             stage["outs"].remove(out)
             stage["outs"] += [_entry(repo.cache.local, folder / name, listing) for name in outputs]
             if folder in (PLOTS_DIR, PROFILE_DIR):
-                others = [own for own in listing if own["relpath"] not in outputs]
-                sizes = {own["md5"]: Path(repo.cache.local.oid_to_path(own["md5"])) for own in others}
                 entries = [
-                    list_entry(folder / own["relpath"], own["md5"], file.stat().st_size)
-                    for own in others
-                    if (file := sizes[own["md5"]]).is_file()
+                    list_entry(folder / item["relpath"], item["md5"], cached.stat().st_size)
+                    for item in listing
+                    if item["relpath"] not in outputs
+                    and (cached := Path(repo.cache.local.oid_to_path(item["md5"]))).is_file()
                 ]
                 changes[list_file(folder).as_posix()] = list_text(entries).encode()
     return changes | {str(LOCK_FILE): yaml_text(lock).encode()}
 
 
 def _entry(cache: Any, output: Path, listing: list[dict[str, str]]) -> dict[str, str]:
-    """Of a file or folder within the listed one. What the run never wrote gets a placeholder."""
-    md5 = next((own["md5"] for own in listing if own["relpath"] == output.name), None)
+    """The dvc.lock entry for a file or folder in `listing`. One that is not there gets a placeholder."""
+    md5 = next((item["md5"] for item in listing if item["relpath"] == output.name), None)
     if md5 is None:
-        inside = [own for own in listing if own["relpath"].startswith(f"{output.name}/")]
-        tree = [{"md5": own["md5"], "relpath": own["relpath"].partition("/")[2]} for own in inside]
+        inside = [item for item in listing if item["relpath"].startswith(f"{output.name}/")]
+        tree = [{"md5": item["md5"], "relpath": item["relpath"].partition("/")[2]} for item in inside]
         content = {"": json.dumps(tree), ".json": NO_NUMERICS}.get(output.suffix, "").encode()
         md5 = hashlib.md5(content).hexdigest() + ("" if output.suffix else ".dir")
         if not cache.exists(md5):

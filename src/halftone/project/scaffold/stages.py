@@ -10,7 +10,7 @@ from halftone.core.params import editable_yaml, parse_yaml, yaml_text
 
 
 def stage_digests(text: str) -> dict[str, str]:
-    """Of each stage's meaning and comments. `dvc stage add` changes the layout of the whole file."""
+    """A digest of each stage's content and comments, but not its layout, which `dvc stage add` rewrites."""
     stages = parse_yaml(text, "dvc.yaml").get("stages") or {}
     return {
         name: json_sha256([stages[name], re.findall(r"(?<!\S)#.*\S", block)])[:16]
@@ -20,19 +20,18 @@ def stage_digests(text: str) -> dict[str, str]:
 
 def with_stages_replaced(text: str, old_names: set[str], new_text: str) -> str:
     before, blocks, after = split_entries(text, "stages")
-    own = [block for name, block in blocks.items() if name not in old_names]
-    body = "\n".join(
-        textwrap.indent(block, "  ") for block in [*split_entries(new_text, "stages")[1].values(), *own]
-    )
+    new_before, new_blocks, _ = split_entries(new_text, "stages")
+    users = [block for name, block in blocks.items() if name not in old_names]
+    body = "\n".join(textwrap.indent(block, "  ") for block in [*new_blocks.values(), *users])
     # The first release's heading, which no longer holds.
     before = before.replace("# DVC does not follow imports: each stage lists the code that it runs.\n", "")
     if "vars" not in parse_yaml(text, "dvc.yaml"):
-        before = split_entries(new_text, "stages")[0].removesuffix("stages:\n") + before
+        before = new_before.removesuffix("stages:\n") + before
     return before + body + (after and f"\n{after}")
 
 
 def with_entries_added(text: str, key: str, entries: list[Any]) -> str:
-    """To a top-level list. As text where that is safe, which keeps the file's layout."""
+    """Appends to a top-level list: as text where that is safe, to keep the file's layout."""
     old = parse_yaml(text, "dvc.yaml").get(key)
     if old is None:
         return f"{text.rstrip()}\n\n{yaml_text({key: entries})}"

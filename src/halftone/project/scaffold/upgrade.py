@@ -41,10 +41,7 @@ def upgrade_project(keep: list[Path]) -> list[str]:
     """Returns the paths that changed, which are staged in Git. On a conflict nothing changes."""
     load_params()
     if template_root() == Path.cwd().resolve():
-        raise HalftoneError(
-            "the installed Halftone is this project's own src/. Install the newer release into an "
-            "environment of its own, and run that one's `halftone upgrade` here"
-        )
+        raise HalftoneError("this is a clone of Halftone's repository, which `git pull` upgrades")
     if not Path("dvc.yaml").is_file() or not (ORIGIN_FILE.is_file() or Path("src/halftone").is_dir()):
         raise HalftoneError("this folder is no project that `halftone init` made")
     prefix = git("rev-parse", "--show-prefix")
@@ -106,10 +103,10 @@ def _pipeline(old: Origin, new: Origin, new_text: str) -> tuple[bytes, list[str]
         name for name in sorted(ours) if now.get(name) not in (old.stages.get(name), new.stages.get(name))
     ]
     merged = with_stages_replaced(text, ours, new_text)
-    # A stage of the user's may lean on a YAML anchor that is gone.
-    own = parse_yaml(merged, "dvc.yaml with your stages and the new ones")
+    # A stage of the user's may use a YAML anchor that is gone.
+    pipeline = parse_yaml(merged, "dvc.yaml with your stages and the new ones")
     for key in ("vars", "metrics", "plots"):
-        named = [_entry_name(entry) for entry in own.get(key) or []]
+        named = [_entry_name(entry) for entry in pipeline.get(key) or []]
         if missing := [
             entry for entry in parse_yaml(new_text, "dvc.yaml")[key] if _entry_name(entry) not in named
         ]:
@@ -144,7 +141,7 @@ def _add_missing(block: Any, wanted: Mapping[str, Any]) -> None:
 
 
 def _apply(changes: Changes, origin: Origin) -> list[str]:
-    """Each change is worked out afresh from what is on disk, so a second run makes those that are left."""
+    """If this is interrupted, the next upgrade finds the remaining changes, and stages all in the journal."""
     begun = json.loads(JOURNAL.read_bytes()) if JOURNAL.is_file() else []
     if not (paths := sorted({*begun, *changes})):
         return []

@@ -10,7 +10,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from halftone.project.tune.space import Range
 
-# So many trials are spread evenly, and the rest follow their results.
+# This many trials are spread evenly over the space. TPE proposes the rest from their results.
 SPREAD_TRIALS = 9
 
 
@@ -36,18 +36,18 @@ class Proposals:
         self._space = space
 
     def values(self, number: int) -> dict[str, Any]:
-        if number == len(self._whole()):
-            distributions = {key: own.distribution for key, own in self._space.items()}
+        if number == len(self._trials()):
+            distributions = {key: range_.distribution for key, range_ in self._space.items()}
             guided = optuna.samplers.TPESampler(n_startup_trials=1, constant_liar=True, seed=number)
             self._study.sampler = _Spread(distributions) if number < SPREAD_TRIALS else guided
             self._study.ask(distributions)
-        drawn = self._whole()[number].params
-        return {key: own.value(drawn[key]) for key, own in self._space.items()}
+        drawn = self._trials()[number].params
+        return {key: range_.value(drawn[key]) for key, range_ in self._space.items()}
 
     def tell(self, number: int, score: float | None) -> None:
         state = TrialState.FAIL if score is None else TrialState.COMPLETE
-        self._study.tell(self._whole()[number].number, score, state, skip_if_finished=True)
+        self._study.tell(self._trials()[number].number, score, state, skip_if_finished=True)
 
-    def _whole(self) -> list[FrozenTrial]:
-        """A kill may have cut one short."""
+    def _trials(self) -> list[FrozenTrial]:
+        """Leaves out a trial that was killed before all its values were drawn."""
         return [trial for trial in self._study.trials if trial.params.keys() == self._space.keys()]

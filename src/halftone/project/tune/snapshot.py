@@ -28,48 +28,41 @@ class Snapshot:
     head: str
     # The project's folder within its repository.
     prefix: str
+    # Uncommitted changes, as a patch.
     edits: bytes
-    # Files that Git does not know. Data that it ignores is brought in by the trial's own stages.
-    loose: list[Path]
-    # Of all that decides a trial's result.
+    # Files to copy into each clone. A trial's `plan` stage links in the data that Git ignores.
+    untracked: list[Path]
+    # A digest of all that decides a trial's result.
     digest: str
 
     @classmethod
     def take(cls, params: Params) -> Self:
         if try_git("rev-parse", "--verify", "HEAD").returncode:
             raise HalftoneError("DVC's experiments need a Git repository with a commit")
-        head, dataset, workspace = (
-            git("rev-parse", "HEAD"),
-            Path(str(params["dataset"])),
-            Revision(WORKSPACE, None),
-        )
+        head, workspace = git("rev-parse", "HEAD"), Revision(WORKSPACE, None)
+        dataset = Path(str(params["dataset"]))
         check_pulled(dataset)
         data, added = dataset_hash(workspace, dataset), pointer_hash(workspace, dataset)
         if added and data != added:
             raise HalftoneError(f"{dataset} has changed, and trials get it from DVC: run `dvc add {dataset}`")
-        unknown = [
-            Path(name) for name in git("ls-files", "--others", "--exclude-standard", "-z").split("\0") if name
+        corrections = str((params.get("data") or {}).get("corrections"))
+        needed = ("custom", "src", "stages", "data", *_RESULTS, corrections)
+        untracked = [
+            path
+            for path in map(Path, git("ls-files", "--others", "--exclude-standard", "-z").split("\0"))
+            if path.suffix == ".dvc" or any(map(path.is_relative_to, needed))
         ]
-        needed = (
-            "custom",
-            "src",
-            "stages",
-            "data",
-            *_RESULTS,
-            str((params.get("data") or {}).get("corrections")),
-        )
-        unknown = [path for path in unknown if path.suffix == ".dvc" or any(map(path.is_relative_to, needed))]
         fetch_versioned_imports()
         digest = hashlib.sha256(f"{head} {data}".encode())
         changed = git("diff", "HEAD", "--name-only", "--relative", "-z").split("\0")
-        for path in sorted([*unknown, *map(Path, filter(None, changed))]):
+        for path in sorted([*untracked, *map(Path, filter(None, changed))]):
             if path.parts[0] not in _RESULTS:
                 digest.update(bytes(path) + (path.read_bytes() if path.is_file() else b""))
         edits = try_git("diff-index", "--binary", "--patch", "HEAD").stdout
-        return cls(head, git("rev-parse", "--show-prefix"), edits, unknown, digest.hexdigest())
+        return cls(head, git("rev-parse", "--show-prefix"), edits, untracked, digest.hexdigest())
 
     def clone(self, name: str) -> Path:
-        """Returns the project's folder in it."""
+        """Makes a clone for one trial, and returns the project's folder in it."""
         from dvc.repo import Repo
 
         remove_clone(name)
@@ -80,7 +73,7 @@ class Snapshot:
             (patch := root / ".git/edits.patch").write_bytes(self.edits)
             git("apply", "--index", "--whitespace=nowarn", str(patch), folder=root)
         project = root / self.prefix
-        for path in self.loose:
+        for path in self.untracked:
             (project / path).parent.mkdir(parents=True, exist_ok=True)
             if path.is_dir():  # a link to one
                 shutil.copytree(path, project / path, copy_function=link_or_copy, dirs_exist_ok=True)
@@ -90,35 +83,28 @@ class Snapshot:
         known = has_git_identity(Path())
         for key, otherwise in (("user.name", "Halftone"), ("user.email", "halftone@localhost")):
             git("config", key, git("config", key) if known else otherwise, folder=root)
-        with Repo() as own, Repo(str(project)) as trial, trial.config.edit("local") as config:
-            # Remotes and their credentials. DVC has made their paths absolute, and writes them from here.
-            config.update(own.config.load_one("local"))
-            # Unless the project has chosen, links, or every trial would copy the data.
-            config["cache"] = {"type": "reflink,hardlink,copy", **own.config["cache"]}
-            config["cache"]["dir"] = own.cache.local_cache_dir
+        with Repo() as repo, Repo(str(project)) as trial, trial.config.edit("local") as config:
+            # Remotes and their credentials. DVC rewrites relative paths for the clone.
+            config.update(repo.config.load_one("local"))
+            # Links by default, or every trial would copy the data.
+            config["cache"] = {"type": "reflink,hardlink,copy", **repo.config["cache"]}
+            config["cache"]["dir"] = repo.cache.local_cache_dir
         return project
 
     def variables(self) -> dict[str, str]:
         return {SCRATCH_OWNER: str(scratch_dir().parent)}
 
     def collect(self, name: str) -> None:
-        """Brings a finished experiment home."""
-        reference = self.reference(name)
-        git(
-            "fetch",
-            "--quiet",
-            "--no-write-fetch-head",
-            "--no-auto-gc",
-            str(_clone_dir(name)),
-            f"+{reference}:{reference}",
-        )
+        """Fetches a finished experiment from its clone."""
+        refspec = f"+{self.reference(name)}:{self.reference(name)}"
+        git("fetch", "--quiet", "--no-write-fetch-head", "--no-auto-gc", str(_clone_dir(name)), refspec)
 
     def reference(self, name: str) -> str:
         return f"refs/exps/{self.head[:2]}/{self.head[2:]}/{name}"
 
 
 def _clone_dir(name: str) -> Path:
-    # By process: a trial of a killed search may still be running in its own.
+    # With the process id, since a trial of a killed search may still be running in its clone.
     return scratch_dir() / "tune" / f"{name}.{os.getpid()}"
 
 

@@ -16,7 +16,7 @@ from halftone.core.params import Params, parse_yaml, split_assignment, with_valu
 from halftone.core.runs import RunName
 
 # For an optimiser that the shipped recipe of that name does not use.
-USUAL_RATES = {"sgd": 0.1, "adam": 0.001, "adamw": 0.001, "muon": 0.24}
+USUAL_LEARNING_RATES = {"sgd": 0.1, "adam": 0.001, "adamw": 0.001, "muon": 0.24}
 _SET_BY_THE_SEARCH = ("epochs", "seed", "extra_seeds", "variants", "compare_precisions")
 _RANGE = re.compile(r"(choice|uniform|log)\s*\((.*)\)", re.IGNORECASE)
 
@@ -24,7 +24,7 @@ _RANGE = re.compile(r"(choice|uniform|log)\s*\((.*)\)", re.IGNORECASE)
 @dataclass(frozen=True)
 class Range:
     distribution: BaseDistribution
-    # Drawn by their place, so that an even spread covers them all.
+    # Drawn by index, so that quasi-random sampling covers them all.
     choices: tuple[Any, ...] = ()
 
     def value(self, drawn: float) -> Any:
@@ -51,16 +51,15 @@ def _usual_ranges(params: Params, variant: str) -> list[str]:
             "training.balance=choice(none,loss)",
             "training.smoothing=choice(0,0.1)",
         ]
-    own, usual = recipe.optimizer, USUAL_RATES[recipe.optimizer.name]
+    optimizer, usual = recipe.optimizer, USUAL_LEARNING_RATES[recipe.optimizer.name]
     if variant in RECIPE_FILES:
-        shipped = resolve_run(
-            {"variants": [variant], "preset": params.get("preset", "quick")}, RunName(variant)
-        )
-        if shipped.recipe.optimizer.name == own.name:
-            usual = shipped.recipe.optimizer.lr * shipped.recipe.optimizer.lr_scale
-    rate = own.lr * own.lr_scale
-    ranges = [f"training.lr=log({min(rate, usual / 10):g},{max(rate, usual * 4):g})"]
-    if decay := getattr(own, "weight_decay", 0):
+        as_shipped = {"variants": [variant], "preset": params.get("preset", "quick")}
+        shipped = resolve_run(as_shipped, RunName(variant)).recipe.optimizer
+        if shipped.name == optimizer.name:
+            usual = shipped.lr * shipped.lr_scale
+    lr = optimizer.lr * optimizer.lr_scale
+    ranges = [f"training.lr=log({min(lr, usual / 10):g},{max(lr, usual * 4):g})"]
+    if decay := getattr(optimizer, "weight_decay", 0):
         ranges.append(f"training.weight_decay=log({decay / 4:g},{decay * 4:g})")
     return ranges
 
@@ -74,7 +73,7 @@ def _range(params: Params, variant: str, key: str, text: str) -> Range:
     if kind != "choice":
         numbers = all(type(value) in (int, float) and math.isfinite(value) for value in values)
         if len(values) != 2 or not numbers or values[0] >= values[1] or (kind == "log" and values[0] <= 0):
-            above = " above 0" * (kind == "log")
+            above = " above 0" if kind == "log" else ""
             raise HalftoneError(f"-S {key}={text}: {kind} takes two numbers{above}, the lower first")
     elif not values:
         raise HalftoneError(f"-S {key}={text}: there is nothing to choose from")
@@ -96,8 +95,7 @@ def _range(params: Params, variant: str, key: str, text: str) -> Range:
 
 def _plan(params: Params, variant: str, key: str, value: Any) -> RunPlan:
     try:
-        return resolve_run(with_values(params, {key: value}), RunName(variant)).model_copy(
-            update={"reduced": []}
-        )
+        plan = resolve_run(with_values(params, {key: value}), RunName(variant))
+        return plan.model_copy(update={"reduced": []})
     except HalftoneError as error:
         raise HalftoneError(f"-S {key}={value}: {str(error).removeprefix('params.yaml: ')}") from None
