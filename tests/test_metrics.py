@@ -12,8 +12,8 @@ from halftone.data.balance import class_weights, image_shares
 from halftone.data.loader.sampling import balanced_order
 from halftone.evaluate.run_record import LabelSets
 from halftone.evaluate.scores import score
-from halftone.split_metrics import answers, choose_thresholds, split_metrics
-from halftone.task import image_losses
+from halftone.metrics import measure
+from halftone.task import MULTI_LABEL, SINGLE_LABEL
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -30,7 +30,7 @@ def multi_label(seed, images=60, classes=4):
 def test_multi_label_metrics(seed):
     logits, labels = multi_label(seed)
     shares, thresholds = 1 / (1 + np.exp(-logits.astype(float))), [0.31, 0.51, 0.61, 0.71]
-    assert split_metrics(logits, labels, thresholds) == pytest.approx(
+    assert measure(logits, labels, thresholds) == pytest.approx(
         {
             "loss": metrics.log_loss(labels.ravel(), shares.ravel()),
             "map": metrics.average_precision_score(labels, logits),
@@ -45,7 +45,7 @@ def test_balanced_metrics_leave_out_a_class_with_no_image(seed):
     random = np.random.default_rng(seed)
     labels = np.concatenate([[0, 1, 3], random.choice([0, 1, 3], 50, p=[0.8, 0.15, 0.05])])
     logits = random.normal(size=(len(labels), 4)).astype(np.float32)
-    found, kept = split_metrics(logits, labels, None), {"labels": [0, 1, 3], "average": "macro"}
+    found, kept = measure(logits, labels, None), {"labels": [0, 1, 3], "average": "macro"}
     assert found["balanced_top1"] == pytest.approx(metrics.recall_score(labels, logits.argmax(1), **kept))
     assert found["macro_f1"] == pytest.approx(metrics.f1_score(labels, logits.argmax(1), **kept))
 
@@ -53,7 +53,7 @@ def test_balanced_metrics_leave_out_a_class_with_no_image(seed):
 @given(seeds)
 def test_no_threshold_gives_a_better_f1_than_the_chosen_one(seed):
     logits, labels = multi_label(seed)
-    chosen = answers(logits, choose_thresholds(logits, labels))
+    chosen = MULTI_LABEL.decide(logits, MULTI_LABEL.choose_thresholds(logits, labels))
     for scores, flags, given_to in zip(logits.T, labels.T, chosen.T, strict=True):
         precision, recall, _ = metrics.precision_recall_curve(flags, scores)
         best = (2 * precision * recall / (precision + recall + 1e-12)).max()
@@ -63,7 +63,7 @@ def test_no_threshold_gives_a_better_f1_than_the_chosen_one(seed):
 def test_a_rare_label_keeps_the_usual_threshold():
     logits, labels = multi_label(0)
     labels[2:, 0] = False
-    assert choose_thresholds(logits, labels)[0] == 0.5
+    assert MULTI_LABEL.choose_thresholds(logits, labels)[0] == 0.5
 
 
 @given(seeds, st.integers(2, 11))
@@ -81,7 +81,9 @@ def test_weighted_losses():
     weights = class_weights(labels, 3)
     assert weights == pytest.approx(compute_class_weight("balanced", classes=np.arange(3), y=labels))
     logits = torch.randn(12, 3, generator=torch.Generator().manual_seed(0))
-    losses = image_losses(logits, torch.from_numpy(labels), class_weights=torch.from_numpy(weights))
+    losses = SINGLE_LABEL.tensor_losses(
+        logits, torch.from_numpy(labels), class_weights=torch.from_numpy(weights)
+    )
     expected = metrics.log_loss(labels, logits.double().softmax(1), sample_weight=weights[labels])
     assert losses.mean().item() == pytest.approx(expected)
 
@@ -91,9 +93,9 @@ def test_weighted_losses():
     shares, targets = 1 / (1 + np.exp(-scores)), np.where(flags, 0.95, 0.05)
     expected = -(weights * targets * np.log(shares) + (1 - targets) * np.log(1 - shares)).mean(1)
     tensors = map(torch.from_numpy, (scores, flags))
-    assert image_losses(*tensors, 0.1, "all", torch.from_numpy(weights)).numpy() == pytest.approx(
-        expected, rel=1e-5
-    )
+    assert MULTI_LABEL.tensor_losses(
+        *tensors, 0.1, "all", torch.from_numpy(weights)
+    ).numpy() == pytest.approx(expected, rel=1e-5)
 
 
 @given(seeds)

@@ -5,7 +5,7 @@ import pytest
 from halftone.api import load_model
 from halftone.core.device import ranges
 from halftone.data.packed import PackedSplit
-from halftone.evaluate.numerics_run import examine
+from halftone.evaluate.numerics import examine
 from halftone.train.profile import STEP_PARTS, profile_steps
 from tests.support import job_for, small, train, training_record
 

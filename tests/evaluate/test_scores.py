@@ -11,9 +11,8 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from halftone.core.errors import HalftoneError
-from halftone.evaluate.calibration import CALIBRATION_BINS
 from halftone.evaluate.run_record import TestPredictions
-from halftone.evaluate.scores import score
+from halftone.evaluate.scores import CALIBRATION_BINS, score
 
 
 def noisy_logits(images, classes, seed=0, skill=2.0):

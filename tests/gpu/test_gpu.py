@@ -5,7 +5,7 @@ import torch
 
 from halftone.api import load_model
 from halftone.data.packed import PackedSplit
-from halftone.evaluate.numerics_run import examine
+from halftone.evaluate.numerics import examine
 from halftone.train.profile import profile_steps
 from halftone.train.validation import Validator
 from tests.gpu.cards import needs_real_card, on_gpu

@@ -16,7 +16,7 @@ from halftone.evaluate.intervals import effective_images, wilson_interval
 from halftone.evaluate.run_record import RunRecord
 from halftone.models.ood_index import OodIndex
 from halftone.report import data_sections, outputs
-from halftone.report.markdown_report import markdown_report
+from halftone.report.documents import markdown_report
 from halftone.report.results import Results
 from tests.data.copies import frames, save, textured
 from tests.report.synthetic import write_project

@@ -14,7 +14,7 @@ from halftone.core.errors import HalftoneError
 from halftone.evaluate.run_record import RunRecord
 from halftone.evaluate.scores import score
 from halftone.report.class_sections import CLASSES_SHOWN
-from halftone.report.markdown_report import markdown_report
+from halftone.report.documents import markdown_report
 from halftone.report.outputs import write_outputs
 from halftone.report.results import Results
 from halftone.train.diagnostics import NUMERICS_DIR, PROFILE_FILE, ProfileRecord
@@ -70,6 +70,7 @@ def test_the_summary_holds_the_mean_over_seeds(plotted):
         "images_per_s": 1230,
         "peak_memory_mb": 812,
         "balanced_top1": round(np.mean([run.test.balanced_top1 for run in runs]), 4),
+        "macro_f1": round(np.mean([run.test.macro_f1 for run in runs]), 4),
     }
 
 
@@ -108,7 +109,7 @@ def test_class_names_stay_text(plotted):
 def test_the_stage_warns_of_nothing_and_loads_no_torch(plotted):
     _, stderr = plotted
     assert all(line.startswith("import time:") for line in stderr.splitlines())
-    assert not re.search(r"\| +(torch|scipy|pandas|sklearn)$", stderr, re.MULTILINE)
+    assert not re.search(r"\| +(torch|scipy|sklearn)$", stderr, re.MULTILINE)
 
 
 def test_emulated_timings_are_labelled_and_never_a_speed_up(plotted):

@@ -51,7 +51,9 @@ def test_a_week_of_new_photos_is_paired_by_image(photos, tmp_path, monkeypatch):
     row, shown = json.loads(review("--json").stdout)["tiny"], review().stdout
     assert (row["paired"], row["left_out"]) == (12, {"relabelled": 1, "trained_on": 1})
     assert "+13 photos, −1, 1 relabelled, 1 moved to another split, new class !wood." in shown
-    assert "leaves out 1 relabelled test image" in shown and "1 test image that one side trained on" in shown
+    assert (
+        "leaves out 1 relabelled test image" in shown and "1 test image that one revision trained on" in shown
+    )
 
 
 def results(ids, classes, skill, groups=None, train=()):

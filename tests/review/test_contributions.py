@@ -7,18 +7,17 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from halftone.evaluate.per_image import pack_per_image
 from halftone.evaluate.scores import score
-from halftone.review.contributions import contributions
-from tests.report.synthetic import run_record
+from halftone.metrics import WITH_LOSS, Metric
 
 CLASSES = list("abcdefg")
 
 
-def record_of(logits, labels, metric):
+def contributions(logits, labels, metric, rows):
+    """From what a run's record keeps."""
     scores = score(logits, labels, thresholds=[0.5] * len(CLASSES) if labels.ndim == 2 else None)
-    scores.per_image = pack_per_image(metric, logits, labels)
-    return run_record("a", CLASSES, test=scores)
+    scores.keep_for_review(metric, logits)
+    return WITH_LOSS[metric].contributions(labels[rows], scores.answers(metric)[rows])
 
 
 @pytest.mark.parametrize(
@@ -40,7 +39,7 @@ def test_contributions(metric, multi_label, reference):
         "f"
     )
     rows = random.permutation(150)[:120]
-    own = contributions(record_of(logits, labels, metric), metric, rows, CLASSES)
+    own = contributions(logits, labels, metric, rows)
     value, close = reference(labels[rows], logits[rows]), 3e-3 if metric == "loss" else 1e-4
     assert own.mean() == pytest.approx(value, abs=close)
     for image in range(0, 120, 12):
@@ -52,5 +51,13 @@ def test_map_stays_close_where_scores_are_kept_coarsely():
     random = np.random.default_rng(0)
     labels = random.random((20_000, 7)) < 0.2
     logits = (random.normal(size=labels.shape) + 2 * labels).astype("f")
-    own = contributions(record_of(logits, labels, "map"), "map", np.arange(20_000), CLASSES)
+    own = contributions(logits, labels, "map", np.arange(20_000))
     assert own.mean() == pytest.approx(metrics.average_precision_score(labels, logits), abs=2e-3)
+
+
+def test_a_metric_without_a_formula_gets_nearly_the_same_contributions():
+    random = np.random.default_rng(0)
+    labels = random.choice(3, 900, p=[0.2, 0.3, 0.5])
+    predictions = np.where(random.random(900) < 0.7, labels, random.choice(3, 900))
+    by_jackknife = Metric("F1", partial(metrics.f1_score, average="macro")).contributions(labels, predictions)
+    assert by_jackknife == pytest.approx(WITH_LOSS["macro_f1"].contributions(labels, predictions), abs=0.01)

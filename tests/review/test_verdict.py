@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from halftone.review.contributions import lead_over_guessing
 from halftone.review.estimates import class_trading
-from halftone.review.verdict import Evidence, judge, verdict_of
+from halftone.review.verdict import Evidence, judge, lead_over_guessing, verdict_of
 from tests.review.simulation import GROUP_SIZES, MARGIN, false_alarms, group_coverage, reviews, simulate
 
 

@@ -37,16 +37,18 @@ def review(
     from halftone.project.plan.provenance import changes_not_run
     from halftone.review import document as presentation
     from halftone.review.comparison import Comparison
+    from halftone.review.results import NoResults, RevisionResults
     from halftone.review.revisions import Revision
-    from halftone.review.side import NoResults, Side
 
     if markdown and as_json:
         raise HalftoneError("give --md or --json, not both")
     settings = validate(ReviewSettings, load_params().get("review"), "review")
     first, second = Revision.find(a), Revision.find(b)
-    after = Side.load(second, changes_not_run(second))
+    after = RevisionResults.load(second, changes_not_run(second))
     try:
-        comparison = Comparison.of(Side.load(first, changes_not_run(first)), after, settings.margin / 100)
+        comparison = Comparison.of(
+            RevisionResults.load(first, changes_not_run(first)), after, settings.margin / 100
+        )
     except NoResults:
         comparison = None
     document = presentation.as_document(comparison) if comparison else presentation.first_results(a, after)

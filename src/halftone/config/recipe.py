@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
-    AfterValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -19,8 +18,7 @@ from pydantic import (
 from halftone.config.network import NetworkConfig, PretrainedConfig
 from halftone.config.optimization import OptimizerConfig, ScheduleConfig
 from halftone.core.errors import HalftoneError
-from halftone.core.params import AnyCase, Settings, unknown_choice
-from halftone.metrics import METRICS, check_metric, usual_metric
+from halftone.core.params import AnyCase, Settings
 
 MicroBatch = Annotated[float, Field(gt=0, le=1)]
 Strength = Annotated[float, Field(ge=0, le=1)]
@@ -46,16 +44,8 @@ STEP_KEYS = (
 )
 
 
-def _one_of(valid: list[str]) -> AfterValidator:
-    def known(metric: str) -> str:
-        if metric not in valid:
-            raise ValueError(unknown_choice("metric", metric, valid))
-        return metric
-
-    return AfterValidator(known)
-
-
-MetricName = Annotated[str, AnyCase, _one_of([*METRICS, "loss"])]
+# `metrics.check_recipe` validates it, so that the data and feature stages do not depend on the metrics.
+MetricName = Annotated[str, AnyCase]
 
 
 class Init(Settings):
@@ -115,7 +105,7 @@ class Phase(Settings):
 
 
 class Stop(Settings):
-    metric: Annotated[str, AnyCase, _one_of(list(METRICS))] = "top1"
+    metric: MetricName = "top1"
     target: MicroBatch | None = None
     # Epochs at the final rate after the schedule's end, while the target is not met.
     extra_epochs: NonNegativeInt = 0
@@ -163,7 +153,8 @@ class Recipe(Settings):
         return isinstance(self.network, PretrainedConfig) and self.fits_head and self.network.frozen == 1
 
     def monitor(self, task: str) -> str:
-        return self.metric or usual_metric(task, self.balance)
+        usual = "map" if task == "multi_label" else "top1" if self.balance == "none" else "balanced_top1"
+        return self.metric or usual
 
     def check_possible(self, variant: str, validates: bool, task: str | None = None) -> None:
         key = f"recipes.{variant}"
@@ -173,10 +164,6 @@ class Recipe(Settings):
                     f"{name} needs a validation split, since the test split never stops a run: raise "
                     "data.val_fraction, or set it to null"
                 )
-        if task:
-            check_metric(f"training.metric or {key}.metric", self.monitor(task), task)
-        if task and self.stop.target:
-            check_metric(f"{key}.stop.metric", self.stop.metric, task)
 
     @model_validator(mode="before")
     @classmethod

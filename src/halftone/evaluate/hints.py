@@ -4,21 +4,22 @@ from halftone.config.recipe import Recipe
 from halftone.data.loader.geometry import MOST_CROP_LOSS
 from halftone.data.packed import DatasetInfo
 from halftone.evaluate.run_record import Scores
-from halftone.metrics import HEADLINE_METRICS, METRICS
+from halftone.metrics import METRICS, headline
 from halftone.models.model_card import ModelCard
 from halftone.models.training_record import EpochRow, TrainingRecord
+from halftone.task import TASKS
 
-# Of the way from guessing to a perfect score. With two classes, a lucky guess gets further than with many.
+# Near chance is within this share of the way from chance to 100 %. With two classes, luck goes further.
 NEAR_CHANCE, NEAR_CHANCE_OF_TWO = 0.15, 0.4
-# A fall counts from this share, if it also comes to this many images.
+# A score has fallen if it lost this much, and at least this many images.
 LARGE_FALL, LEAST_IMAGES = 0.1, 5
 
 
 def rounding_hint(
     in_fp32: dict[str, float], training: TrainingRecord, card: ModelCard, data: DatasetInfo
 ) -> str | None:
-    """Training validates in its own precision, so it cannot see that a network leans on the rounding."""
-    name = HEADLINE_METRICS[data.task]
+    """Training validates in its own precision, so it cannot see that a network needs that rounding."""
+    name = headline(TASKS[data.task])
     kept = [row.metrics("val") for row in training.history if row.epoch == training.kept_epoch]
     promised = (kept[0] if kept else training.start or {}).get(name)
     if card.precision == "fp32" or training.head_decays or promised is None or name not in in_fp32:
@@ -55,17 +56,14 @@ def _near_chance(
     else:
         name, chance = "balanced_top1", 1 / len(present)
     reach = NEAR_CHANCE_OF_TWO if len(present) == 2 else NEAR_CHANCE
-    bar = chance + reach * (1 - chance)
-    # A model that has learnt nothing can still be lucky in the epoch that is kept.
-    unlearnt = not card.multi_label and (last.metric("train", "top1") or 1) < chance + NEAR_CHANCE / 2 * (
-        1 - chance
-    )
-    if getattr(scores, name) >= bar and not (unlearnt and last.epoch > 1):
-        return []
-    if (value := getattr(scores, name)) >= bar:
+    # A model that has learnt nothing can still be lucky at its best checkpoint.
+    unlearnt = (last.metric("train", "top1") or 1) < chance + NEAR_CHANCE / 2 * (1 - chance)
+    if (value := getattr(scores, name)) < chance + reach * (1 - chance):
+        found = [f"The test {METRICS[name].label} of {value:.0%} is near chance, which is {chance:.0%}."]
+    elif unlearnt and last.epoch > 1 and not card.multi_label:
         found = [f"Training's top-1 stayed near chance, which is {chance:.0%}."]
     else:
-        found = [f"The test {METRICS[name].label} of {value:.0%} is near chance, which is {chance:.0%}."]
+        return []
     if not card.multi_label and (commonest := max(present) / scores.images) > chance + NEAR_CHANCE / 2:
         found.append(f"Always giving the commonest class scores a top-1 of {commonest:.1%}.")
     if recipe.augment.flip != "none" or recipe.augment.flip_vertical:

@@ -22,7 +22,7 @@ def effective_images(correct: np.ndarray, groups: list[int] | None, confidence: 
     """
     if groups is None:
         return len(correct)
-    from scipy.special import ndtri, stdtrit  # slow to import
+    from scipy.special import ndtri, stdtrit  # slow to import, and most data has no groups
 
     numbers = np.unique(groups, return_inverse=True)[1]
     shares, accuracy = np.bincount(numbers) / len(correct), correct.mean()
@@ -31,6 +31,6 @@ def effective_images(correct: np.ndarray, groups: list[int] | None, confidence: 
         return fewest
     variance = ((np.bincount(numbers, correct - accuracy) / len(correct)) ** 2 / (1 - shares)).sum()
     measured = min(accuracy * (1 - accuracy) / max(variance, 1e-300), len(correct))
-    # Few groups measure their own variance badly.
+    # With few groups the variance is itself uncertain, so widen the interval as Student's t does.
     trust = (ndtri((1 + confidence) / 2) / stdtrit(max(fewest - 1, 1), (1 + confidence) / 2)) ** 2
     return max(fewest, float(measured * trust))

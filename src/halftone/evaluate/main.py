@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
-import torch
 
 from halftone.audit.results import DUPLICATES_FILE
 from halftone.config.plan import Plan
@@ -19,19 +18,17 @@ from halftone.data.leaks import counted_split
 from halftone.data.packed import PREPARED_DIR, TAG_SEPARATOR, PackedSplit, names_of
 from halftone.evaluate.hints import hints, rounding_hint
 from halftone.evaluate.mistakes import explain_mistakes
-from halftone.evaluate.numerics_run import examine
-from halftone.evaluate.per_image import pack_per_image
+from halftone.evaluate.numerics import examine
 from halftone.evaluate.run_record import RunRecord
 from halftone.evaluate.scores import score
 from halftone.evaluate.wording import class_scope
-from halftone.inference.model import load_model, load_ood_index, read_card
-from halftone.inference.ood import Distance
+from halftone.inference.model import load_model
 from halftone.inference.split_outputs import ProbeOutputs, split_outputs
-from halftone.metrics import metrics_of
-from halftone.models.model_card import WEIGHTS_FILE, ModelCard
+from halftone.metrics import measure, metrics_of
+from halftone.models.model_card import WEIGHTS_FILE, ModelCard, read_card
+from halftone.models.ood_index import load_ood_index
 from halftone.models.training_record import TRAINING_FILE, TrainingRecord
-from halftone.split_metrics import answers, split_metrics
-from halftone.task import probabilities
+from halftone.task import Task
 from halftone.train.launchers.finished import forget_finished
 
 PREDICTION_COLUMNS = ("file", "split", "label", "predicted", "probability", "id")
@@ -58,20 +55,20 @@ def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
     model = cache(partial(load_model, run.model_dir, device))
     outputs = ProbeOutputs(run.model_dir) if recipe.is_probe else partial(split_outputs, model())
     val_logits, (logits, plain, features) = outputs(val).logits, outputs(test)
-    reference = load_ood_index(run.model_dir)
+    ood_index = load_ood_index(run.model_dir)
     scores = score(
         logits,
         test.targets,
         None if card.preprocessing.tta == "none" else plain,
         card.thresholds,
         card.temperature,
-        Distance(reference.centre, reference.directions).of(features) if reference else None,
-        reference.usual.threshold() if reference else None,
+        ood_index.distances(features) if ood_index else None,
+        ood_index.usual.threshold() if ood_index else None,
     )
-    scores.per_image = pack_per_image(training.metric, logits, test.targets)
+    scores.keep_for_review(training.metric, logits)
     rows = [*_answers("val", val, val_logits, card), *_answers("test", test, logits, card)]
     write_text(run.scores_dir / PREDICTIONS_FILE, csv_text(PREDICTION_COLUMNS, rows))
-    on_val = split_metrics(val_logits, val.targets, card.thresholds) if len(val) else {}
+    on_val = measure(val_logits, val.targets, card.thresholds) if len(val) else {}
     rounding = rounding_hint(on_val, training, card, test.info)
     record = RunRecord(
         run=str(run),
@@ -119,7 +116,8 @@ def _print(record: RunRecord) -> None:
 def _answers(
     name: str, split: PackedSplit, logits: np.ndarray, card: ModelCard
 ) -> Iterator[tuple[object, ...]]:
-    shares = probabilities(torch.from_numpy(logits), card.multi_label).amax(1).tolist()
-    for row, answer in enumerate(answers(logits, card.thresholds)):
+    task = Task.of_thresholds(card.thresholds)
+    shares = task.probabilities(logits).max(1).tolist()
+    for row, answer in enumerate(task.decide(logits, card.thresholds)):
         both = (TAG_SEPARATOR.join(names_of(target, card.classes)) for target in (split.targets[row], answer))
         yield split.files.names[row], name, *both, round(shares[row], 4), split.files.ids[row]

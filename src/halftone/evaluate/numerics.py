@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,14 @@ from torch import Tensor, nn
 from halftone.config.recipe import Loss
 from halftone.core.device.precision import HALF_TYPES, PrecisionPolicy, without_tf32
 from halftone.core.device.select import seed_device
-from halftone.task import Batch, summed_loss
-from halftone.train.diagnostics import FormatNumerics, HalfFormat, LayerNumerics
+from halftone.data.loader.geometry import fit_phases
+from halftone.data.loader.step_schedule import StepSchedule
+from halftone.data.loader.train_loader import TrainLoader
+from halftone.data.packed import PackedSplit
+from halftone.inference.model import Model
+from halftone.models.training_record import TrainingRecord
+from halftone.task import Batch, Task
+from halftone.train.diagnostics import FormatNumerics, HalfFormat, LayerNumerics, NumericsRecord
 from halftone.train.optim.loss_scale import INITIAL
 
 # A layer underflows when the values rounded to zero carry this share of its gradient's energy. A count of
@@ -22,6 +28,29 @@ LOST_ENERGY = 0.1
 # Gradient values kept for each layer and batch.
 SAMPLE = 20_000
 WIDEST_HEADROOM = 300.0
+BATCHES, IMAGES_A_BATCH = 2, 16
+
+
+def examine(model: Model, train: PackedSplit, training: TrainingRecord) -> NumericsRecord:
+    """Probe a model on training batches. This changes its BatchNorm statistics, so score it first."""
+    recipe = model.recipe.model_copy(update={"accumulation": 1})
+    phase = fit_phases(recipe, train.info, model.card.network_size)[-1]
+    small = [replace(phase, from_epoch=0, batch_size=min(phase.batch_size, IMAGES_A_BATCH))]
+    schedule = StepSchedule(small, 1, 1, len(train), drop_last=False)
+    loader = TrainLoader(train, recipe, schedule, model.card.seed, model.device, resident_mb=0)
+    batches = [batch for (batch,) in loader.batches(schedule.steps(0)[:BATCHES])]
+    probe = NumericsProbe(model.network, batches, recipe.loss, min(phase.batch_size, len(train)))
+
+    scale = probe.fitting_scale() if recipe.loss.scale == "dynamic" else float(recipe.loss.scale)
+    if model.card.precision == "fp16":
+        scale = min(scale, training.history[-1].loss_scale)
+    formats: dict[HalfFormat, FormatNumerics] = {
+        "fp16": probe.measure("fp16", scale),
+        "bf16": probe.measure("bf16", 1.0),
+    }
+    return NumericsRecord(
+        images=sum(len(batch.labels) for batch in batches), formats=formats, advice=advice(formats)
+    )
 
 
 @dataclass
@@ -32,16 +61,11 @@ class _Layer:
 
 
 class NumericsProbe:
-    """`batch_size` is training's: gradients shrink with it, though fewer images are probed."""
+    """Give training's `batch_size`, even if `batches` are smaller: each image's gradient is divided by it."""
 
     def __init__(self, network: nn.Module, batches: Sequence[Batch], loss: Loss, batch_size: int) -> None:
-        self._network, self._batches, self._loss, self._batch_size = (
-            network.train(),
-            batches,
-            loss,
-            batch_size,
-        )
-        self._device = batches[0].images.device
+        self._network, self._batches, self._loss = network.train(), batches, loss
+        self._batch_size, self._device = batch_size, batches[0].images.device
         self._modules = {
             name: module
             for name, module in network.named_modules()
@@ -105,12 +129,12 @@ class NumericsProbe:
 
     def _weight_gradients(self, precision: str, scale: float) -> dict[str, Tensor]:
         self._network.zero_grad()
-        policy = PrecisionPolicy(precision, self._device)
+        policy, task = PrecisionPolicy(precision, self._device), Task.of_labels(self._batches[0].labels)
         for number, batch in enumerate(self._batches):
             seed_device(self._device, number)
             with policy.forward():
                 logits = self._network(batch.images)
-                loss = summed_loss(logits, batch, self._loss.smoothing, self._loss.smoothing_over)
+                loss = task.loss(logits, batch, self._loss.smoothing, self._loss.smoothing_over)
             (loss * (scale / self._batch_size)).backward()
         return {
             name: module.weight.grad
@@ -133,13 +157,9 @@ def _cosine(first: Tensor | None, second: Tensor | None) -> float | None:
         return None
     first, second = first.cpu().double(), second.cpu().double()
     lengths = (first.norm() * second.norm()).item()
-    if not math.isfinite(lengths):
-        return None
-    return (
-        round((first * second).sum().item() / lengths, 4)
-        if lengths
-        else float(not first.any() and not second.any())
-    )
+    if not lengths:
+        return float(not first.any() and not second.any())
+    return round((first * second).sum().item() / lengths, 4) if math.isfinite(lengths) else None
 
 
 def advice(formats: dict[HalfFormat, FormatNumerics]) -> str:

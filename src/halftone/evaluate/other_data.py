@@ -36,7 +36,7 @@ class Scored:
     overall: Scores
     # Where the data has several splits of its own.
     splits: dict[Split, Scores]
-    # Their images, by the name of each class that the model lacks.
+    # For each class that the model lacks, the number of its images.
     missing_classes: dict[str, int]
     unreadable: list[str]
     notes: list[str]
@@ -51,7 +51,7 @@ def score_data(
     with ExitStack() as cleanup:
         source = _read(data, settings, model.classes, cleanup)
         if not source.samples:
-            found = [f"{len(source.unlabelled):,} image(s) have no label."] * bool(source.unlabelled)
+            found = [f"{len(source.unlabelled):,} image(s) have no label."] if source.unlabelled else []
             raise HalftoneError(" ".join([f"{data} has no labelled images.", *found, *source.findings.notes]))
         samples = [sample for sample in source.samples if split in (None, sample.split)]
         if not samples:
@@ -87,8 +87,8 @@ def score_data(
     return Scored(
         score(logits[fresh], labels[fresh], thresholds=model.thresholds),
         {
-            name: score(logits[own], labels[own], None, model.thresholds)
-            for name, own in rows.items()
+            name: score(logits[part], labels[part], None, model.thresholds)
+            for name, part in rows.items()
             if len(rows) > 1
         },
         dict(sorted(missing.items())),
@@ -101,7 +101,7 @@ def score_data(
 def _read(data: Path, settings: DataSettings, classes: list[str], cleanup: ExitStack) -> Source:
     check_exists(data)
     entries = [entry for entry in data.iterdir() if not is_hidden(entry.name)] if data.is_dir() else []
-    # Too few classes to train on, so detection would refuse it.
+    # One folder named after a class: layout detection would refuse it, since training needs two classes.
     if len(entries) == 1 and _numbers({entries[0].name}, classes) and not settings.layout:
         settings = settings.model_copy(update={"layout": [Part()]})
     manifest = build_manifest(data, Path(cleanup.enter_context(TemporaryDirectory())))
@@ -143,7 +143,7 @@ def _logits(
                     read.append(sample)
                 except BadImage as error:
                     unreadable.append(f"{sample.name}: {error}")
-            logits += [own for own, _ in run_views(model, views)]
+            logits += [row for row, _ in run_views(model, views)]
             show(len(read) + len(unreadable))
     if not read:
         raise HalftoneError(f"none of the images can be read, such as {unreadable[0]}")

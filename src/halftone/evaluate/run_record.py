@@ -10,7 +10,9 @@ from pydantic import BaseModel, Field, model_validator
 from halftone.core.arrays import narrowest, packed, unpacked
 from halftone.core.files import write_text
 from halftone.core.versioned import Versioned
+from halftone.metrics import WITH_LOSS, headline
 from halftone.models.training_record import TrainingRecord
+from halftone.task import MULTI_LABEL, SINGLE_LABEL, Task
 
 # Characters of JSON that stay on one line.
 SHORT_BLOCK = 250
@@ -27,8 +29,8 @@ class TestPredictions(BaseModel):
     @classmethod
     def pack(cls, labels: np.ndarray, predictions: np.ndarray, class_count: int) -> Self:
         misses = (predictions.astype(np.int64) - labels) % class_count
-        own, missed = (packed(values.astype(narrowest(class_count))) for values in (labels, misses))
-        return cls(class_count=class_count, packed_labels=own, packed_misses=missed)
+        given, missed = (packed(values.astype(narrowest(class_count))) for values in (labels, misses))
+        return cls(class_count=class_count, packed_labels=given, packed_misses=missed)
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
@@ -91,6 +93,37 @@ class LabelSets(BaseModel):
         return np.equal(self._unpack(self.packed_errors).sum(1), 0)
 
 
+def pack_outcomes(
+    labels: np.ndarray, predictions: np.ndarray, class_count: int
+) -> TestPredictions | LabelSets:
+    return (LabelSets if labels.ndim == 2 else TestPredictions).pack(labels, predictions, class_count)
+
+
+class Answers(BaseModel):
+    """What a model answered for each image, from which a review computes a metric on any subset."""
+
+    outcomes: TestPredictions | LabelSets
+    # By name, the packed answers of metrics that need more than the predictions.
+    per_image: dict[str, str] = Field(default_factory=dict)
+
+    def keep_for_review(self, monitored: str, logits: np.ndarray) -> None:
+        labels = self.outcomes.labels
+        for name in dict.fromkeys((headline(Task.of_labels(labels)), monitored)):
+            if (metric := WITH_LOSS[name]).from_logits:
+                answers = metric.compress(labels, metric.from_logits(labels, logits))
+                self.per_image[name] = packed(answers.astype(metric.dtype).T)
+
+    def can_give(self, name: str) -> bool:
+        return name in WITH_LOSS and (name in self.per_image or not WITH_LOSS[name].from_logits)
+
+    def answers(self, name: str) -> np.ndarray:
+        """What that metric is a function of, one row an image."""
+        if not (metric := WITH_LOSS[name]).from_logits:
+            return self.outcomes.predictions
+        rows = unpacked(self.per_image[name], metric.dtype).reshape(-1, len(self.outcomes.correct)).T
+        return (rows[:, 0] if rows.shape[1] == 1 else rows).astype(float)
+
+
 class ClassScores(BaseModel):
     """One entry a class, in label order. A ratio with nothing to divide by is None."""
 
@@ -118,7 +151,7 @@ class Coverage(BaseModel):
     shares: list[float]
     # At each share, turning away the least confident answers.
     by_confidence: list[float]
-    # Turning away the images least like the training data. This and the rest need a reference.
+    # Turning away the images least like the training data. This and the rest need an OodIndex.
     by_distance: list[float] | None = None
     # At the model's own threshold.
     known: float | None = None
@@ -133,7 +166,7 @@ class Mistake(BaseModel):
     confidence: float
 
 
-class Scores(BaseModel, extra="allow"):
+class Scores(Answers, extra="allow"):
     """Also holds every other metric by name. All use test-time augmentation where the recipe has it."""
 
     images: int
@@ -147,9 +180,6 @@ class Scores(BaseModel, extra="allow"):
     uncalibrated: Calibration | None = None
     coverage: Coverage | None = None
     mistakes: list[Mistake]  # the most confident first
-    outcomes: TestPredictions | LabelSets
-    # Packed, what a review needs of each image for a metric that the outcomes do not give.
-    per_image: dict[str, str] = Field(default_factory=dict)
 
 
 class RunRecord(Versioned):
@@ -163,12 +193,12 @@ class RunRecord(Versioned):
     reduced: list[str]  # how the run falls short of its recipe, such as "3 of 70 epochs"
     classes: list[str]
     test_digest: str
-    # Of all splits, and of the weights with their preprocessing.
+    # Digests of all splits, and of the weights with their preprocessing.
     data_digest: str | None = None
     model_digest: str | None = None
     training: TrainingRecord
     test: Scores
-    # The kept weights' metrics on validation, measured as the test's are.
+    # The saved model's metrics on validation, measured in the same way as on test.
     val: dict[str, float] = Field(default_factory=dict)
     # Likely causes of a result near chance.
     hints: list[str] = Field(default_factory=list)
@@ -178,8 +208,8 @@ class RunRecord(Versioned):
         return self.training.head_decays is not None
 
     @property
-    def task(self) -> str:
-        return "multi_label" if isinstance(self.test.outcomes, LabelSets) else "single_label"
+    def task(self) -> Task:
+        return MULTI_LABEL if isinstance(self.test.outcomes, LabelSets) else SINGLE_LABEL
 
     def save(self, path: Path) -> None:
         write_text(path, _row_by_row(self.content()) + "\n")

@@ -1,13 +1,22 @@
-"""From a test split's logits to its scores."""
+"""From a test split's logits to its scores, with how far its probabilities can be trusted."""
 
 import numpy as np
 
 from halftone.core.errors import HalftoneError
-from halftone.evaluate.calibration import calibration, coverage, log_confidence, ratios
-from halftone.evaluate.run_record import ClassScores, LabelSets, Mistake, Scores, TestPredictions
-from halftone.split_metrics import answers, average_precision, class_counts, split_metrics
+from halftone.evaluate.run_record import (
+    Calibration,
+    ClassScores,
+    Coverage,
+    Mistake,
+    Scores,
+    pack_outcomes,
+)
+from halftone.metrics import ROWS_AT_A_TIME, average_precision, class_counts, measure
+from halftone.task import Task
 
 MISTAKES_KEPT = 16
+CALIBRATION_BINS = 15
+COVERAGE_STEPS = 20
 
 
 def score(
@@ -19,37 +28,32 @@ def score(
     distances: np.ndarray | None = None,
     known_below: float | None = None,
 ) -> Scores:
-    """Score calibrated `logits`. Give `plain_logits` when they used test-time augmentation."""
+    """Score `logits`, which are already divided by the temperature.
+
+    Give `plain_logits` if they used test-time augmentation. `distances` are from the training images, and an
+    image counts as known up to `known_below`.
+    """
     _check(logits, labels)
-    labels, plain_top1 = labels if thresholds else labels.astype(np.int64), None
+    task, plain_top1 = Task.of_thresholds(thresholds), None
+    labels = labels if task.multi_label else labels.astype(np.int64)
     if plain_logits is not None:
         _check(plain_logits, labels)
-        plain_top1 = float(
-            (answers(plain_logits, thresholds) == labels).reshape(len(labels), -1).all(1).mean()
-        )
-    metrics, predictions = split_metrics(logits, labels, thresholds), answers(logits, thresholds)
-    outcomes = (LabelSets if thresholds else TestPredictions).pack(labels, predictions, logits.shape[1])
-    per_class = _class_scores(labels, predictions, logits.shape[1])
-    if thresholds:
-        per_class.thresholds = [round(value, 4) for value in thresholds]
-        per_class.average_precision = [
-            round(average_precision(own, flags), 4) if flags.any() else None
-            for own, flags in zip(logits.T, labels.T, strict=True)
-        ]
-    sureness = log_confidence(logits, predictions)
-    # With several labels, an answer goes by its least sure label, and a mistake by its surest wrong one.
-    answered = sureness.min(1) if thresholds else sureness
-    mistaken = np.where(predictions == labels, -np.inf, sureness).max(1) if thresholds else sureness
-    return Scores.model_validate(
-        {**metrics, "loss": round(metrics["loss"], 6), "images": len(labels), "plain_top1": plain_top1}
-        | {"per_class": per_class, "outcomes": outcomes, "mistakes": _confident_mistakes(outcomes, mistaken)}
-        | {"calibration": calibration(logits, predictions, labels), "temperature": temperature}
-        | {
-            "uncalibrated": None
-            if temperature == 1
-            else calibration(logits * temperature, predictions, labels)
-        }
-        | {"coverage": coverage(outcomes.correct, answered, distances, known_below)}
+        plain_top1 = float(task.correct(task.decide(plain_logits, thresholds), labels).mean())
+    metrics, predictions = measure(logits, labels, thresholds), task.decide(logits, thresholds)
+    of_answer = of_mistake = _log_confidence(logits, predictions)
+    if task.multi_label:  # an answer goes by its least sure label, and a mistake by its surest wrong one
+        of_answer, of_mistake = of_answer.min(1), np.where(predictions == labels, -np.inf, of_mistake).max(1)
+    return Scores(
+        **metrics | {"loss": round(metrics["loss"], 6)},
+        images=len(labels),
+        plain_top1=plain_top1,
+        per_class=_class_scores(logits, predictions, labels, thresholds),
+        outcomes=pack_outcomes(labels, predictions, logits.shape[1]),
+        mistakes=_confident_mistakes(predictions, labels, of_mistake),
+        calibration=calibration(logits, predictions, labels),
+        temperature=temperature,
+        uncalibrated=None if temperature == 1 else calibration(logits * temperature, predictions, labels),
+        coverage=coverage(task.correct(predictions, labels), of_answer, distances, known_below),
     )
 
 
@@ -69,28 +73,85 @@ def _check(logits: np.ndarray, labels: np.ndarray) -> None:
         )
 
 
-def _class_scores(labels: np.ndarray, predictions: np.ndarray, class_count: int) -> ClassScores:
-    images, predicted, found = class_counts(labels, predictions, class_count)
-    return ClassScores(
+def _ratios(tops: np.ndarray, bottoms: np.ndarray) -> list[float | None]:
+    return [round(float(a / b), 4) if b else None for a, b in zip(tops, bottoms, strict=True)]
+
+
+def _class_scores(
+    logits: np.ndarray, predictions: np.ndarray, labels: np.ndarray, thresholds: list[float] | None
+) -> ClassScores:
+    images, predicted, found = class_counts(labels, predictions, logits.shape[1])
+    result = ClassScores(
         images=images.tolist(),
-        precision=ratios(found, predicted),
-        recall=ratios(found, images),
-        f1=ratios(2 * found, images + predicted),
+        precision=_ratios(found, predicted),
+        recall=_ratios(found, images),
+        f1=_ratios(2 * found, images + predicted),
     )
+    if thresholds:
+        result.thresholds = [round(value, 4) for value in thresholds]
+        result.average_precision = [
+            round(average_precision(flags, scores), 4) if flags.any() else None
+            for flags, scores in zip(labels.T, logits.T, strict=True)
+        ]
+    return result
 
 
-def _confident_mistakes(outcomes: TestPredictions | LabelSets, sureness: np.ndarray) -> list[Mistake]:
+def _confident_mistakes(
+    predictions: np.ndarray, labels: np.ndarray, log_confidence: np.ndarray
+) -> list[Mistake]:
     def numbers(target: np.ndarray) -> int | list[int]:
         return np.flatnonzero(target).tolist() if target.ndim else int(target)
 
-    labels, predictions, wrong = outcomes.labels, outcomes.predictions, np.flatnonzero(~outcomes.correct)
-    rows = wrong[np.argsort(-sureness[wrong], kind="stable")[:MISTAKES_KEPT]]
+    wrong = np.flatnonzero(~Task.of_labels(labels).correct(predictions, labels))
     return [
         Mistake(
             row=row,
             label=numbers(labels[row]),
             prediction=numbers(predictions[row]),
-            confidence=round(float(np.exp(sureness[row])), 4),
+            confidence=round(float(np.exp(log_confidence[row])), 4),
         )
-        for row in rows.tolist()
+        for row in wrong[np.argsort(-log_confidence[wrong], kind="stable")[:MISTAKES_KEPT]].tolist()
     ]
+
+
+def _log_confidence(logits: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """The log-probability of each decision: of an image's class, or of each of its labels' yes or no."""
+    if predictions.ndim == 2:
+        return -np.logaddexp(0, np.where(predictions, -logits, logits), dtype=np.float64)
+    parts = np.split(logits, range(ROWS_AT_A_TIME, len(logits), ROWS_AT_A_TIME))
+    return np.concatenate(
+        [-np.log(np.exp(part.astype(np.float64) - part.max(1, keepdims=True)).sum(1)) for part in parts]
+    )
+
+
+def calibration(logits: np.ndarray, predictions: np.ndarray, labels: np.ndarray) -> Calibration:
+    confidence, correct = (
+        np.exp(_log_confidence(logits, predictions)).ravel(),
+        (predictions == labels).ravel(),
+    )
+    bins = np.minimum((confidence * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
+    images, expected, actual = (
+        np.bincount(bins, each, CALIBRATION_BINS) for each in (None, confidence, correct)
+    )
+    return Calibration(
+        error=round(float(np.abs(expected - actual).sum() / len(correct)), 6),
+        images=images.tolist(),
+        confidence=_ratios(expected, images),
+        accuracy=_ratios(actual, images),
+    )
+
+
+def coverage(
+    correct: np.ndarray, confidence: np.ndarray, distances: np.ndarray | None, threshold: float | None
+) -> Coverage:
+    kept = np.unique(np.ceil(len(correct) * np.arange(1, COVERAGE_STEPS + 1) / COVERAGE_STEPS).astype(int))
+
+    def curve(doubt: np.ndarray) -> list[float]:
+        return (np.cumsum(correct[np.argsort(doubt, kind="stable")])[kept - 1] / kept).round(4).tolist()
+
+    result = Coverage(shares=(kept / len(correct)).round(4).tolist(), by_confidence=curve(-confidence))
+    if distances is not None and threshold is not None:
+        known = distances <= threshold
+        result.by_distance, result.known = curve(distances), round(float(known.mean()), 4)
+        result.known_top1 = round(float(correct[known].mean()), 4) if known.any() else None
+    return result

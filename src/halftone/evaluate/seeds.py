@@ -1,11 +1,10 @@
-"""Runs taken together."""
+"""A variant's runs taken together."""
 
 from dataclasses import dataclass
-from statistics import fmean, stdev
+from statistics import fmean
 
 from halftone.evaluate.run_record import RunRecord
-from halftone.metrics import HEADLINE_METRICS
-from halftone.models.training_record import Hardware
+from halftone.metrics import headline
 
 
 @dataclass(frozen=True)
@@ -18,35 +17,20 @@ class SeedRuns:
     def main(self) -> RunRecord:
         return self.records[0]
 
+    def on_test(self, name: str) -> float | None:
+        """None where it was not measured, as in runs from before the metric existed."""
+        return _mean([getattr(record.test, name, None) for record in self.records])
+
+    def on_validation(self, name: str) -> float | None:
+        return _mean([record.val.get(name) for record in self.records])
+
     @property
     def top1(self) -> float:
         return fmean(record.test.top1 for record in self.records)
 
     @property
-    def top1_spread(self) -> float:
-        return stdev(record.test.top1 for record in self.records)
-
-    @property
-    def plain_top1(self) -> float | None:
-        values = [record.test.plain_top1 for record in self.records if record.test.plain_top1 is not None]
-        return fmean(values) if values else None
-
-    def accuracy(self, name: str) -> float | None:
-        """None for runs from before the metric existed."""
-        values = [getattr(record.test, name, None) for record in self.records]
-        return None if None in values else fmean(values)  # type: ignore[arg-type]
-
-    def on_validation(self, name: str) -> float | None:
-        values = [record.val[name] for record in self.records if name in record.val]
-        return fmean(values) if values else None
-
-    @property
     def headline(self) -> float:
-        return self.accuracy(HEADLINE_METRICS[self.main.task]) or 0
-
-    @property
-    def loss(self) -> float:
-        return fmean(record.test.loss for record in self.records)
+        return self.on_test(headline(self.main.task)) or 0
 
     @property
     def images_per_s(self) -> float:
@@ -61,10 +45,12 @@ class SeedRuns:
         return any(record.training.hardware.emulated for record in self.records)
 
 
+def _mean(values: list[float | None]) -> float | None:
+    measured = [value for value in values if value is not None]
+    return fmean(measured) if measured else None
+
+
 def same_machine(records: list[RunRecord]) -> bool:
-    """Whether the runs' timings can be set against each other."""
-
-    def machine(hardware: Hardware) -> tuple[object, ...]:
-        return hardware.device, hardware.name, hardware.threads, hardware.workers
-
-    return len({machine(record.training.hardware) for record in records}) == 1
+    """Whether the runs' timings can be compared."""
+    used = (record.training.hardware for record in records)
+    return len({(each.device, each.name, each.threads, each.workers) for each in used}) == 1

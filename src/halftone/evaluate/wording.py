@@ -3,11 +3,11 @@
 from halftone.core.markup.numbers import amount
 from halftone.evaluate.intervals import wilson_interval
 from halftone.evaluate.run_record import RunRecord, Scores
-from halftone.metrics import CLASS_MEANS
+from halftone.metrics import METRICS
 
 WEAK_FROM_SCRATCH = (
-    "“Unknown” is weak for a small network trained from scratch, which lets many strangers pass; "
-    "the probe recipe does far better. The manual's page on shipping has the figures."
+    "“Unknown” is weak for a small network trained from scratch, which accepts many out-of-distribution "
+    "images; the probe recipe does far better."
 )
 
 
@@ -17,13 +17,10 @@ def accuracy_interval(accuracy: float, images: float) -> str:
 
 
 def class_scope(metric: str, scores: Scores) -> str:
-    """To follow a mean over classes that lacks some, and would pass for one over all."""
-    images = scores.per_class.images
-    present = sum(map(bool, images))
+    """A note for a mean over classes that lacks some, which would otherwise pass for a mean over all."""
+    present, classes = sum(map(bool, scores.per_class.images)), len(scores.per_class.images)
     return (
-        f" ({present:,} of {len(images):,} classes)"
-        if metric in CLASS_MEANS and present < len(images)
-        else ""
+        f" ({present:,} of {classes:,} classes)" if METRICS[metric].over_classes and present < classes else ""
     )
 
 
@@ -32,7 +29,7 @@ def speed(images_per_s: float, emulated: bool) -> str:
 
 
 def precision_name(record: RunRecord) -> str:
-    """TF32 exists only on recent NVIDIA cards; anywhere else the run was plain fp32."""
+    """TF32 exists only on recent NVIDIA GPUs; anywhere else the run was plain fp32."""
     if record.precision == "tf32" and not record.training.hardware.tf32:
         return "tf32 (ran as fp32)"
     return record.precision

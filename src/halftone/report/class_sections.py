@@ -2,8 +2,8 @@
 
 from halftone.core.markup.blocks import Block, Table, paragraph, table
 from halftone.core.markup.numbers import counted, label_list, percent
-from halftone.evaluate.confusion import confusions
 from halftone.evaluate.run_record import ClassScores, RunRecord, TestPredictions
+from halftone.report.figures.confusion import confusions
 from halftone.report.results import Results
 
 CLASSES_SHOWN = 12
@@ -42,7 +42,7 @@ def class_table(classes: list[str], scores: ClassScores) -> Table:
 
 
 def mistakes_overview(results: Results) -> list[Block]:
-    rows: list[dict[str, str | None]] = []
+    rows = []
     for record in results.main_runs:
         names = record.classes
         recalls = record.test.per_class.recall
@@ -63,7 +63,7 @@ def _commonest_mistake(record: RunRecord) -> str:
     if outcomes.correct.all():
         return "none"
     if isinstance(outcomes, TestPredictions):
-        label, prediction, images = confusions(outcomes)[0]
+        label, prediction, images = confusions(outcomes).iloc[0]
         return f"{names[label]} taken for {names[prediction]} ({counted(images, 'image')})"
     missed, invented = outcomes.labels & ~outcomes.predictions, outcomes.predictions & ~outcomes.labels
     kinds = {"missed": missed.sum(0), "wrongly given": invented.sum(0)}

@@ -36,7 +36,7 @@ def audit(results: Results) -> list[Block]:
 
 
 def relabelling_rows(results: Results) -> str:
-    """None for the test split: to give it a model's answers as labels raises that model's score."""
+    """No test image: relabelling it with a model's answer would raise that model's score."""
     suspects = (one for one in results.audit.suspects if one.picture.split != "test")
     rows = ((one.picture.file, TAG_SEPARATOR.join(one.suggested) or NO_LABELS) for one in suspects)
     return csv_text(_header(results), rows)
@@ -49,7 +49,7 @@ def dropping_rows(results: Results) -> str:
 
 
 def _header(results: Results) -> list[str]:
-    """A header that names the column ties the corrections to it."""
+    """With the label column's name in the header, the corrections apply to that column only."""
     return ["file", results.data.label_column or "label"]
 
 

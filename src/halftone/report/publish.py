@@ -28,15 +28,16 @@ def publish_scores(runs: list[RunName]) -> None:
         for name, folder in ((RECORD_FILE, RECORDS_DIR), (NUMERICS_FILE, NUMERICS_DIR)):
             if (file := run.scores_dir / name).is_file() and (text := file.read_text("utf-8")) != NO_NUMERICS:
                 write_text(folder / f"{run}.json", text)
-    # Probes have none, and Git keeps no empty folder.
+    # Probes have no numerics, and Git keeps no empty folder.
     write_text(NUMERICS_DIR / ".gitkeep", "")
-    # This stage depends on the whole folder, and a clone would not pull these. DVC's cache still has them.
+    # `plot` depends on all of data/scores, and a clone pulls only the selected runs' scores. So the others
+    # must go, or the clone would see a changed stage. DVC's cache still has them.
     for folder in set(SCORES_DIR.glob("*/")) - {run.scores_dir for run in runs}:
         _remove_scores(folder)
 
 
 def _is_record(file: Path) -> bool:
-    """A copy that someone keeps under another name is theirs."""
+    """Whether `plot` wrote it. A user's copy under another name must not be deleted."""
     with suppress(ValueError, KeyError, TypeError, OSError):
         return bool(json.loads(file.read_bytes())["run"] == file.stem)
     return False
@@ -51,6 +52,6 @@ def _remove_scores(folder: Path) -> None:
 
 
 def clear_live_curves() -> None:
-    """The lasting curves replace them, and they would show in every `dvc metrics diff`."""
+    """metrics/curves now has the same data, and the live copy would clutter `dvc metrics diff`."""
     for path in LIVE_DIR.glob("*/[!.]*"):
         shutil.rmtree(path) if path.is_dir() else path.unlink()

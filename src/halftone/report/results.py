@@ -13,12 +13,11 @@ from halftone.data.data_report import DATA_REPORT_FILE, FULL_REPORT_FILE, DataRe
 from halftone.data.leaks import counted_split
 from halftone.data.packed import PREPARED_DIR, PackedSplit
 from halftone.evaluate.intervals import effective_images
-from halftone.evaluate.per_image import per_image
 from halftone.evaluate.run_record import RunRecord
 from halftone.evaluate.seeds import SeedRuns
 from halftone.evaluate.wording import accuracy_interval
-from halftone.metrics import HEADLINE_METRICS
-from halftone.split_metrics import average_precision
+from halftone.metrics import METRICS, headline
+from halftone.task import Task
 from halftone.train.diagnostics import NUMERICS_DIR, PROFILE_FILE, NumericsRecord, ProfileRecord
 
 
@@ -29,10 +28,10 @@ class Results:
     numerics: dict[str, NumericsRecord]
     profile: dict[str, dict[str, float]]
     data: DataReport
-    # With file names, for the page alone: Git keeps the other report.
+    # The same with file names, which only the HTML page shows, since Git keeps the Markdown.
     full_data: DataReport
     audit: AuditFindings
-    # The images that count.
+    # Without the images that the audit found to be copies.
     test_split: PackedSplit
 
     @classmethod
@@ -63,39 +62,31 @@ class Results:
 
     @property
     def ranked(self) -> list[SeedRuns]:
-        """By validation, or as params.yaml has them: the best test score of several is partly luck."""
-        metric = HEADLINE_METRICS[self.task]
-        return sorted(self.variants.values(), key=lambda runs: -(runs.on_validation(metric) or 0))
+        """Best on validation first. Ranking by test would make the best test score partly luck."""
+        return sorted(
+            self.variants.values(), key=lambda runs: -(runs.on_validation(headline(self.task)) or 0)
+        )
 
     @property
-    def task(self) -> str:
+    def task(self) -> Task:
         return self.main_runs[0].task
 
     @property
     def leaked_rows(self) -> list[int]:
-        """Those that count although they have a copy in another split, as in a published one."""
+        """Test images that count although they have a copy in another split, as in a published one."""
         if "test" in self.test_split.info.without_copies:
             return []
         return self.audit.leaked_test_rows or self.test_split.files.leaked or []
 
-    def without_leaks(self, runs: SeedRuns, metric: str = "top1") -> float | None:
-        """Top-1 or mAP on the other test images. None if nobody has looked for leaks, or all images leak."""
+    def without_leaks(self, runs: SeedRuns, metric: str) -> float | None:
+        """The metric on the other test images. None if nobody has looked for leaks, or all images leak."""
         clean = np.delete(np.arange(len(self.test_split)), self.leaked_rows)
-        if not len(clean) or not (self.audit.backbone or self.leaked_rows):
-            return None
-        if metric == "top1":
-            return fmean(record.test.outcomes.correct[clean].mean() for record in runs.records)
         if not self.leaked_rows:
-            return runs.accuracy(metric)
-        precisions = [
-            average_precision(levels.astype(float), flags)
-            for record in runs.records
-            for levels, flags in zip(
-                per_image(record.test, metric)[clean].T, record.test.outcomes.labels[clean].T, strict=True
-            )
-            if flags.any()
-        ]
-        return fmean(precisions) if precisions else None
+            return runs.on_test(metric) if self.audit.backbone else None
+        if not len(clean):
+            return None
+        tests = (record.test for record in runs.records)
+        return fmean(METRICS[metric].value(t.outcomes.labels[clean], t.answers(metric)[clean]) for t in tests)
 
     def interval(self, *records: RunRecord) -> str:
         """Of their mean top-1. The images of a group, or the copies of one image, are not independent."""

@@ -22,11 +22,9 @@ def training(results: Results) -> list[Block]:
         {
             "Variant": record.variant,
             "Parameters": f"{record.training.parameters:,}",
-            **_kept(record),
+            **_best_checkpoint(record),
             "Seconds": amount(record.training.seconds),
-            "Seconds to target": None
-            if (took := record.training.seconds_to_target) is None
-            else amount(took),
+            "Seconds to target": amount(took) if (took := record.training.seconds_to_target) else None,
             "Reduced from its recipe": "; ".join(record.reduced) or None,
         }
         for record in results.main_runs
@@ -34,12 +32,12 @@ def training(results: Results) -> list[Block]:
     return [table(rows, ("Reduced from its recipe",))]
 
 
-def _kept(record: RunRecord) -> dict[str, str | None]:
+def _best_checkpoint(record: RunRecord) -> dict[str, str | None]:
     run = record.training
     decay = f"{run.head_decays[run.kept_epoch - 1]:g}" if run.head_decays else None
     return {
         "Epochs": None if decay else str(len(run.history)),
-        "Kept epoch": None if decay else str(run.kept_epoch or "the start"),
+        "Best epoch": None if decay else str(run.kept_epoch or "the start"),
         "Head's decay": decay,
         "Chosen by": metrics_of(record.task).get(run.metric, run.metric)
         if run.history[-1].validated
@@ -78,11 +76,9 @@ def _speed_ratio(record: RunRecord, fp32: RunRecord | None) -> str | None:
     """Only where the hardware really computed in the format."""
     hardware = record.training.hardware
     native = hardware.tf32 if record.precision == "tf32" else not hardware.emulated
-    if fp32 is None or fp32 is record or not native or not same_machine([record, fp32]):
-        return None
-    if not fp32.training.images_per_s:
-        return None
-    return f"{record.training.images_per_s / fp32.training.images_per_s:.2f}×"
+    if fp32 and fp32 is not record and native and same_machine([record, fp32]) and fp32.training.images_per_s:
+        return f"{record.training.images_per_s / fp32.training.images_per_s:.2f}×"
+    return None
 
 
 def _skipped(record: RunRecord) -> str:
@@ -90,9 +86,7 @@ def _skipped(record: RunRecord) -> str:
 
 
 def numerics_advice(results: Results) -> list[Block]:
-    rows: list[dict[str, str | None]] = [
-        {"Variant": name, "Advice": record.advice} for name, record in results.numerics.items()
-    ]
+    rows = [{"Variant": name, "Advice": record.advice} for name, record in results.numerics.items()]
     return [table(rows, ("Advice",))]
 
 

@@ -1,16 +1,18 @@
 """The order of the reports, and their first part: the result."""
 
+from statistics import stdev
+
 from halftone.core.markup.blocks import Block, Code, paragraph, table, warning
-from halftone.core.markup.numbers import amount, counted, percent
+from halftone.core.markup.numbers import amount, counted, first_few, percent
 from halftone.evaluate.seeds import SeedRuns
 from halftone.evaluate.wording import class_scope, precision_name, speed
-from halftone.metrics import HEADLINE_METRICS, METRICS, metrics_of
+from halftone.metrics import headline, metrics_of
 from halftone.report import class_sections, data_sections, run_sections, trust_sections
 from halftone.report.results import Results
 from halftone.report.run_sections import EMULATION_NOTE
 
 SAMPLE = "data/sources/sample.yaml"
-ABSENT_SHOWN, FEW_GROUPS = 8, 20
+FEW_GROUPS = 20
 
 
 def outline(results: Results) -> dict[str, list[Block]]:
@@ -30,19 +32,13 @@ def outline(results: Results) -> dict[str, list[Block]]:
     }
 
 
-def headline(results: Results) -> list[Block]:
+def opening(results: Results) -> list[Block]:
     blocks: list[Block] = [paragraph(_score(results)), *map(warning, _doubts(results))]
     blocks += [warning(f"{run.variant}: {' '.join(run.hints)}") for run in results.main_runs if run.hints]
     reduced = sum(bool(record.reduced) for record in results.main_runs)
     if reduced:
-        everyone = reduced == len(results.variants)
-        subject = (
-            "This run is"
-            if len(results.variants) == 1
-            else "These runs are"
-            if everyone
-            else "Some of these runs are"
-        )
+        subject = "These runs are" if reduced == len(results.variants) else "Some of these runs are"
+        subject = "This run is" if len(results.variants) == 1 else subject
         command = Code(
             "dvc exp run -S preset=full -S epochs=null -S batch_size=null -S width=null -S limit=null"
         )
@@ -54,16 +50,15 @@ def headline(results: Results) -> list[Block]:
 
 
 def _score(results: Results) -> str:
-    best, name = results.ranked[0], HEADLINE_METRICS[results.task]
+    best, name = results.ranked[0], headline(results.task)
     test, lead = best.main.test, f"Test {metrics_of(results.task)[name]}"
     if len(results.variants) > 1:
         why = "the first variant" if best.on_validation(name) is None else "the best on validation"
         lead += f" of {best.main.variant}, {why}"
     classes = counted(sum(map(bool, test.per_class.images)), "class", "classes")
     text = f"{lead}: {percent(best.headline)} on {counted(test.images, 'image')} of {classes}."
-    if leaked := len(results.leaked_rows):
-        clean = percent(results.without_leaks(best, name))
-        text += f" Without the {leaked:,} that have a copy in another split: {clean}." * bool(clean)
+    if (leaked := len(results.leaked_rows)) and (clean := percent(results.without_leaks(best, name))):
+        text += f" Without the {leaked:,} that have a copy in another split: {clean}."
     return text
 
 
@@ -77,10 +72,7 @@ def _doubts(results: Results) -> list[str]:
     if absent := [
         name for name, n in zip(record.classes, record.test.per_class.images, strict=True) if not n
     ]:
-        more = f" and {len(absent) - ABSENT_SHOWN:,} more" if len(absent) > ABSENT_SHOWN else ""
-        found.append(
-            f"No score covers {', '.join(absent[:ABSENT_SHOWN])}{more}: the test split has no such image."
-        )
+        found.append(f"No score covers {first_few(absent)}: the test split has no such image.")
     if (groups := results.test_split.groups) and (count := len(set(groups))) < FEW_GROUPS:
         interval = results.interval(*results.ranked[0].records)
         found.append(
@@ -93,11 +85,11 @@ def _doubts(results: Results) -> list[str]:
 def _without_leaks(results: Results, runs: SeedRuns) -> str | None:
     if not results.leaked_rows:
         return None
-    return percent(results.without_leaks(runs, HEADLINE_METRICS[results.task])) or "no image left"
+    return percent(results.without_leaks(runs, headline(results.task))) or "no image left"
 
 
 def _with_scope(runs: SeedRuns, name: str) -> str | None:
-    shown = percent(runs.accuracy(name))
+    shown = percent(runs.on_test(name))
     return shown and shown + class_scope(name, runs.main.test)
 
 
@@ -106,7 +98,7 @@ def _split_notes(results: Results) -> list[str]:
     if results.data.groups:
         cut = "test" in results.data.cut
         notes.append(
-            f"The split is grouped: each of the {results.data.groups:,} groups lies on one side."
+            f"The split is grouped: each of the {results.data.groups:,} groups lies in one split."
             if cut
             else f"The images form {results.data.groups:,} groups, and the test split is the data's own."
         )
@@ -127,7 +119,8 @@ def _split_notes(results: Results) -> list[str]:
 
 
 def leaderboard(results: Results) -> list[Block]:
-    seeds, labels = len(results.ranked[0].records), metrics_of(results.task)
+    seeds, labels = len(results.ranked[0].records), metrics_of(results.task, len(results.data.classes))
+    several = len(results.variants) > 1
     rows = [
         {
             "Variant": runs.main.variant,
@@ -135,18 +128,18 @@ def leaderboard(results: Results) -> list[Block]:
             "mAP": _with_scope(runs, "map"),
             labels["top1"].capitalize(): percent(runs.top1),
             "95 % interval": results.interval(*runs.records),
-            "Seed s.d.": f"{100 * runs.top1_spread:.2f}" if seeds > 1 else None,
-            "Without leaks": _without_leaks(results, runs),
-            "On validation": percent(runs.on_validation(HEADLINE_METRICS[results.task]))
-            if len(results.variants) > 1
+            "Seed s.d.": f"{100 * stdev(record.test.top1 for record in runs.records):.2f}"
+            if seeds > 1
             else None,
-            "Without TTA": percent(runs.plain_top1),
+            "Without leaks": _without_leaks(results, runs),
+            "On validation": percent(runs.on_validation(headline(results.task))) if several else None,
+            "Without TTA": percent(runs.on_test("plain_top1")),
             **{
                 label[0].upper() + label[1:]: _with_scope(runs, name)
                 for name, label in labels.items()
-                if name not in ("map", "top1") and len(runs.main.classes) >= METRICS[name].least_classes
+                if name not in ("map", "top1")
             },
-            "Loss": f"{runs.loss:.4f}",
+            "Loss": f"{runs.on_test('loss'):.4f}",
             "img/s": speed(runs.images_per_s, runs.emulated),
             "Peak MB": amount(runs.peak_memory_mb),
         }

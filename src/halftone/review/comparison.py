@@ -1,27 +1,22 @@
-"""Two sides set against each other."""
+"""Two revisions compared, variant by variant."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from halftone.core.errors import HalftoneError
 from halftone.evaluate.run_record import RunRecord
 from halftone.evaluate.seeds import SeedRuns
-from halftone.review.contributions import answers_on, can_give, contributions, lead_over_guessing
+from halftone.metrics import WITH_LOSS, class_counts
 from halftone.review.estimates import class_trading
 from halftone.review.pairing import Pairing, pair
-from halftone.review.side import Side
-from halftone.review.verdict import Change, Evidence, judge
-from halftone.split_metrics import class_counts
+from halftone.review.results import RevisionResults
+from halftone.review.verdict import Change, Evidence, judge, lead_over_guessing
 
 CLASSES_LISTED = 3
-
-
-class ClassMove(NamedTuple):
-    name: str
-    delta: float  # in the share of its images that were found
-    images: int
 
 
 @dataclass(frozen=True)
@@ -29,110 +24,117 @@ class VariantReview:
     before: SeedRuns
     after: SeedRuns
     pairing: Pairing
-    metric: str
-    change: Change
+    # The metric that the verdict should follow.
+    wanted: str
+
+    @property
+    def records(self) -> list[RunRecord]:
+        return self.before.records + self.after.records
+
+    @cached_property
+    def metric(self) -> str:
+        """The wanted one, unless a run did not keep what it needs of each image."""
+        choices = (self.wanted, "map", "top1")
+        return next(name for name in choices if all(run.test.can_give(name) for run in self.records))
+
+    def _paired(self, metric: str = "top1") -> list[list[tuple[np.ndarray, np.ndarray]]]:
+        """For each revision and seed, the labels and answers of the paired images."""
+        return [
+            [_answers(record, metric, rows, self.pairing.classes) for record in runs.records]
+            for runs, rows in ((self.before, self.pairing.before), (self.after, self.pairing.after))
+        ]
 
     def scores(self, metric: str) -> list[float]:
-        """Each side's, on the paired images."""
-        return [float(side.mean()) for side in _contributions(self.before, self.after, self.pairing, metric)]
+        """Each revision's, on the paired images."""
+        value = WITH_LOSS[metric].value
+        return [float(np.mean([value(*run) for run in runs])) for runs in self._paired(metric)]
+
+    def evidence(self) -> Evidence:
+        contributions, answers = WITH_LOSS[self.metric].contributions, self._paired()
+        before, after = (
+            np.stack([contributions(*run) for run in runs]) for runs in self._paired(self.metric)
+        )
+        old_leads, new_leads = (np.stack([lead_over_guessing(*run) for run in runs]) for runs in answers)
+        trading = None  # a probe's seed has no effect
+        if not all(record.is_probe for record in self.records):
+            (old_labels, old), (labels, new) = (runs[0] for runs in answers)
+            # The labels of multi-label data do not compete, so they cannot be traded.
+            trading = 0.0 if labels.ndim == 2 else class_trading(old == old_labels, new == labels, labels)
+        identical = self._same_models() and bool(np.allclose(before.mean(0), after.mean(0)))
+        is_loss = self.metric == "loss"
+        return Evidence(
+            before, after, self.pairing.groups, trading, identical, is_loss, (old_leads, new_leads)
+        )
+
+    def _same_models(self) -> bool:
+        has_digests = all(record.model_digest for record in self.records)
+
+        def model(record: RunRecord) -> str:
+            # Earlier records have no digest, but two models hardly agree on the loss to six digits.
+            return str(record.model_digest if has_digests else (record.test.loss, record.test.outcomes))
+
+        return sorted(map(model, self.before.records)) == sorted(map(model, self.after.records))
 
     @property
     def top1_of_new(self) -> float | None:
-        new = self.pairing.new
-        return (
-            float(np.mean([own.test.outcomes.correct[new] for own in self.after.records]))
-            if len(new)
-            else None
-        )
+        correct = [record.test.outcomes.correct[self.pairing.new] for record in self.after.records]
+        return float(np.mean(correct)) if len(self.pairing.new) else None
 
     @property
-    def classes(self) -> list[ClassMove]:
-        """Ranked by images, not by share: else a class of two images would always lead."""
-        pairing = self.pairing
-        images, found_before = _found(self.before, pairing.before, pairing.classes)
-        moved = (_found(self.after, pairing.after, pairing.classes)[1] - found_before).round(9)
-        return [
-            ClassMove(pairing.classes[index], float(moved[index] / images[index]), int(images[index]))
-            for index in np.argsort(-np.abs(moved), kind="stable")[:CLASSES_LISTED].tolist()
-            if moved[index]
-        ]
+    def moved_classes(self) -> pd.DataFrame:
+        """The name, change in recall and number of images of the classes that moved most.
+
+        They are ranked by images gained or lost: by recall, a class of two images would always lead.
+        """
+        counts = []
+        for runs, answers in zip((self.before, self.after), self._paired(), strict=True):
+            names = self.pairing.classes if runs.main.task.multi_label else runs.main.classes
+            by_seed = pd.concat(
+                pd.DataFrame(class_counts(*run, len(names))._asdict(), names) for run in answers
+            )
+            counts.append(by_seed.groupby(level=0).mean().loc[self.pairing.classes])
+        moved, images = (counts[1].found - counts[0].found).round(9), counts[0].images.astype(int)
+        most = moved[moved != 0].abs().nlargest(CLASSES_LISTED).index
+        return pd.DataFrame({"name": most, "delta": (moved / images)[most], "images": images[most]})
+
+
+def _answers(
+    record: RunRecord, metric: str, rows: np.ndarray, classes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The labels and answers of some images. For multi-label data, their columns are `classes`."""
+    labels, answers = record.test.outcomes.labels[rows], record.test.answers(metric)[rows]
+    if not record.task.multi_label:
+        return labels, answers
+    columns = [record.classes.index(name) for name in classes]
+    return labels[:, columns], answers[:, columns] if answers.ndim == 2 else answers
 
 
 @dataclass(frozen=True)
 class Comparison:
-    before: Side
-    after: Side
+    before: RevisionResults
+    after: RevisionResults
     margin: float  # a fraction
     variants: dict[str, VariantReview]
+    changes: dict[str, Change]
 
     @classmethod
-    def of(cls, before: Side, after: Side, margin: float) -> Self:
-        shared = [name for name in after.records if name in before.records]
-        if not shared:
+    def of(cls, before: RevisionResults, after: RevisionResults, margin: float) -> Self:
+        pairings, variants = dict[tuple[str | None, ...], Pairing](), {}
+        for name in filter(before.records.__contains__, after.records):
+            old, new = SeedRuns(before.records[name]), SeedRuns(after.records[name])
+            key = tuple(d for run in old.records + new.records for d in (run.data_digest, run.test_digest))
+            if key not in pairings:
+                pairings[key] = pair(name, before, after)
+            variants[name] = VariantReview(old, new, pairings[key], after.metric_of(new.main))
+        if not variants:
             raise HalftoneError(
                 f"no variant to compare: {before.name} has results for {', '.join(before.records)}, "
                 f"and {after.name} for {', '.join(after.records)}"
             )
-        pairings, parts = dict[tuple[str | None, ...], Pairing](), {}
-        for name in shared:
-            old, new = SeedRuns(before.records[name]), SeedRuns(after.records[name])
-            records = old.records + new.records
-            key = tuple(digest for own in records for digest in (own.data_digest, own.test_digest))
-            if key not in pairings:
-                pairings[key] = pair(name, before, after)
-            wanted = (after.metric_of(new.main), "map", "top1")
-            metric = next(own for own in wanted if all(can_give(record, own) for record in records))
-            parts[name] = old, new, pairings[key], metric
-        changes = judge({name: _evidence(*own) for name, own in parts.items()}, margin)
-        return cls(
-            before, after, margin, {name: VariantReview(*parts[name], changes[name]) for name in shared}
-        )
+        changes = judge({name: variant.evidence() for name, variant in variants.items()}, margin)
+        return cls(before, after, margin, variants, changes)
 
     @property
     def failing(self) -> list[str]:
         """The variants that `--fail-on worse` stops a merge for."""
-        return [name for name, variant in self.variants.items() if variant.change.verdict == "worse"]
-
-
-def _contributions(old: SeedRuns, new: SeedRuns, pairing: Pairing, metric: str) -> list[np.ndarray]:
-    return [
-        np.stack([contributions(record, metric, rows, pairing.classes) for record in runs.records])
-        for runs, rows in ((old, pairing.before), (new, pairing.after))
-    ]
-
-
-def _evidence(old: SeedRuns, new: SeedRuns, pairing: Pairing, metric: str) -> Evidence:
-    before, after = _contributions(old, new, pairing, metric)
-    records = old.records + new.records
-    has_digests = all(record.model_digest for record in records)
-
-    def model(record: RunRecord) -> str:
-        # Earlier records have no digest, but two models hardly agree on the loss to six digits.
-        return str(record.model_digest if has_digests else (record.test.loss, record.test.outcomes))
-
-    identical = sorted(map(model, old.records)) == sorted(map(model, new.records))
-    identical = identical and bool(np.allclose(before.mean(0), after.mean(0)))
-    trading = None if all(record.is_probe for record in records) else _trading(old.main, new.main, pairing)
-    leads = _leads(old, pairing.before, pairing.classes), _leads(new, pairing.after, pairing.classes)
-    return Evidence(before, after, pairing.groups, trading, identical, metric == "loss", leads)
-
-
-def _leads(runs: SeedRuns, rows: np.ndarray, classes: list[str]) -> np.ndarray:
-    return np.stack([lead_over_guessing(*answers_on(record, rows, classes)) for record in runs.records])
-
-
-def _trading(old: RunRecord, new: RunRecord, pairing: Pairing) -> float:
-    if new.task == "multi_label":  # whose labels do not compete
-        return 0.0
-    before, after = old.test.outcomes, new.test.outcomes
-    return class_trading(
-        before.correct[pairing.before], after.correct[pairing.after], after.labels[pairing.after]
-    )
-
-
-def _found(runs: SeedRuns, rows: np.ndarray, classes: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    """For each of `classes`, its images among these rows, and how many of them were found on average."""
-    counts = [class_counts(*answers_on(own, rows, classes), len(own.classes)) for own in runs.records]
-    numbers = {name: number for number, name in enumerate(runs.main.classes)}
-    order = slice(None) if runs.main.task == "multi_label" else [numbers[name] for name in classes]
-    return counts[0].images[order], np.mean([own.found[order] for own in counts], axis=0)
+        return [name for name, change in self.changes.items() if change.verdict == "worse"]

@@ -7,15 +7,13 @@ from halftone.evaluate.seeds import same_machine
 from halftone.review.comparison import Comparison, VariantReview
 from halftone.review.parameters import disagreements
 
-# Of the machine's cores.
+# The share of the machine's cores that other programs may use while timings still count.
 MOST_OTHER_LOAD = 0.1
 
 
 def costs(comparison: Comparison) -> list[Block]:
     rerun = {name: each for name, each in comparison.variants.items() if each.before != each.after}
-    moved = [
-        name for name, each in rerun.items() if not same_machine(each.before.records + each.after.records)
-    ]
+    moved = [name for name, each in rerun.items() if not same_machine(each.records)]
     blocks: list[Block] = []
     if rows := [_row(name, variant) for name, variant in rerun.items() if name not in moved]:
         blocks.append(table(rows, ("Remark",)))
@@ -41,7 +39,7 @@ def _row(name: str, variant: VariantReview) -> dict[str, str | None]:
 
 def _doubt(variant: VariantReview) -> str | None:
     """Why the difference may say nothing about the change."""
-    records = variant.before.records + variant.after.records
+    records = variant.records
     # Emulation's cost differs by format, so it is fair only between runs of the same format.
     if len({record.precision if record.training.hardware.emulated else None for record in records}) > 1:
         return "emulated: says nothing of real half precision"
@@ -53,12 +51,10 @@ def _doubt(variant: VariantReview) -> str | None:
 
 
 def _work(record: RunRecord) -> dict[str, object]:
+    """The run's settings, without those that cost no time or memory."""
     recipe = record.plan.get("recipe", {})
-    free = {
-        "optimizer": recipe.get("optimizer", {}).get("name"),
-        "schedule": None,
-        "epochs": None,
-        "metric": None,
+    free = dict.fromkeys(("schedule", "epochs", "metric")) | {
+        "optimizer": recipe.get("optimizer", {}).get("name")
     }
     return record.plan | {
         "seed": None,

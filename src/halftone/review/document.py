@@ -6,18 +6,18 @@ from dataclasses import asdict
 from typing import Any
 
 from halftone.core.markup.blocks import BLANK, Block, Code, Heading, Paragraph, paragraph, table, warning
-from halftone.core.markup.numbers import counted, percent
+from halftone.core.markup.numbers import counted, first_few, percent
 from halftone.evaluate.seeds import SeedRuns
-from halftone.metrics import HEADLINE_METRICS, metrics_of
+from halftone.metrics import headline, metrics_of
 from halftone.review.comparison import Comparison, VariantReview
 from halftone.review.costs import costs
 from halftone.review.pairing import DataChange, Pairing
-from halftone.review.parameters import changed_parameters
-from halftone.review.side import Side
+from halftone.review.parameters import ParameterChange, changed_parameters
+from halftone.review.results import RevisionResults
+from halftone.review.verdict import Change
 
 # A new recipe alone brings dozens of keys, and a pull request's comment has a size limit.
 PARAMETERS_LISTED = 40
-CLASSES_NAMED = 8
 # Beyond this, nobody would train them.
 MOST_SEEDS_ADVISED = 20
 
@@ -25,21 +25,15 @@ MOST_SEEDS_ADVISED = 20
 def as_json(comparison: Comparison) -> dict[str, dict[str, Any]]:
     return {
         name: {
-            **{key: getattr(variant.change, key) for key in ("delta", "low", "high", "verdict", "p_value")},
+            **asdict(comparison.changes[name]),
+            "covers_seed_noise": comparison.changes[name].covers_seed_noise,
             "metric": variant.metric,
             "paired": len(variant.pairing.after),
-            "confidence": variant.change.confidence,
             "scores": variant.scores(variant.metric),
             "top1": variant.scores("top1"),
-            "seeds": list(variant.change.seeds),
-            "collapsed": list(variant.change.collapsed),
-            "covers_seed_noise": variant.change.covers_seed_noise,
-            "assumed_noise": variant.change.assumed_noise,
-            "explaining_noise": variant.change.explaining_noise,
-            "seeds_needed": variant.change.seeds_needed,
             "fails_gate": name in comparison.failing,
             "stale": name in comparison.before.stale or name in comparison.after.stale,
-            "classes": [move._asdict() for move in variant.classes],
+            "classes": variant.moved_classes.to_dict("records"),
             "left_out": {"relabelled": variant.pairing.relabelled, "trained_on": variant.pairing.trained_on},
             "new": {"images": len(variant.pairing.new), "top1": variant.top1_of_new},
             "data": variant.pairing.change and asdict(variant.pairing.change),
@@ -61,30 +55,30 @@ def as_document(comparison: Comparison) -> list[Block]:
     ]
 
 
-def first_results(baseline: str, side: Side) -> list[Block]:
-    rows: list[dict[str, str | None]] = []
-    for name, records in side.records.items():
-        label = metrics_of(records[0].task)[HEADLINE_METRICS[records[0].task]]
+def first_results(baseline: str, after: RevisionResults) -> list[Block]:
+    rows = []
+    for name, records in after.records.items():
+        label = metrics_of(records[0].task)[headline(records[0].task)]
         rows.append({"Variant": name, f"Test {label}": percent(SeedRuns(records).headline)})
-    text = f"{baseline} has no results, so there is nothing to compare. Those of {side.name} are the first."
-    return [Heading(f"Review: {baseline} → {side.name}"), *_staleness(side), paragraph(text), table(rows)]
+    text = f"{baseline} has no results, so there is nothing to compare. Those of {after.name} are the first."
+    return [Heading(f"Review: {baseline} → {after.name}"), *_staleness(after), paragraph(text), table(rows)]
 
 
 def warnings(comparison: Comparison) -> list[Paragraph]:
     found: list[Paragraph] = []
-    for side, other in ((comparison.before, comparison.after), (comparison.after, comparison.before)):
-        found += _staleness(side)
-        if alone := [variant for variant in side.records if variant not in other.records]:
-            found.append(warning(f"Only in {side.name}, so not compared: {', '.join(alone)}."))
+    for revision, other in ((comparison.before, comparison.after), (comparison.after, comparison.before)):
+        found += _staleness(revision)
+        if alone := [variant for variant in revision.records if variant not in other.records]:
+            found.append(warning(f"Only in {revision.name}, so not compared: {', '.join(alone)}."))
     return list(dict.fromkeys(found))
 
 
-def _staleness(side: Side) -> Iterator[Paragraph]:
+def _staleness(revision: RevisionResults) -> Iterator[Paragraph]:
     variants_by_reason = defaultdict(list)
-    for variant, reasons in side.stale.items():
+    for variant, reasons in revision.stale.items():
         variants_by_reason["; ".join(reasons)].append(variant)
     for reason, variants in variants_by_reason.items():
-        text = f"Stale metrics in {side.name} for {', '.join(variants)}: {reason}. "
+        text = f"Stale metrics in {revision.name} for {', '.join(variants)}: {reason}. "
         yield warning(text, Code("dvc repro"), " brings them up to date.")
 
 
@@ -96,16 +90,12 @@ def _label(variant: VariantReview, metric: str) -> str:
     return metrics_of(variant.after.main.task).get(metric, metric)
 
 
-def _remark(variant: VariantReview) -> str | None:
-    change = variant.change
+def _remark(change: Change) -> str | None:
     if change.identical:
         return "the same model"
     if any(change.collapsed):
-        before, after = (
-            f"{own} of {counted(runs, 'run')}"
-            for own, runs in zip(change.collapsed, change.seeds, strict=True)
-        )
-        return f"{after} collapsed" + f", and {before} before" * bool(change.collapsed[0])
+        before, after = (f"{change.collapsed[at]} of {counted(change.seeds[at], 'run')}" for at in (0, 1))
+        return f"{after} collapsed, and {before} before" if change.collapsed[0] else f"{after} collapsed"
     if change.verdict == "equivalent" or change.explaining_noise is None:
         return None
     if not change.explaining_noise:
@@ -118,25 +108,23 @@ def _remark(variant: VariantReview) -> str | None:
 
 def verdicts(comparison: Comparison) -> list[Block]:
     variants = comparison.variants
-    several_seeds = any(variant.change.covers_seed_noise for variant in variants.values())
+    several_seeds = any(change.covers_seed_noise for change in comparison.changes.values())
     labels = list(dict.fromkeys(_label(variant, variant.metric) for variant in variants.values()))
     rows = []
     for name, variant in variants.items():
-        before, after = (
-            f"{score:.4f}" if variant.metric == "loss" else percent(score)
-            for score in variant.scores(variant.metric)
-        )
+        change, scores = comparison.changes[name], variant.scores(variant.metric)
+        before, after = (f"{score:.4f}" if variant.metric == "loss" else percent(score) for score in scores)
         rows.append(
             {
                 "Variant": name,
                 "Metric": _label(variant, variant.metric) if len(labels) > 1 else None,
                 "Before": before,
                 "After": after,
-                "Change": _points(variant.change.delta),
-                "95 % interval": f"{_points(variant.change.low)} to {_points(variant.change.high)}",
-                "Seeds": "{} → {}".format(*variant.change.seeds) if several_seeds else None,
-                "Verdict": variant.change.verdict,
-                "Remark": _remark(variant),
+                "Change": _points(change.delta),
+                "95 % interval": f"{_points(change.low)} to {_points(change.high)}",
+                "Seeds": "{} → {}".format(*change.seeds) if several_seeds else None,
+                "Verdict": change.verdict,
+                "Remark": _remark(change),
             }
         )
     return [table(rows, ("Metric", "Verdict", "Remark")), paragraph(" ".join(_scope(comparison, labels)))]
@@ -144,39 +132,39 @@ def verdicts(comparison: Comparison) -> list[Block]:
 
 def _scope(comparison: Comparison, labels: list[str]) -> Iterator[str]:
     variants, pairing = list(comparison.variants.values()), _pairing(comparison)
-    changed = [variant.change for variant in variants if not variant.change.identical]
+    changed = [change for change in comparison.changes.values() if not change.identical]
     images = counted(len(pairing.after), "shared image")
     if pairing.groups is not None:
         images += f" in {counted(len(set(pairing.groups.tolist())), 'group')}"
     units = "points, which for the loss are hundredths" if "loss" in labels else "points"
     yield f"Test {', '.join(labels)} on {images}."
     yield f"Changes are in {units}, and the margin is {100 * comparison.margin:g}."
-    if unmet := [own for own in variants if own.metric != comparison.after.metric_of(own.after.main)]:
-        wanted = _label(unmet[0], comparison.after.metric_of(unmet[0].after.main))
+    if unmet := [variant for variant in variants if variant.metric != variant.wanted]:
+        wanted = _label(unmet[0], unmet[0].wanted)
         yield f"The verdict would follow {wanted}, but {comparison.before.name} did not record it by image."
     if len(changed) > 1:
         yield f"The intervals are widened to hold for the {len(changed)} changed variants together."
     if any(change.assumed_noise is not None for change in changed):
-        yield "With one seed a side, seed noise is not measured: the interval allows for as much as is usual"
+        yield "With one seed each, seed noise is not measured: the interval allows for as much as is usual"
         yield "when two models trade this many answers. Noise is a standard deviation in points."
     if measured := [change for change in changed if change.covers_seed_noise]:
         yield "With several seeds, figures are means and the interval covers seed noise."
         if any(min(change.seeds) < 3 for change in measured):
-            yield "With fewer than three on a side it is wide, and assumes that both sides vary about alike."
+            yield "With fewer than three each it is wide, and assumes that both revisions vary about alike."
 
 
 def _advice(comparison: Comparison) -> list[Block]:
-    """One piece: the cheaper remedy if it settles any variant, else the other."""
+    """More seeds if that would settle any variant, and otherwise more test images."""
     undecided = {
-        name: own.change for name, own in comparison.variants.items() if own.change.verdict == "inconclusive"
+        name: change for name, change in comparison.changes.items() if change.verdict == "inconclusive"
     }
-    needs = {name: own.seeds_needed for name, own in undecided.items() if own.seeds_needed}
+    needs = {name: change.seeds_needed for name, change in undecided.items() if change.seeds_needed}
     if within_reach := {name: seeds for name, seeds in needs.items() if seeds <= MOST_SEEDS_ADVISED}:
-        count, own = max(3, *within_reach.values()), comparison.after.params.get("seed")
-        seeds = [str(seed) for seed in range(1, count + 1) if seed != own][: count - 1]
+        count, main_seed = max(3, *within_reach.values()), comparison.after.params.get("seed")
+        seeds = [str(seed) for seed in range(1, count + 1) if seed != main_seed][: count - 1]
         command = Code(f"dvc exp run -S 'extra_seeds=[{','.join(seeds)}]'")
-        text = f"To settle {', '.join(within_reach)}, train about {count} seeds a side: run "
-        return [paragraph(text, command, " on both.")]
+        text = f"To settle {', '.join(within_reach)}, train about {count} seeds: run "
+        return [paragraph(text, command, " on both revisions.")]
     return [paragraph(f"To settle {', '.join(undecided)}, add test images.")] if undecided else []
 
 
@@ -186,8 +174,7 @@ def _pairing(comparison: Comparison) -> Pairing:
 
 def _in_words(change: DataChange) -> str:
     def classes(verb: str, names: list[str]) -> str:
-        more = f" and {len(names) - CLASSES_NAMED:,} more" * (len(names) > CLASSES_NAMED)
-        return f"{verb} class{'es' * (len(names) > 1)} {', '.join(names[:CLASSES_NAMED])}{more}"
+        return f"{verb} {'classes' if len(names) > 1 else 'class'} {first_few(names)}"
 
     parts = (
         (change.added, f"+{counted(change.added, 'photo')}"),
@@ -210,12 +197,11 @@ def _data(comparison: Comparison) -> list[Block]:
     if pairing.relabelled:
         sentences.append(f"The verdict leaves out {counted(pairing.relabelled, 'relabelled test image')}.")
     if pairing.trained_on:
-        sentences.append(
-            f"The verdict leaves out {counted(pairing.trained_on, 'test image')} that one side trained on."
-        )
+        images = counted(pairing.trained_on, "test image")
+        sentences.append(f"The verdict leaves out {images} that one revision trained on.")
     if (
         pairing.change.new_classes
-        and next(iter(comparison.variants.values())).after.main.task == "single_label"
+        and not next(iter(comparison.variants.values())).after.main.task.multi_label
     ):
         sentences.append("An old image that is taken for a new class counts as wrong.")
     blocks: list[Block] = [
@@ -238,19 +224,15 @@ def _data(comparison: Comparison) -> list[Block]:
 
 def _parameters(comparison: Comparison) -> list[Block]:
     changes = changed_parameters(comparison.before.params, comparison.after.params)
-    # A pin that only one side has comes with a change of name, or with an upgrade.
-    pins = changed_parameters(
-        *(
-            {"commit of " + name: own for name, own in side.pins.items()}
-            for side in (comparison.before, comparison.after)
-        )
-    )
-    changes += [change for change in pins if None not in change]
+    # A backbone that only one revision has already shows as a changed parameter.
+    old, new = comparison.before.pins, comparison.after.pins
+    moved = [name for name in old if new.get(name, old[name]) != old[name]]
+    changes += [ParameterChange(f"commit of {name}", old[name], new[name]) for name in moved]
     if not changes:
         return [] if _pairing(comparison).change else [paragraph("No parameter changed.")]
     # Altered values say more than added or removed keys do.
     changes.sort(key=lambda change: None in change)
-    rows: list[dict[str, str | None]] = [
+    rows = [
         {"Parameter": key, "Before": before or BLANK, "After": after or BLANK}
         for key, before, after in changes[:PARAMETERS_LISTED]
     ]
@@ -262,12 +244,12 @@ def _parameters(comparison: Comparison) -> list[Block]:
 
 def _classes(comparison: Comparison) -> list[Block]:
     column = "Change in recall, in points; not tested against noise"
-    rows: list[dict[str, str | None]] = [
+    rows = [
         {
             "Variant": name,
-            column: ", ".join(f"{move.name} {100 * move.delta:+.1f}" for move in variant.classes),
+            column: ", ".join(f"{row.name} {100 * row.delta:+.1f}" for row in moved.itertuples()),
         }
         for name, variant in comparison.variants.items()
-        if variant.classes
+        if len(moved := variant.moved_classes)
     ]
     return [Heading("Classes that moved most", 3), table(rows, (column,))] if rows else []

@@ -1,7 +1,7 @@
 """Intervals and p-values for a change in a metric.
 
-Each side is a seeds × images array of contributions; for top-1, whether each run got each image right. Chance
-enters twice: in which images the test set happens to hold, and in which seeds were trained.
+Each revision is a seeds × images array of `Metric.contributions`; for top-1, whether each run got each image
+right. Chance enters twice: in which images the test set happens to hold, and in which seeds were trained.
 """
 
 import math
@@ -16,9 +16,10 @@ from scipy.special import ndtri, stdtrit
 
 SMALLEST_P = 1e-15
 MOST_SEEDS = 1000
-# Of the difference between two runs. docs/review.md has the runs that it was set and checked on.
-NOISE_PER_CHURN = 0.2
-# Of one run. Without a limit, a model that gives one class to everything would pass for an unlucky seed.
+# The standard deviation of the difference between two seeds, for each share of answers that they trade.
+# It was set and checked on real runs.
+NOISE_PER_TRADED_ANSWER = 0.2
+# The most that is assumed of one run, or a model that always gives one class would pass for an unlucky seed.
 MOST_ASSUMED_NOISE = 0.05
 
 
@@ -41,11 +42,11 @@ class TwoModels:
     def interval(self, alpha: float) -> tuple[float, float]:
         limit = -float(ndtri(alpha / 2))
 
-        def bound(side: int) -> float:
-            if self.delta == side:
-                return float(side)
+        def bound(sign: int) -> float:
+            if self.delta == sign:
+                return float(sign)
             return float(
-                brentq(lambda delta: self._score(delta) + side * limit, self.delta, side * (1 - 1e-12))
+                brentq(lambda delta: self._score(delta) + sign * limit, self.delta, sign * (1 - 1e-12))
             )
 
         return bound(-1), bound(1)
@@ -84,7 +85,7 @@ class Estimate:
 
     delta: float
     images: Noise | TwoModels
-    # The wider one counts: Student's is exact when nothing changed, Welch's allows one side to vary more.
+    # The wider one counts: Student's is exact when nothing changed, Welch's lets one revision vary more.
     seeds: tuple[Noise, ...]
 
     def interval(self, alpha: float) -> tuple[float, float]:
@@ -93,7 +94,7 @@ class Estimate:
         return self.delta - below, self.delta + above
 
     def over_images(self, alpha: float) -> tuple[float, float]:
-        """How far that part reaches below and above."""
+        """How far the interval over images reaches below and above the change."""
         if isinstance(self.images, Noise):
             return self.images.reach(alpha), self.images.reach(alpha)
         low, high = self.images.interval(alpha)
@@ -113,7 +114,7 @@ class Estimate:
         return math.exp(brentq(clearance, math.log(SMALLEST_P), 0))
 
     def explaining_noise(self, alpha: float) -> float:
-        """The standard deviation between seeds at which one run a side would leave the change in doubt."""
+        """The standard deviation between seeds at which one run each would leave the change in doubt."""
         towards_zero = self.over_images(alpha)[self.delta < 0]
         return math.sqrt(max(self.delta**2 - towards_zero**2, 0) / 2) / -float(ndtri(alpha / 2))
 
@@ -121,7 +122,7 @@ class Estimate:
 def estimate_change(
     before: np.ndarray, after: np.ndarray, groups: np.ndarray | None = None, trading: float | None = 0.0
 ) -> Estimate:
-    """Images of one of `groups` count as one draw. `trading` is None where seeds have no effect."""
+    """The images of one group count as one draw. `trading` is None where seeds have no effect."""
     changes = after.mean(0) - before.mean(0)
     images: Noise | TwoModels = image_noise(changes, groups)
     if len(before) > 1 or len(after) > 1:
@@ -163,14 +164,14 @@ def class_trading(before: np.ndarray, after: np.ndarray, labels: np.ndarray) -> 
 
 
 def assumed_seed_noise(changes: np.ndarray, trading: float) -> Noise:
-    """One run a side cannot measure it. But the more answers two runs trade, the more their scores differ."""
-    churn = np.abs(changes).mean() - abs(changes.mean())
-    error = max(NOISE_PER_CHURN * churn, math.sqrt(trading * (changes**2).mean() / len(changes)))
+    """One run each cannot measure it. But the more answers two runs trade, the more their scores differ."""
+    traded = np.abs(changes).mean() - abs(changes.mean())
+    error = max(NOISE_PER_TRADED_ANSWER * traded, math.sqrt(trading * (changes**2).mean() / len(changes)))
     return Noise(min(error, MOST_ASSUMED_NOISE * 2**0.5), math.inf)
 
 
 def seed_noise(before: np.ndarray, after: np.ndarray) -> tuple[Noise, ...]:
-    """Student's and, where both sides show a spread, Welch's noise, from each seed's accuracy."""
+    """Student's and, where both revisions show a spread, Welch's noise, from each seed's accuracy."""
     counts = np.array([len(before), len(after)])
     squares = np.array([before.var(), after.var()]) * counts
     freedom = int(counts.sum()) - 2
@@ -179,7 +180,7 @@ def seed_noise(before: np.ndarray, after: np.ndarray) -> tuple[Noise, ...]:
         return (student,)
     variances = squares / (counts - 1) / counts
     welch_freedom = variances.sum() ** 2 / (variances**2 / (counts - 1)).sum()
-    # Only a side of two seeds can fall below 2, where the interval grows too wide to say anything.
+    # Only a revision with two seeds can fall below 2, where the interval grows too wide to say anything.
     return student, Noise(math.sqrt(variances.sum()), max(float(welch_freedom), 2))
 
 
@@ -191,17 +192,17 @@ def seeds_to_reach(
     reach: float,
     alpha: float,
 ) -> int | None:
-    """The seeds a side that bring the interval's half-width under `reach`, if the noise stays as seen."""
+    """The seeds a revision that bring the interval's half-width under `reach`, if the noise stays as seen."""
     images = before.shape[1]
     changes = after.mean(0) - before.mean(0)
     over_groups = image_noise(changes, groups)
     image_variance = over_groups.error**2 * images
-    if repeated := [side for side in (before, after) if len(side) > 1]:
-        # How much one image's outcome, and one run's accuracy, vary between the seeds of one side.
-        luck = fmean(side.var(0, ddof=1).mean() for side in repeated)
-        spread = max(fmean(side.mean(1).var(ddof=1) for side in repeated), luck / images)
+    if repeated := [runs for runs in (before, after) if len(runs) > 1]:
+        # How much one image's outcome, and one run's accuracy, vary between the seeds of one revision.
+        luck = fmean(runs.var(0, ddof=1).mean() for runs in repeated)
+        spread = max(fmean(runs.mean(1).var(ddof=1) for runs in repeated), luck / images)
     else:
-        # One seed a side shows neither. At best, all disagreement is independent luck.
+        # One seed each shows neither. At best, all disagreement is independent luck.
         luck = float(changes.var()) / 2
         spread = max(assumed_seed_noise(changes, trading).error ** 2 / 2, luck / images)
     # Where the recipes really differ on some images, no number of seeds averages that away.

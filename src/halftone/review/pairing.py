@@ -1,20 +1,20 @@
-"""Which test images two sides share, and what changed in the data."""
+"""Which test images two revisions share, and what changed in their data."""
 
-from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from halftone.core.errors import HalftoneError
-from halftone.data.image_list import ImageList, Labels
+from halftone.data.image_list import ImageList
 from halftone.data.packed import SPLITS
 from halftone.evaluate.run_record import RunRecord
-from halftone.review.side import Side
+from halftone.review.results import RevisionResults
 
 
 @dataclass(frozen=True)
 class DataChange:
-    """Over all splits. A renamed or moved file is the same image."""
+    """Counts of images over all splits. A renamed or moved file is the same image."""
 
     added: int
     removed: int
@@ -27,21 +27,22 @@ class DataChange:
 
 @dataclass(frozen=True)
 class Pairing:
-    # The same images, as rows of each side's test split.
+    # The same images, as rows of each revision's test split.
     before: np.ndarray
     after: np.ndarray
+    # The classes that both revisions have.
     classes: list[str]
     groups: np.ndarray | None = None
-    # Rows of the second side's test split that the first side had in no split.
+    # Rows of the second revision's test split that the first had in no split.
     new: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    # Test images that are left out: those with another label now, and those that one side trained on.
+    # Test images that are left out: those with another label now, and those that one revision trained on.
     relabelled: int = 0
     trained_on: int = 0
     change: DataChange | None = None
 
 
-def pair(variant: str, before: Side, after: Side) -> Pairing:
-    old, new = (_only_test_set(side, variant) for side in (before, after))
+def pair(variant: str, before: RevisionResults, after: RevisionResults) -> Pairing:
+    old, new = before.main_run(variant), after.main_run(variant)
     if old.task != new.task:
         raise HalftoneError(
             f"only one of {before.name} and {after.name} is multi-label, so they cannot be paired"
@@ -67,77 +68,68 @@ def pair(variant: str, before: Side, after: Side) -> Pairing:
     return pairing
 
 
-def _only_test_set(side: Side, variant: str) -> RunRecord:
-    main, *others = side.records[variant]
-    for other in others:
-        if (other.test_digest, other.test.images) != (main.test_digest, main.test.images):
-            raise HalftoneError(
-                f"{main.run} and {other.run} in {side.name} were scored on different test sets: "
-                "run `dvc repro`"
-            )
-    return main
-
-
 def _shared_classes(old: RunRecord, new: RunRecord) -> list[str]:
     known = set(old.classes)
     return [name for name in new.classes if name in known]
 
 
+def _table(images: ImageList) -> pd.DataFrame:
+    """Each image's id, labels, split and row there. Test images also have their group."""
+    parts = {split: pd.DataFrame(images.images(split), columns=["id", "labels"]) for split in SPLITS}
+    parts["test"]["group"] = parts["test"].index if images.test_groups is None else images.test_groups
+    return pd.concat(parts, names=["split", "row"]).reset_index()
+
+
+def _matched(first: pd.DataFrame, second: pd.DataFrame, *keys: str) -> pd.DataFrame:
+    """The images that agree in id and `keys`, in the second's order. Exact copies are matched one to one."""
+    columns = ["id", *keys]
+    old, new = (each.assign(copy=each.groupby(columns, sort=False).cumcount()) for each in (first, second))
+    return new.merge(old, on=[*columns, "copy"], suffixes=("", "_before"))
+
+
 def _by_id(first: ImageList, second: ImageList, old: RunRecord, new: RunRecord) -> Pairing:
+    before, after = _table(first), _table(second)
+    change = None if first.data_digest == second.data_digest else _data_change(before, after, old, new)
     classes = _shared_classes(old, new)
-    # A label that only one side knows does not make a multi-label image another one.
-    ignored = set(old.classes) ^ set(new.classes) if new.task == "multi_label" else set()
-    seen_first, seen_second = ({id for id, _ in side.images("train", "val")} for side in (first, second))
-    waiting: defaultdict[tuple[str, Labels], list[int]] = defaultdict(list)
-    for row, (id, labels) in reversed(list(enumerate(first.images("test")))):
-        waiting[id, tuple(name for name in labels if name not in ignored)].append(row)
-    tested_first = {id for id, _ in waiting}
+    if new.task.multi_label:  # a label that only one revision knows does not count as a relabelling
+        for images in (before, after):
+            images["labels"] = images.labels.map(frozenset(classes).intersection)
+    old_test, new_test = before[before.split == "test"], after[after.split == "test"]
+    old_seen, new_seen = (set(images.id[images.split != "test"]) for images in (before, after))
     # A model that learnt from one image of a group knows something of the others, such as its copies.
-    tainted = _in_groups_with(second, seen_first - seen_second) | _in_groups_with(
-        first, seen_second - seen_first
+    tainted = _with_their_groups(new_test, old_seen - new_seen) | _with_their_groups(
+        old_test, new_seen - old_seen
     )
-    pairs, fresh, relabelled, trained_on = [], [], 0, 0
-    for row, (id, labels) in enumerate(second.images("test")):
-        partners = waiting[id, tuple(name for name in labels if name not in ignored)]
-        if id not in tested_first and id not in seen_first:
-            fresh.append(row)
-        elif id in tainted or id not in tested_first:
-            trained_on += 1
-        elif partners:
-            pairs.append((partners.pop(), row))
-        else:
-            relabelled += 1
-    rows_before, rows_after = np.array(pairs, int).reshape(-1, 2).T
-    grouped = ((second.test_groups, rows_after), (first.test_groups, rows_before))
-    groups = next((own[rows] for own, rows in grouped if own is not None), None)
-    change = None if first.data_digest == second.data_digest else _data_change(first, second, old, new)
+    known = new_test.id.isin(before.id)
+    fair = new_test[new_test.id.isin(old_test.id) & ~new_test.id.isin(tainted)]
+    pairs = _matched(old_test, fair, "labels")
+    column = "group_before" if second.test_groups is None else "group"
     return Pairing(
-        rows_before, rows_after, classes, groups, np.array(fresh, int), relabelled, trained_on, change
+        before=pairs.row_before.to_numpy(int),
+        after=pairs.row.to_numpy(int),
+        classes=classes,
+        groups=None
+        if first.test_groups is None and second.test_groups is None
+        else pairs[column].to_numpy(int),
+        new=new_test.row[~known].to_numpy(int),
+        relabelled=len(fair) - len(pairs),
+        trained_on=int(known.sum()) - len(fair),
+        change=change,
     )
 
 
-def _in_groups_with(side: ImageList, ids: set[str]) -> set[str]:
-    """Its test images that are among `ids`, or share a group with one that is."""
-    tested = [id for id, _ in side.images("test")]
-    groups = range(len(tested)) if (own := side.test_groups) is None else own.tolist()
-    touched = {group for id, group in zip(tested, groups, strict=True) if id in ids}
-    return {id for id, group in zip(tested, groups, strict=True) if group in touched}
+def _with_their_groups(test: pd.DataFrame, ids: set[str]) -> set[str]:
+    """The test images that are among `ids`, or share a group with one that is."""
+    return set(test.id[test.group.isin(test.group[test.id.isin(ids)])])
 
 
-def _data_change(first: ImageList, second: ImageList, old: RunRecord, new: RunRecord) -> DataChange:
-    labelled_before, labelled_after = (Counter(side.images(*SPLITS)) for side in (first, second))
-    placed_before, placed_after = (
-        Counter((id, split) for split in SPLITS for id, _ in side.images(split)) for side in (first, second)
-    )
-    ids_before, ids_after = (
-        Counter(id for id, _ in own.elements()) for own in (labelled_before, labelled_after)
-    )
-    kept = (ids_before & ids_after).total()
+def _data_change(before: pd.DataFrame, after: pd.DataFrame, old: RunRecord, new: RunRecord) -> DataChange:
+    kept = len(_matched(before, after))
     return DataChange(
-        added=ids_after.total() - kept,
-        removed=ids_before.total() - kept,
-        relabelled=kept - (labelled_before & labelled_after).total(),
-        moved=kept - (placed_before & placed_after).total(),
+        added=len(after) - kept,
+        removed=len(before) - kept,
+        relabelled=kept - len(_matched(before, after, "labels")),
+        moved=kept - len(_matched(before, after, "split")),
         new_classes=sorted(set(new.classes) - set(old.classes)),
         removed_classes=sorted(set(old.classes) - set(new.classes)),
     )

@@ -21,7 +21,7 @@ def changed_parameters(before: Mapping[str, Any], after: Mapping[str, Any]) -> l
 
 
 def disagreements(first: Any, second: Any, key: str = "") -> Iterator[str]:
-    """The dotted keys whose values differ. A key that one side lacks is another version's, and is ignored."""
+    """The dotted keys whose values differ. A key that only one has is another release's, and is ignored."""
     if isinstance(first, Mapping) and isinstance(second, Mapping):
         for name in first:
             if name in second:
@@ -42,7 +42,7 @@ def _leaves(block: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 
 def _meaning(value: Any) -> Any:
-    """PyYAML reads 1e-3 as text, and `dvc exp run` rewrites it as 0.001: that is no change."""
+    """YAML may read 1e-3 as text, and `dvc exp run` rewrites it as 0.001: that is no change."""
     if isinstance(value, list):
         return [_meaning(item) for item in value]
     if isinstance(value, Mapping):

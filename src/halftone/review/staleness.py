@@ -31,7 +31,7 @@ def run_problems(params: Params, run: RunName, record: RunRecord, data: DataRepo
         return [*problems, f"its parameters cannot be checked ({' '.join(str(error).split())})"]
     # `reduced` only puts the other keys into words.
     keys = [key.removeprefix("recipe.") for key in disagreements(record.plan, plan) if key != "reduced"]
-    return problems + [f"trained with another {', '.join(keys)}"] * bool(keys)
+    return [*problems, f"trained with another {', '.join(keys)}"] if keys else problems
 
 
 def data_problems(revision: Revision, params: Params, data: DataReport | None) -> list[str]:
@@ -43,12 +43,7 @@ def data_problems(revision: Revision, params: Params, data: DataReport | None) -
     content = revision.read(Path(corrections)) if corrections and data.corrections_digest else None
     if content is not None and text_checksum(content) != data.corrections_digest:
         return [f"{corrections} has changed since the data was prepared"]
-    if (lock := revision.read(LOCK_FILE)) is None:
-        return []
-    stages, dataset = (
-        parse_yaml(lock, revision.source(LOCK_FILE)).get("stages") or {},
-        Path(str(params["dataset"])),
-    )
+    stages, dataset = _locked_stages(revision), Path(str(params["dataset"]))
     download, fetched = stages.get("download"), Path("data/fetched")
     used = _hash(download, "deps", dataset)
     if _hash(download, "outs", fetched) != _hash(stages.get("preprocess"), "deps", fetched) or (
@@ -63,20 +58,24 @@ def data_problems(revision: Revision, params: Params, data: DataReport | None) -
 
 
 def unfinished_run(revision: Revision) -> list[str]:
-    """`plan` records the sources, and `plot`, which puts the scores into Git, depends on that record."""
+    """`plan` records the code's digests, and `plot` depends on that file. dvc.lock shows which `plot` saw."""
     if SOURCES_FILE.as_posix().encode() not in (revision.read(Path("dvc.yaml")) or b""):
         return []  # an earlier release's project
-    lock, sources = revision.read(LOCK_FILE), revision.read(SOURCES_FILE)
-    if lock is None or sources is None:
-        return [f"{(SOURCES_FILE if lock else LOCK_FILE).as_posix()} is missing"]
-    plot = (parse_yaml(lock, revision.source(LOCK_FILE)).get("stages") or {}).get("plot")
-    if _hash(plot, "deps", SOURCES_FILE) != hashlib.md5(sources).hexdigest():
+    stages, sources = _locked_stages(revision), revision.read(SOURCES_FILE)
+    if not stages or sources is None:
+        return [f"{(SOURCES_FILE if stages else LOCK_FILE).as_posix()} is missing"]
+    if _hash(stages.get("plot"), "deps", SOURCES_FILE) != hashlib.md5(sources).hexdigest():
         return ["the pipeline has not run to its end since its code or backbone changed"]
     return []
 
 
+def _locked_stages(revision: Revision) -> dict[str, Any]:
+    lock = revision.read(LOCK_FILE)
+    return (lock and parse_yaml(lock, revision.source(LOCK_FILE)).get("stages")) or {}
+
+
 def _hash(stage: Any, kind: str, path: Path) -> str | None:
-    return next((own.get("md5") for own in (stage or {}).get(kind, []) if Path(own["path"]) == path), None)
+    return next((file.get("md5") for file in (stage or {}).get(kind, []) if Path(file["path"]) == path), None)
 
 
 def pointer_hash(revision: Revision, dataset: Path) -> str | None:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from halftone.core.progress import Progress, progress
-from halftone.metrics import ACCURACIES, HEADLINE_METRICS, MetricSums, metrics_of
+from halftone.metrics import ACCURACIES, MetricSums, headline, metrics_of
 from halftone.models.training_record import EpochRow
+from halftone.task import TASKS
 
 log = logging.getLogger("halftone")
 
@@ -47,10 +48,10 @@ def logging_to(path: Path) -> Iterator[None]:
 def metrics_text(metrics: Mapping[str, float | None], task: str, keeping: str = "loss") -> str:
     if (loss := metrics["loss"]) is None:
         return "loss not finite"
-    shown = (*ACCURACIES, HEADLINE_METRICS[task], keeping)
+    shown = (*ACCURACIES, headline(TASKS[task]), keeping)
     shares = [
         f"{label} {metrics[name]:.1%}"
-        for name, label in metrics_of(task).items()
+        for name, label in metrics_of(TASKS[task]).items()
         if name in shown and name in metrics
     ]
     return " ".join([f"loss {loss:.3f}", *shares])

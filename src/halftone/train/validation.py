@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from halftone import metrics
 from halftone.core.device.memory import InParts
 from halftone.core.device.select import without_autotuning
 from halftone.data.images.framing import Preprocessing
 from halftone.data.loader.augment import Normalizer
 from halftone.data.loader.eval_loader import EvalLoader, aspects_of, by_mean_aspect
 from halftone.data.packed import DatasetInfo
-from halftone.metrics import metrics_of
-from halftone.split_metrics import choose_thresholds, split_metrics
+from halftone.task import TASKS, Task
 from halftone.train.build import Run
 from halftone.train.state import BestEpoch
 from halftone.train.step import TrainStep
@@ -31,7 +31,7 @@ class Validation:
     @classmethod
     def skipped(cls, data: DatasetInfo) -> "Validation":
         thresholds = [0.5] * len(data.classes) if data.task == "multi_label" else None
-        return cls(dict.fromkeys(["loss", *metrics_of(data.task)]), thresholds)
+        return cls(dict.fromkeys(["loss", *metrics.metrics_of(TASKS[data.task])]), thresholds)
 
     def named(self, split: str) -> dict[str, float | None]:
         return {f"{split}_{name}": value for name, value in self.metrics.items()}
@@ -43,10 +43,10 @@ class Validation:
 
 
 def measure(logits: np.ndarray, labels: np.ndarray) -> Validation:
-    thresholds = choose_thresholds(logits, labels)
-    metrics = split_metrics(logits, labels, thresholds)
+    thresholds = Task.of_labels(labels).choose_thresholds(logits, labels)
+    measured = metrics.measure(logits, labels, thresholds)
     return Validation(
-        {name: value if math.isfinite(value) else None for name, value in metrics.items()}, thresholds
+        {name: value if math.isfinite(value) else None for name, value in measured.items()}, thresholds
     )
 
 

@@ -19,7 +19,7 @@ from halftone.core.device.compiler import compiled
 from halftone.core.device.precision import PrecisionPolicy
 from halftone.core.device.select import memory_format
 from halftone.data.packed import PackedSplit
-from halftone.evaluate.numerics_run import examine
+from halftone.evaluate.numerics import examine
 from halftone.inference.split_outputs import split_outputs
 from halftone.train.optim import optimizer
 from tests.support import STATEFUL, STATELESS, run, small, stage, train, training_record, write_params

@@ -1,6 +1,7 @@
 """The parts of a report or review. They hold plain text, which each output format escapes in its own way."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 BLANK = "–"
@@ -50,7 +51,7 @@ def warning(*spans: str) -> Paragraph:
     return Paragraph(spans, warning=True)
 
 
-def table(rows: list[dict[str, str | None]], text_columns: tuple[str, ...] = ()) -> Table:
+def table(rows: Sequence[Mapping[str, str | None]], text_columns: tuple[str, ...] = ()) -> Table:
     """A table from rows with the same keys. A column that is None in every row is left out."""
     columns = [column for column in rows[0] if any(row[column] is not None for row in rows)]
     return Table(

@@ -15,3 +15,7 @@ def counted(count: int, singular: str, plural: str = "") -> str:
 
 def label_list(names: list[str]) -> str:
     return ", ".join(names) or "no label"
+
+
+def first_few(names: list[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

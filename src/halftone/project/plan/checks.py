@@ -22,6 +22,7 @@ from halftone.data.sources.dvc_view import dvc_provides
 from halftone.data.sources.location import check_corrections, check_dataset, check_is_path
 from halftone.data.sources.temporary_runs import bring_in_data
 from halftone.data.sources.watching import linked_folders
+from halftone.metrics import check_recipe
 from halftone.project.plan.plans import LivePlan
 from halftone.project.plan.sources import CUSTOM_DIR
 
@@ -51,6 +52,7 @@ def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
     for variant in selection.variants:
         recipe = runs[RunName(variant)].plan.recipe
         recipe.check_possible(variant, validates=data.data.val_fraction > 0)
+        check_recipe(variant, recipe)
     LivePlan(params).audit_run()
     _check_probes(params, [name for name in selection.variants if runs[RunName(name)].recipe.is_probe])
     return runs

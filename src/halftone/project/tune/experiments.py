@@ -10,8 +10,8 @@ from typing import Any
 from halftone.core.git import git
 from halftone.project.run.processes import Processes
 from halftone.project.tune.snapshot import Snapshot, remove_clone
+from halftone.review.results import RevisionResults
 from halftone.review.revisions import Revision
-from halftone.review.side import Side
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Experiment:
     params: dict[str, Any]
     settings: dict[str, Any]
     epochs: int
-    side: Side | None = None
+    side: RevisionResults | None = None
     error: str | None = None
 
     def validation(self, metric: str) -> float | None:
@@ -68,5 +68,5 @@ def _for_hydra(value: Any) -> str:
 
 def _load(experiment: Experiment, snapshot: Snapshot) -> bool:
     if commit := git("rev-parse", "--verify", "--quiet", snapshot.reference(experiment.name), check=False):
-        experiment.side = Side.load(Revision(experiment.name, commit))
+        experiment.side = RevisionResults.load(Revision(experiment.name, commit))
     return bool(commit)

@@ -23,7 +23,7 @@ def draw_all(results: Results) -> dict[str, bytes]:
 
 
 def figures(results: Results) -> Iterator[tuple[str, Figure]]:
-    probes = [record for record in results.main_runs if record.training.head_decays]
+    probes = [record for record in results.main_runs if record.is_probe]
     only_probes = len(probes) == len(results.main_runs)
     yield "curves", curves_figure(results.main_runs, of_probes=only_probes)
     if probes and not only_probes:
@@ -33,7 +33,7 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
     if any(record.test.coverage for record in results.main_runs):
         yield "coverage", coverage_figure(results.main_runs)
     yield "predictions", predictions_figure(results.ranked[0].main, results.test_split)
-    for record in results.main_runs if results.task == "single_label" else ():
+    for record in results.main_runs if not results.task.multi_label else ():
         yield f"confusion-{record.variant}", confusion_figure(record)
     for variant, numerics in results.numerics.items():
         if any(half.layers for half in numerics.formats.values()):
@@ -41,7 +41,7 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
     if scaled := [
         record
         for record in results.main_runs + results.precision_runs
-        if record.precision == "fp16" and not record.training.head_decays
+        if record.precision == "fp16" and not record.is_probe
     ]:
         yield "loss-scale", loss_scale_figure(scaled, list(results.variants))
     if results.precision_runs:

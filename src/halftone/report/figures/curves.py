@@ -10,7 +10,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, StrMethod
 
 from halftone.core.markup.numbers import counted
 from halftone.evaluate.run_record import RunRecord
-from halftone.metrics import HEADLINE_METRICS, metrics_of
+from halftone.metrics import headline, metrics_of
 from halftone.report.figures.style import percent_tick, series, shortened
 
 SPLIT_NAMES = {"train": "Training", "val": "Validation"}
@@ -20,10 +20,10 @@ def curves_figure(records: list[RunRecord], of_probes: bool = False) -> Figure:
     """By epoch, or for probes by the head's decay. Training and validation share their scales."""
     shown = {index: run for index, run in enumerate(records) if bool(run.training.head_decays) == of_probes}
     task, validated = records[0].task, any(run.training.history[-1].validated for run in shown.values())
-    headline, labels = HEADLINE_METRICS[task], {"loss": "loss", **metrics_of(task)}
-    # A step can sum exact matches, but not precision.
-    trained = headline if of_probes else "top1"
-    layout = [["train_loss", f"train_{trained}"], *[["val_loss", f"val_{headline}"]] * validated]
+    lead, labels = headline(task), {"loss": "loss", **metrics_of(task)}
+    # Training steps add up top-1, but cannot add up mAP.
+    trained = lead if of_probes else "top1"
+    layout = [["train_loss", f"train_{trained}"], *[["val_loss", f"val_{lead}"]] * validated]
     if of_probes:
         layout = [[*(row[column] for column in (0, 1) for row in layout), "legend"]]
     else:
@@ -31,7 +31,7 @@ def curves_figure(records: list[RunRecord], of_probes: bool = False) -> Figure:
     figure = Figure((11, 2.8 * len(layout)), layout="constrained")
     panels: dict[Any, Axes] = figure.subplot_mosaic(layout)  # type: ignore[arg-type]
     legend = panels.pop("legend")
-    for name in ("loss", headline):
+    for name in ("loss", lead):
         if {f"train_{name}", f"val_{name}"} <= panels.keys():
             panels[f"val_{name}"].sharey(panels[f"train_{name}"])
     for column, axes in panels.items():
@@ -63,7 +63,7 @@ def _draw_panel(axes: Axes, column: str, records: dict[int, RunRecord], of_probe
         if run.start and column.startswith("val_"):
             points = {0: run.start.get(column.removeprefix("val_")), **points}
         measured = {place: value for place, value in points.items() if value is not None}
-        # The recipes' rates lie orders of magnitude apart; their shapes are what can be compared.
+        # The recipes' learning rates lie orders of magnitude apart; their shapes are what can be compared.
         peak = max(measured.values()) if column == "lr" and any(measured.values()) else 1
         values = [value / peak for value in measured.values()]
         axes.plot(list(measured), values, markevery=1 + len(values) // 12, **series(index))

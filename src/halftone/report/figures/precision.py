@@ -29,29 +29,15 @@ def precision_figure(records: list[RunRecord]) -> Figure:
     accuracy.xaxis.set_major_formatter(percent_tick)
     accuracy.grid()
 
-    trainings = [record.training for record in records]
-    emulated = [training.hardware.emulated for training in trainings]
+    runs = [record.training for record in records]
+    emulated = [run.hardware.emulated for run in runs]
     # An emulated run gets no bar: its length would be read as half precision's speed.
-    rates = [0 if run.hardware.emulated else run.images_per_s for run in trainings]
+    rates = [0 if run.hardware.emulated else run.images_per_s for run in runs]
+    peaks, skips = [run.peak_memory_mb for run in runs], [float(run.skipped_steps) for run in runs]
     panels: list[tuple[Axes, str, list[float], list[str]]] = [
-        (
-            rate,
-            "Images a second",
-            rates,
-            [speed(run.images_per_s, run.hardware.emulated) for run in trainings],
-        ),
-        (
-            memory,
-            "Peak memory, MB",
-            [run.peak_memory_mb for run in trainings],
-            [amount(run.peak_memory_mb) for run in trainings],
-        ),
-        (
-            skipped,
-            "Skipped steps",
-            [run.skipped_steps for run in trainings],
-            [f"{run.skipped_steps:,}" for run in trainings],
-        ),
+        (rate, "Images a second", rates, [speed(run.images_per_s, run.hardware.emulated) for run in runs]),
+        (memory, "Peak memory, MB", peaks, list(map(amount, peaks))),
+        (skipped, "Skipped steps", skips, [f"{count:,.0f}" for count in skips]),
     ]
     for axes, title, values, labels in panels:
         bars = axes.barh(places, values, height=0.7, color=[COLOURS[record.precision] for record in records])

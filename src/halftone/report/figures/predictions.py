@@ -26,7 +26,7 @@ def thumbnail(split: PackedSplit, row: int) -> Image.Image:
 
 def predictions_figure(record: RunRecord, split: PackedSplit) -> Figure:
     labels, predictions = record.test.outcomes.labels, record.test.outcomes.predictions
-    # They depend on the labels alone, so revisions show the same ones.
+    # The choice depends on the labels alone, so every revision shows the same images.
     rows = from_each_class(labels, COLUMNS * ROWS).tolist()
     width, height = COLUMNS * CELL_WIDTH, TITLE_HEIGHT + math.ceil(len(rows) / COLUMNS) * CELL_HEIGHT
     sheet = Image.new("RGB", (width, height), "white")

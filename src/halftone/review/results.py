@@ -1,4 +1,4 @@
-"""One side of a review: a revision's parameters and results, and whether they belong together."""
+"""A revision's parameters and results, and whether they belong together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class NoResults(HalftoneError):
 
 
 @dataclass(frozen=True)
-class Side:
+class RevisionResults:
     name: str
     params: Params
     records: dict[str, list[RunRecord]]  # by variant, the main seed first
@@ -31,7 +31,7 @@ class Side:
 
     @classmethod
     def load(cls, revision: Revision, edits: Sequence[str] = ()) -> Self:
-        """`edits` are reasons why all its results are stale, beside those that are found here."""
+        """`edits` are further reasons, found by the caller, why all the results are stale."""
         text = revision.read(PARAMS_FILE)
         if text is None:
             raise NoResults(f"{revision.name} has no {PARAMS_FILE} in this folder")
@@ -59,6 +59,16 @@ class Side:
             )
         images, pins = revision.parsed(ImageList, IMAGE_LIST_FILE), revision.parsed(Pins, PINS_FILE) or Pins()
         return cls(revision.name, params, records, stale, images, pins.commits)
+
+    def main_run(self, variant: str) -> RunRecord:
+        main, *others = self.records[variant]
+        for other in others:
+            if (other.test_digest, other.test.images) != (main.test_digest, main.test.images):
+                raise HalftoneError(
+                    f"{main.run} and {other.run} in {self.name} were scored on different test sets: "
+                    "run `dvc repro`"
+                )
+        return main
 
     def metric_of(self, record: RunRecord) -> str:
         balance = record.plan.get("recipe", {}).get("balance", "none")

@@ -1,4 +1,4 @@
-"""`metrics/report.html`: one file with its pictures inside, and no script."""
+"""The two reports, which have the same sections."""
 
 import base64
 import io
@@ -7,7 +7,8 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from halftone.core.markup.blocks import Code, Table, printable
+from halftone.core.markup.blocks import Block, Code, Heading, Table, paragraph, printable
+from halftone.core.markup.markdown import to_markdown
 from halftone.core.markup.numbers import label_list, percent
 from halftone.core.runs import HEAT_MAPS_DIR, SCORES_DIR
 from halftone.data.packed import PREPARED_DIR, PackedSplit
@@ -16,7 +17,17 @@ from halftone.report.figures.predictions import thumbnail
 from halftone.report.results import Results
 
 
+def markdown_report(results: Results) -> str:
+    """What a reviewer needs without a DVC remote. Git keeps it, so it has no pictures."""
+    blocks: list[Block] = [Heading("Halftone report", 1), *sections.opening(results)]
+    for title, content in sections.outline(results).items():
+        blocks += [Heading(title), *content]
+    blocks.append(paragraph("The pictures are in ", Code("metrics/report.html"), ", which DVC keeps."))
+    return to_markdown(blocks)
+
+
 def html_report(results: Results, pictures: dict[str, bytes]) -> str:
+    """One file with its pictures inside, and no script."""
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
