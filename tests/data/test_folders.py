@@ -79,9 +79,7 @@ def test_a_class_missing_from_train_is_refused(project, photos):
 @pytest.mark.parametrize(
     ("counts", "message"),
     [
-        ({"cat": 3}, "only the class 'cat'"),
-        ({".": 3}, "no labelled images"),
-        ({"train": 3, "test": 3}, "no labelled images"),
+        ({"train/cat": 3, "test/cat": 3}, "only the class 'cat'"),
         ({"a": 1, "b": 1}, "no image is left for the test split"),
     ],
 )

@@ -119,11 +119,10 @@ def test_an_ambiguous_file_column_is_named_with_its_key(project, photos, table):
         ("file,label\n" + lines("{id},{label}") + "001,a,b\n", "line 11 has more cells than the header"),
         ("file,label\n" + lines("{id},{label}").replace("007,NA", '007,"NA'), "quote left open"),
         ("file,label\n" + lines("x{id},{label}"), "no column of labels.csv names any of the images"),
-        ("file,label,site\n" + lines("{id},,{label}"), "no labelled images"),
         ("file\n" + lines("{id}"), "labels.csv has no label column"),
         ("file,label,split\n" + lines("{id},{label},train") + "001,NA,later\n", "line 11: 'later'"),
     ],
-    ids=["extra cell", "open quote", "other files", "empty labels", "no labels", "unknown split"],
+    ids=["extra cell", "open quote", "other files", "no labels", "unknown split"],
 )
 def test_a_table_that_cannot_be_trusted_is_refused(project, photos, table, text, message):
     write(table, text)

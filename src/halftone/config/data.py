@@ -27,7 +27,7 @@ class DataSettings(Settings):
     # The values of deep images that become black and white. None finds them from the data.
     value_range: tuple[float, float] | None = None
     on_bad_image: Annotated[Literal["fail", "skip"], AnyCase] = "fail"
-    labels_from: Annotated[Literal["auto", "folders", "table"], AnyCase] = "auto"
+    labels_from: Annotated[Literal["auto", "folders", "table", "none"], AnyCase] = "auto"
     labels_file: str | None = None
     labels_encoding: str | None = None
     file_column: str | None = None
@@ -41,6 +41,8 @@ class DataSettings(Settings):
     task: Annotated[Literal["auto", "single_label", "multi_label"], AnyCase] = "auto"
     exclude: list[str] = Field(default_factory=list)
     corrections: str | None = None
+    rename: dict[str, str | None] = Field(default_factory=dict)
+    """Each class's new name, which may be another class's. Null makes its images unlabelled."""
     layout: Layout | None = None
 
     @field_validator("exclude", mode="before")
@@ -52,6 +54,16 @@ class DataSettings(Settings):
     @classmethod
     def _one_name_or_several(cls, names: object) -> object:
         return [names] if isinstance(names, str | int) else names
+
+    @field_validator("rename", mode="before")
+    @classmethod
+    def _names_as_text(cls, names: object) -> object:
+        for name in (*names, *names.values()) if isinstance(names, dict) else ():
+            if isinstance(name, bool):
+                raise ValueError("has true or false for a class. Put that name in quotes")
+            if isinstance(name, str) and not name.strip():
+                raise ValueError("has an empty name. Write null to make a class unlabelled")
+        return {} if names is None else names
 
     @field_validator("value_range")
     @classmethod

@@ -35,7 +35,9 @@ class Part(Settings):
     split: Annotated[Literal["train", "val", "test", "folders"], AnyCase] | None = None
     # Only the images that no other part takes.
     rest: bool = False
-    # A table or list. Only the images that it names are used.
+    # The images have no labels yet, whatever their folders are called.
+    unlabelled: bool = False
+    # A table or list. An image without a row is unlabelled if the table has labels, and else left out.
     table: str | None = None
     file_column: str | None = None
     # One column of labels, or a column of 0 and 1 for each class. Without it the folders give the labels.
@@ -71,6 +73,8 @@ class Part(Settings):
                 raise ValueError(f"{key} needs a table")
         if self.label_pattern and self.label_column:
             raise ValueError("give label_pattern or label_column, not both")
+        if self.unlabelled and (self.label_pattern or self.label_column):
+            raise ValueError("unlabelled images take no label_pattern or label_column")
         return self
 
     def changed(self, **keys: object) -> Self:

@@ -52,7 +52,7 @@ class DataReport(Versioned):
     ignored_files: int = 0
     rows_without_files: int = 0
     files_without_rows: int = 0
-    # Images that nobody has labelled: they are in no split.
+    # Images that nobody has labelled. `images` does not count them.
     unlabelled: int = 0
     # The splits that were cut here, and are not the data's own.
     cut: list[Split] = Field(default_factory=list)

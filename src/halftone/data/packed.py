@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, Field
 
+from halftone.core.errors import HalftoneError
 from halftone.core.files import json_sha256
 from halftone.core.versioned import Versioned
 from halftone.data.images.decode import decode_image, shrink
@@ -29,6 +30,9 @@ TAG_SEPARATOR = ";"
 # In a correction, where an empty cell would drop the file.
 NO_LABELS = "[]"
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
+# A split holds labelled images only. Each unlabelled image has a split too, which it joins with its label.
+Part = Literal[Split, "unlabelled"]
+PARTS: tuple[Part, ...] = (*SPLITS, "unlabelled")
 
 
 class Encoding(IntEnum):
@@ -74,13 +78,22 @@ class DatasetInfo(Versioned):
     without_copies: list[Split] = Field(default_factory=list)
     # The values of deep images that became black and white.
     value_range: tuple[float, float] | None = None
+    # How many images have no label, and the SHA-256 of their splits and pixels. `digest` leaves them out.
+    unlabelled: int = 0
+    unlabelled_digest: str | None = None
+    # Where there are too few labels to train and test a model: why, and what to do.
+    needs_labels: str | None = None
+
+    def require_labels(self) -> None:
+        if self.needs_labels:
+            raise HalftoneError(self.needs_labels)
 
     @property
     def digest(self) -> str:
         return json_sha256([self.classes, self.digests])[:16]
 
 
-def index_path(folder: Path, split: Split) -> Path:
+def index_path(folder: Path, split: Part) -> Path:
     return folder / f"{split}.index.npy"
 
 
@@ -98,13 +111,18 @@ class Files(BaseModel):
     groups: list[int] | None = None
     # In a published test split, the rows that have a copy in train or validation.
     leaked: list[int] | None = None
+    # The rows that a model picked for labelling, and those whose label a person has checked.
+    chosen: list[int] | None = None
+    confirmed: list[int] | None = None
+    # Of unlabelled images: the split that each joins when it gets a label.
+    splits: list[Split] | None = None
 
 
-def files_path(folder: Path, split: Split) -> Path:
+def files_path(folder: Path, split: Part) -> Path:
     return folder / f"{split}.files.json"
 
 
-def targets_path(folder: Path, split: Split) -> Path:
+def targets_path(folder: Path, split: Part) -> Path:
     return folder / f"{split}.targets.npy"
 
 
@@ -116,9 +134,10 @@ def names_of(target: np.ndarray, classes: list[str]) -> list[str]:
 class PackedSplit:
     """Random access to one split, safe from several threads. Reads map nothing, so memory stays flat."""
 
-    def __init__(self, folder: Path, split: Split) -> None:
+    def __init__(self, folder: Path, split: Part) -> None:
         self.info = DatasetInfo.load(folder / INFO_FILE)
-        self.index: np.ndarray = np.load(index_path(folder, split))
+        is_stored = split != "unlabelled" or self.info.unlabelled
+        self.index: np.ndarray = np.load(index_path(folder, split)) if is_stored else np.zeros(0, INDEX_DTYPE)
         self.labels = self.index["label"].astype(np.int64)
         self._folder, self._split = folder.resolve(), split
         self._unpacked = PixelCache(self.info.value_range) if self.info.unpacks else None
@@ -146,7 +165,24 @@ class PackedSplit:
         """`labels`, or for multi-label data, images × classes: whether each label applies."""
         if self.info.task == "single_label":
             return self.labels
+        if self._split == "unlabelled":
+            return np.zeros((len(self), len(self.info.classes)), bool)
         return np.load(targets_path(self._folder, self._split))
+
+    @property
+    def splits(self) -> np.ndarray:
+        """Each row's split, which an unlabelled image has too."""
+        return np.array(self.files.splits or [self._split] * len(self), str)
+
+    @property
+    def chosen(self) -> np.ndarray:
+        """Whether a model picked each image for labelling. Those are the hard ones: never score on them."""
+        return np.isin(np.arange(len(self)), self.files.chosen or [])
+
+    @property
+    def confirmed(self) -> np.ndarray:
+        """Whether a person has checked each image's label."""
+        return np.isin(np.arange(len(self)), self.files.confirmed or [])
 
     @property
     def groups(self) -> list[int] | None:
@@ -157,13 +193,18 @@ class PackedSplit:
     def leave_out(self, rows: list[int]) -> None:
         """The later rows move up."""
         kept, files = np.delete(np.arange(len(self)), rows), self.files
+        chosen, confirmed = self.chosen[kept], self.confirmed[kept]
         self.targets, self.index, self.labels = self.targets[kept], self.index[kept], self.labels[kept]
         self.files = Files(
             names=[files.names[row] for row in kept],
             ids=[files.ids[row] for row in kept],
             groups=files.groups and [files.groups[row] for row in kept],
+            chosen=np.flatnonzero(chosen).tolist(),
+            confirmed=np.flatnonzero(confirmed).tolist(),
+            splits=files.splits and [files.splits[row] for row in kept],
         )
-        self.info.images[self._split] = len(kept)
+        if self._split != "unlabelled":
+            self.info.images[self._split] = len(kept)
 
     def part(self, rows: Sequence[int] | np.ndarray, with_records: bool = False) -> Self:
         """The images of some rows, small enough to send to another process.
@@ -180,6 +221,8 @@ class PackedSplit:
         return part
 
     def label_names(self) -> list[list[str]]:
+        if self._split == "unlabelled":
+            return [[] for _ in range(len(self))]
         return [names_of(target, self.info.classes) for target in self.targets]
 
     def pixels(self, row: int) -> np.ndarray:
@@ -216,3 +259,10 @@ class PackedSplit:
         with io.FileIO(self._paths[shard]) as file:
             file.seek(offset)
             return file.read(length)
+
+
+def unlabelled_training(folder: Path) -> PackedSplit:
+    """The unlabelled images that a model may learn from. The others are for validation and test."""
+    images = PackedSplit(folder, "unlabelled")
+    images.leave_out(np.flatnonzero(images.splits != "train").tolist())
+    return images

@@ -14,12 +14,12 @@ from halftone.config.data import DataSettings
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
 from halftone.core.progress import progress
+from halftone.data.corrections import corrected_samples
 from halftone.data.image_list import short_id
 from halftone.data.images.decode import BadImage
 from halftone.data.images.files import is_hidden
 from halftone.data.packed import Split
 from halftone.data.prepare.conversion import pixel_digest
-from halftone.data.prepare.corrections import apply_corrections, take_corrections
 from halftone.data.prepare.records import content_id, decode_sample, read_content
 from halftone.data.prepare.spool import Spool
 from halftone.data.readers.samples import Sample, Source, some_of
@@ -106,14 +106,10 @@ def _read(data: Path, settings: DataSettings, classes: list[str], cleanup: ExitS
         settings = settings.model_copy(update={"layout": [Part()]})
     manifest = build_manifest(data, Path(cleanup.enter_context(TemporaryDirectory())))
     source = read_source(manifest, settings, Spool(), cleanup)
-    if settings.corrections:
-        if not (file := Path(settings.corrections)).is_file():
-            raise HalftoneError(f"data.corrections: {file} not found")
-        corrections = take_corrections(source, settings, file)
-        everything = range(len(source.samples))
-        kept = apply_corrections(corrections, source.samples, {"test": list(everything)}, source.findings)
-        source = replace(source, samples=[source.samples[row] for row in kept["test"]])
-    return source
+    file = Path(settings.corrections) if settings.corrections else None
+    if file and not file.is_file():
+        raise HalftoneError(f"data.corrections: {file} not found")
+    return replace(source, samples=corrected_samples(source, settings, file.read_bytes() if file else b""))
 
 
 def _numbers(labels: set[str], classes: list[str]) -> dict[str, int]:

@@ -52,6 +52,8 @@ class Job(BaseModel, frozen=True):
     @classmethod
     def from_plan(cls, plan: Plan, run: RunName) -> Self:
         planned, unkeyed = plan.run(run), plan.unkeyed()
+        data = DatasetInfo.load(PREPARED_DIR / INFO_FILE)
+        data.require_labels()
         start = (
             [planned.start_weights, planned.start_weights.with_name("model.json")]
             if planned.start_weights
@@ -60,7 +62,7 @@ class Job(BaseModel, frozen=True):
         identity = {
             "run": planned.model_dump(mode="json"),
             "code": plan.settings("train")["code"],
-            "data": DatasetInfo.load(PREPARED_DIR / INFO_FILE).content(),
+            "data": data.content(),
             "storage": file_sha256(index_path(PREPARED_DIR, "train")),
         }
         return cls(

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from halftone.data.packed import SPLITS, Split
+from halftone.data.packed import SPLITS, Part, Split
 from halftone.data.readers.samples import Findings, Sample, some_of
 from halftone.data.splits.assign import Splits
 
@@ -15,17 +15,23 @@ def without_scenes(
     samples: Sequence[Sample], families: Sequence[Hashable], digests: Sequence[bytes], warnings: list[str]
 ) -> list[Hashable]:
     """A fixed camera's pictures all match. They give themselves away by their number and their labels."""
-    scenes = set()
-    for family, size in Counter(families).most_common(2):
-        rows = [row for row, own in enumerate(families) if own == family]
-        labels = Counter(samples[row].labels for row in rows)
-        pictures = len({digests[row] for row in rows})
-        if pictures >= _SCENE_IMAGES and size > _SCENE_SHARE * len(samples) and len(labels) > 1:
-            scenes.add(family)
-            warnings.append(
-                f"{size:,} images with different labels show one scene, as a fixed camera's do, so they do "
-                "not count as copies. If some show the same object or moment, name that in data.group_column."
+    labelled = [row for row, sample in enumerate(samples) if sample.is_labelled]
+    scenes = {}
+    # Among the labelled images alone too, so that unlabelled ones cannot outnumber a scene.
+    for population in (labelled, range(len(samples))):
+        for family, size in Counter(families[row] for row in population).most_common(2):
+            rows = [row for row in population if families[row] == family]
+            labels_may_differ = (
+                len({samples[row].labels for row in rows}) > 1 or not samples[rows[0]].is_labelled
             )
+            pictures = len({digests[row] for row in rows})
+            if pictures >= _SCENE_IMAGES and size > _SCENE_SHARE * len(population) and labels_may_differ:
+                scenes[family] = size
+    warnings += (
+        f"{size:,} images with different labels, or none, show one scene, as a fixed camera's do, so they do "
+        "not count as copies. If some show the same object or moment, name that in data.group_column."
+        for size in scenes.values()
+    )
     return [digest if family in scenes else family for family, digest in zip(families, digests, strict=True)]
 
 
@@ -33,15 +39,15 @@ def audit_copies(
     samples: Sequence[Sample],
     digests: Sequence[bytes],
     families: Sequence[Hashable],
-    splits: Splits,
+    parts: dict[Part, list[int]],
     findings: Findings,
 ) -> None:
     same_pixels: dict[bytes, Sample] = {}
-    same_family: dict[Hashable, tuple[Split, Sample]] = {}
+    same_family: dict[Hashable, tuple[Part, Sample]] = {}
     conflicts: set[bytes] = set()
     repeated = {family for family, count in Counter(families).items() if count > 1}
-    for split in SPLITS:
-        for row in splits[split]:
+    for split, rows in parts.items():
+        for row in rows:
             sample, digest = samples[row], digests[row]
             if families[row] not in repeated:
                 continue
@@ -51,6 +57,8 @@ def audit_copies(
                 findings.lines["duplicates"].append(f"{sample.name} = {twin.name}")
             elif first is not sample:
                 findings.lines["altered_copies"].append(f"{sample.name} ≈ {first.name}")
+            if not sample.is_labelled:
+                continue
             if split != first_split:
                 sign = "=" if twin is first else "≈"
                 findings.lines["leaks"].append(f"{sample.name} ({split}) {sign} {first.name} ({first_split})")

@@ -70,7 +70,7 @@ class DecodedSamples:
                 entries[row].split = split
         self._convert(entries, "Decoding")
         self._scale_deep_images(entries, findings)
-        findings.lines["skipped"] += [f"{one.sample.name}: {one.problem}" for one in entries if one.problem]
+        self.problems = {entry.sample.name: entry.problem for entry in entries if entry.problem}
         self._entries = [entry for entry in entries if not entry.problem]
         found = [entry.found for entry in self._entries if entry.found]
         self.samples = [entry.sample for entry in self._entries]

@@ -1,20 +1,21 @@
 """Writing the format that `halftone.data.packed` reads."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from halftone.core.files import write_text
+from halftone.data.corrections import Label
 from halftone.data.packed import (
     INDEX_DTYPE,
     INFO_FILE,
     SPLITS,
     DatasetInfo,
     Files,
-    Split,
+    Part,
     files_path,
     index_path,
     shard_path,
@@ -66,79 +67,110 @@ def _group_numbers(samples: Sequence[Sample], families: Sequence[Hashable], spli
     )
 
 
+def by_part(splits: Splits, labels: Sequence[Label]) -> dict[Part, list[int]]:
+    """The labelled rows of each split, and the unlabelled rows of all."""
+    parts: dict[Part, list[int]] = {
+        split: [row for row in rows if labels[row].names is not None] for split, rows in splits.items()
+    }
+    parts["unlabelled"] = sorted(row for rows in splits.values() for row in rows if labels[row].names is None)
+    return parts
+
+
+def _write_shards(folder: Path, decoded: DecodedSamples, splits: Splits, grows: bool) -> np.ndarray:
+    """Returns the index of all rows, without labels. Those play no part, so labelling changes no shard."""
+    index = np.zeros(len(decoded.samples), INDEX_DTYPE)
+    spacing, shards = _images_a_shard(sum(map(len, splits.values()))), _ShardWriter(folder)
+    try:
+        for split, rows in splits.items():
+            for row in rows:
+                record = decoded.record(row, split)
+                place = shards.write(record.content)
+                index[row] = (-1, *place, len(record.content), record.height, record.width, record.encoding)
+                if grows and int.from_bytes(decoded.digests[row][-4:]) % spacing == 0:
+                    shards.end_shard()
+    finally:
+        shards.end_shard()
+    return index
+
+
 def pack(
     folder: Path,
     decoded: DecodedSamples,
     splits: Splits,
+    labels: Sequence[Label],
     classes: list[str],
     families: Sequence[Hashable],
-    without_copies: list[Split],
+    multi_label: bool,
     grows: bool,
 ) -> DatasetInfo:
     """Data that `grows` gets small shards that end where the content says, so that a new image changes one.
 
-    The description is removed first and written last, so half-written data is never taken for whole.
+    The caller saves the result last, so that half-written data is never taken for whole.
     """
     folder.mkdir(parents=True, exist_ok=True)
     # Unlinked rather than overwritten: they may be links into DVC's cache.
-    for old in (folder / INFO_FILE, *folder.glob("images-*.bin"), *folder.glob("*.npy")):
+    for old in (
+        folder / INFO_FILE,
+        *folder.glob("*.files.json"),
+        *folder.glob("*.bin"),
+        *folder.glob("*.npy"),
+    ):
         old.unlink(missing_ok=True)
+    index, parts = _write_shards(folder, decoded, splits, grows), by_part(splits, labels)
     numbers = {name: number for number, name in enumerate(classes)}
-    multi_label = decoded.samples[0].tags is not None
-    spacing = _images_a_shard(sum(map(len, splits.values())))
-    indexes: dict[Split, np.ndarray] = {}
-    digests: dict[Split, str] = {}
+    homes = {row: split for split, rows in splits.items() for row in rows}
     groups = _group_numbers(decoded.samples, families, splits)
-    seen = {families[row] for row in (*splits["train"], *splits["val"])}
-    leaked = [position for position, row in enumerate(splits["test"]) if families[row] in seen]
-    shards = _ShardWriter(folder)
-    try:
-        for split, rows in splits.items():
-            index = indexes[split] = np.zeros(len(rows), INDEX_DTYPE)
-            targets = np.zeros((len(rows), len(classes) * multi_label), bool)
-            digest = hashlib.sha256()
-            for position, row in enumerate(rows):
-                labels, record = (
-                    [numbers[name] for name in decoded.samples[row].labels],
-                    decoded.record(row, split),
-                )
-                place, size = shards.write(record.content), (len(record.content), record.height, record.width)
-                index[position] = (-1 if multi_label else labels[0], *place, *size, record.encoding)
-                if multi_label:
-                    targets[position, labels] = True
-                digest.update(b"".join(label.to_bytes(4) for label in labels) + decoded.digests[row])
-                if grows and int.from_bytes(decoded.digests[row][-4:]) % spacing == 0:
-                    shards.end_shard()
-            np.save(index_path(folder, split), index)
+    seen = {families[row] for row in (*parts["train"], *parts["val"])}
+    digests: dict[Part, str] = {}
+    for part, rows in parts.items():
+        if part == "unlabelled" and not rows:
+            continue
+        digest = hashlib.sha256()
+        targets = np.zeros((len(rows), len(classes) if multi_label else 0), bool)
+        for position, row in enumerate(rows):
+            found = [numbers[name] for name in labels[row].names or ()]
             if multi_label:
-                np.save(targets_path(folder, split), targets)
-            files = Files(
-                names=[decoded.samples[row].name for row in rows],
-                ids=[content_id(decoded.digests[row]) for row in rows],
-                groups=[groups[row] for row in rows] if groups else None,
-                leaked=leaked if leaked and split == "test" else None,
+                targets[position, found] = True
+            elif found:
+                index["label"][row] = found[0]
+            digest.update(
+                homes[row].encode() if part == "unlabelled" else b"".join(n.to_bytes(4) for n in found)
             )
-            write_text(files_path(folder, split), files.model_dump_json(exclude_none=True))
-            digests[split] = digest.hexdigest()
-    finally:
-        shards.end_shard()
+            digest.update(decoded.digests[row])
+        digests[part] = digest.hexdigest()
+        np.save(index_path(folder, part), index[rows])
+        if multi_label and part != "unlabelled":
+            np.save(targets_path(folder, part), targets)
+        files = Files(
+            names=[decoded.samples[row].name for row in rows],
+            ids=[content_id(decoded.digests[row]) for row in rows],
+            groups=[groups[row] for row in rows] if groups else None,
+            leaked=_positions(part == "test" and families[row] in seen for row in rows),
+            chosen=_positions(labels[row].chosen for row in rows),
+            confirmed=_positions(labels[row].confirmed for row in rows),
+            splits=[homes[row] for row in rows] if part == "unlabelled" else None,
+        )
+        write_text(files_path(folder, part), files.model_dump_json(exclude_none=True))
 
-    short_sides, long_sides = np.sort([indexes["train"]["height"], indexes["train"]["width"]], axis=0)
+    # Sizes count the unlabelled images too, so that labelling changes no input size and no feature.
+    train, packed = index[splits["train"] or list(homes)], index[list(homes)]
+    short_sides, long_sides = np.sort([train["height"], train["width"]], axis=0)
     native_size = int(np.sort(short_sides)[len(short_sides) // 2])
-    info = DatasetInfo(
+    return DatasetInfo(
         classes=classes,
-        images={split: len(rows) for split, rows in splits.items()},
+        images={split: len(parts[split]) for split in SPLITS},
         native_size=native_size,
         stored_size=decoded.storage.short_side,
-        uniform=all(
-            (index[side] == native_size).all() for index in indexes.values() for side in ("height", "width")
-        ),
-        digests=digests,
+        uniform=all((packed[side] == native_size).all() for side in ("height", "width")),
+        digests={split: digests[split] for split in SPLITS},
         task="multi_label" if multi_label else "single_label",
         crop_loss=round(1 - float(np.mean(short_sides / long_sides)), 3),
         unpacks=decoded.storage.unpacks,
         value_range=decoded.storage.value_range,
-        without_copies=without_copies,
+        unlabelled=len(parts["unlabelled"]),
+        unlabelled_digest=digests.get("unlabelled"),
     )
-    info.save(folder / INFO_FILE)
-    return info
+
+
+def _positions(flags: Iterable[bool]) -> list[int] | None:
+    return [position for position, flag in enumerate(flags) if flag] or None

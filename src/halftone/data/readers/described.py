@@ -13,6 +13,7 @@ from halftone.data.readers.joins import join_tables
 from halftone.data.readers.reconcile import in_one_spelling, surest
 from halftone.data.readers.rows import Annotation, Scope, table_claims
 from halftone.data.readers.samples import Findings, Sample, Source, some_of, tidy_label, without_extension
+from halftone.data.readers.untagged import UNLABELLED
 from halftone.data.sources.source_files import SourceFile
 
 # Roboflow names the altered copies of one photo NAME_jpg.rf.HASH.jpg.
@@ -25,7 +26,8 @@ def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto")
     for part in sorted(parts, key=lambda part: part.rest):
         scope = _scope(part, inventory)
         for claim in claims if part.rest else ():
-            scope.pop(claim.file.name, None)
+            if claim.labels or claim.part.table or not part.unlabelled:
+                scope.pop(claim.file.name, None)
         if part.table:
             found, missing = table_claims(part, inventory, scope)
             for where, line in missing.items():
@@ -41,6 +43,7 @@ def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto")
     claims = surest(in_one_spelling(claims, findings), findings)
     untagged = inventory.untagged.among({label for claim in claims for label in claim.labels})
     waiting = [claim for claim in claims if claim.is_blank or untagged.intersection(claim.labels)]
+    waiting += _without_rows(claims, parts, inventory, findings)
     samples = _samples(_without(untagged, claims), task, findings)
     source = Source("; ".join(dict.fromkeys(map(_in_words, parts))), samples, findings=findings)
     source.unlabelled = _unlabelled(waiting, samples, parts, inventory)
@@ -51,6 +54,25 @@ def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto")
 def _folder_claim(file: SourceFile, label: str, part: Part, inventory: Inventory) -> Annotation:
     split = inventory.root.split_along(file.parts[:-1], label) if part.split == "folders" else part.split
     return Annotation(file, (label,) if label else (), split, part)
+
+
+def _without_rows(
+    claims: list[Annotation], parts: Sequence[Part], inventory: Inventory, findings: Findings
+) -> list[Annotation]:
+    """The images that a table of labels could name, and does not. Other tables may give their groups."""
+    known = {claim.file.name for claim in claims if claim.labels or claim.part.table}
+    found: list[Annotation] = []
+    for part in parts:
+        scope = _scope(part, inventory) if part.label_column else {}
+        if files := [file for name, (file, _) in scope.items() if name not in known]:
+            blank = [
+                Annotation(file, (), inventory.root.split_along(file.parts[:-1]), part) for file in files
+            ]
+            found += join_tables(blank, part, inventory, scope, findings) if part.join else blank
+            known.update(file.name for file in files)
+    names = (claim.file.name for claim in found)
+    findings.lines["files_without_rows"] += (name for name in names if name not in inventory.untagged_folders)
+    return found
 
 
 def _without(untagged: set[str], claims: list[Annotation]) -> list[Annotation]:
@@ -88,6 +110,8 @@ def _scope(part: Part, inventory: Inventory) -> Scope:
         raise HalftoneError(f"layout: the dataset has no folder {part.images} with images in it")
 
     def label_of(file: SourceFile) -> str:
+        if part.unlabelled:
+            return UNLABELLED
         if part.label_pattern and inventory.untagged_folders.get(file.name, ())[len(steps) :]:
             return ""
         if part.label_pattern:
@@ -183,6 +207,8 @@ def first_number(labels: set[str], count: int) -> int | None:
 
 
 def _in_words(part: Part) -> str:
+    if part.unlabelled:
+        return "unlabelled images"
     if isinstance(part.label_column, list):
         labels = f"columns {some_of(list(map(repr, part.label_column)))} of {part.table}"
     elif part.label_column:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -30,6 +31,7 @@ class FileIndex:
 
     def __init__(self, images: list[SourceFile]) -> None:
         self._files: dict[Likeness, dict[str, list[SourceFile]]] = {kind: {} for kind in Likeness}
+        self._images = images
         self._folders: set[str] = set()
         self._matches: dict[str, Match | None] = {}
         self._groups: dict[tuple[int, str], dict[Hashable, list[SourceFile]]] = {}
@@ -44,8 +46,22 @@ class FileIndex:
         if len(cell) > _LONGEST_PATH:
             return None
         if cell not in self._matches:
-            self._matches[cell] = next(filter(None, map(self._match, _readings(cell))), None)
+            matches = filter(None, map(self._match, _readings(cell)))
+            self._matches[cell] = next(matches, None) or self._match_upload(cell)
         return self._matches[cell]
+
+    def _match_upload(self, cell: str) -> Match | None:
+        upload = re.search(r"upload/\d+/[0-9a-f]{8}-([^/]+)$", cell)
+        files = upload and self._by_upload_name.get(printable(unquote(upload[1])).lower())
+        return Match(files, (1, Likeness.NAME)) if files else None
+
+    @cached_property
+    def _by_upload_name(self) -> dict[str, list[SourceFile]]:
+        """Label Studio stores `IMG 7 (2).jpg` as `IMG_7_2.jpg`."""
+        files: dict[str, list[SourceFile]] = {}
+        for image in self._images:
+            files.setdefault(re.sub(r"[^-\w.]", "", image.base_name.replace(" ", "_")), []).append(image)
+        return files
 
     def narrowed(
         self,

@@ -9,6 +9,9 @@ from halftone.data.readers.readings import AmbiguousLayout, is_material
 from halftone.data.readers.samples import some_of
 from halftone.data.readers.split_names import is_held_back, is_plain_split, split_named, splits_among
 
+# Folders of these names hold images, and are hardly a class.
+CONTAINER_NAMES = ("images", "imgs", "img", "photos", "data", "unknown")
+
 
 def propose_folders(root: Folder) -> list[Part]:
     """Empty where no folder could be a class."""
@@ -163,7 +166,4 @@ def _split_parts(top: Folder) -> list[Part]:
 
 
 def _is_container(folder: Folder) -> bool:
-    return all(
-        name.lower() in ("images", "imgs", "img", "photos", "data", "unknown") or is_held_back(name)
-        for name in folder.folders
-    )
+    return all(name.lower() in CONTAINER_NAMES or is_held_back(name) for name in folder.folders)

@@ -40,7 +40,8 @@ def read_parquet(files: list[SourceFile], spool: Spool, settings: DataSettings) 
         try:
             with file.content.open() as stream:
                 table = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-                source.samples += _read_file(file, table, spool, settings, source, columns)
+                for sample in _read_file(file, table, spool, settings, source, columns):
+                    (source.samples if sample.is_labelled else source.unlabelled).append(sample)
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None):  # the disk's fault, not the file's
                 raise
@@ -114,9 +115,8 @@ def _read_file(
             tags = flags.labels(list(map(_text, row)), name) if any(v is not None for v in row) else None
         else:
             tags = _tags(row[0], names, settings.label_separator)
-        if tags is None or (tags and all(tag in untagged for tag in tags)):
-            source.findings.lines["unlabelled"].append(name)
-            continue
+        if tags and all(tag in untagged for tag in tags):
+            tags = None
         own_split = str(about[split][number]) if split else ""
         yield Sample(
             name,

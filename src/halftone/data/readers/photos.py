@@ -10,6 +10,7 @@ from halftone.data.readers.catalog import is_surely_table
 from halftone.data.readers.columns import as_list, matching_column
 from halftone.data.readers.described import read_layout
 from halftone.data.readers.file_index import has_image_suffix
+from halftone.data.readers.folders import CONTAINER_NAMES
 from halftone.data.readers.inventory import Inventory, is_excluded
 from halftone.data.readers.joins import with_groups
 from halftone.data.readers.labels import separator_of_combinations
@@ -19,17 +20,19 @@ from halftone.data.readers.readings import AmbiguousLayout, is_material
 from halftone.data.readers.samples import Source, some_of
 from halftone.data.readers.split_names import is_held_back
 from halftone.data.readers.table_cells import TableCells
+from halftone.data.readers.unread import is_named_for_labels
 from halftone.data.sources.source_files import SourceFile
 
 _DETECTION_KEYS = ("labels_file", "file_column", "label_column")
 _NAME_PATTERN = r"^(.*?)[-_. ]*\d+\.\w+$"
+_ALL_UNLABELLED = Part(unlabelled=True, split="folders")
 
 
 def read_photos(
     images: list[SourceFile], others: list[SourceFile], settings: DataSettings, layout: list[Part] | None
 ) -> Source:
     notes: list[str] = []
-    if layout:
+    if layout := layout or ([_ALL_UNLABELLED] if settings.labels_from == "none" else None):
         inventory = Inventory(images, others, settings, layout)
         parts = [
             part.changed(label_separator=part.label_separator or settings.label_separator)
@@ -52,6 +55,10 @@ def read_photos(
             parts = with_groups(propose(inventory, settings, notes), settings.group_column, inventory)
             source = read_layout(parts, inventory, settings.task)
             _check_untagged(source, inventory)
+            if _has_no_labels(source, parts, inventory):
+                notes += _check_no_labels_are_missed(source, inventory, bool(masks))
+                parts = with_groups([_ALL_UNLABELLED], settings.group_column, inventory)
+                source = read_layout(parts, inventory, settings.task)
             _check_accounts(source, parts, inventory, settings)
         except AmbiguousLayout as unclear:
             readings = unclear.readings | _by_file_names(inventory)
@@ -79,8 +86,6 @@ def _check_untagged(source: Source, inventory: Inventory) -> None:
 
 def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, settings: DataSettings) -> None:
     labels = {label for sample in source.samples for label in sample.labels}
-    if len(labels) < 2 and not any(part.label_column for part in parts):
-        _explain_missing_labels(inventory, labels, len(source.unlabelled))
     in_cells = [part for part in parts if isinstance(part.label_column, str) and not part.label_separator]
     if in_cells and settings.task != "single_label" and (found := separator_of_combinations(labels)):
         separated = [part.changed(label_separator=found[0]) if part in in_cells else part for part in parts]
@@ -89,17 +94,24 @@ def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, set
             {"If a cell holds several labels": separated, "If each cell is one label": parts},
         )
     used = {sample.name for sample in source.samples}
-    known = used | {sample.name for sample in source.unlabelled}
+    waiting = {sample.name for sample in source.unlabelled}
+    if _rows_may_be_missing(source, parts, inventory, settings):
+        waiting -= set(source.findings.lines["files_without_rows"])
+    known = used | waiting
     left = [i for i in inventory.images if i.name not in known and not any(map(is_held_back, i.parts[:-1]))]
     lost_split = next((i for i in left if inventory.root.split_along(i.parts[:-1])), None)
     splits_in_use = {inventory.root.split_along(name.split("/")[:-1]) for name in used}
     whole_split = lost_split and inventory.root.split_along(lost_split.parts[:-1]) not in splits_in_use
-    if used and (whole_split or is_material(len(left), len(inventory.images) - len(source.unlabelled))):
+    if used and (whole_split or is_material(len(left), len(inventory.images) - len(waiting))):
         places = [
             folder or "the top folder"
             for folder, _ in Counter(i.name.rpartition("/")[0] for i in left).most_common()
         ]
         readings = {"If they should be left out": parts}
+        if {image.name for image in left} <= {sample.name for sample in source.unlabelled}:
+            readings = {"If they have no labels yet": parts}
+        elif not any(part.table for part in parts):
+            readings["If they have no labels yet"] = [*parts, _ALL_UNLABELLED.changed(rest=True)]
         if all(isinstance(part.label_column, list) for part in parts) and settings.task == "auto":
             advice = ". If rows without a 1 are examples of no class, set data.task=multi_label"
         else:
@@ -125,7 +137,47 @@ def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, set
         raise HalftoneError("data.label_separator is set, but the labels do not come from a table")
 
 
-def _explain_missing_labels(inventory: Inventory, labels: set[str], unlabelled: int) -> None:
+def _rows_may_be_missing(
+    source: Source, parts: list[Part], inventory: Inventory, settings: DataSettings
+) -> bool:
+    """Whether the images without a row may have labels that were not read. If not, they are unlabelled."""
+    lines, split_along = source.findings.lines, inventory.root.split_along
+    folders = {name: name.split("/")[:-1] for name in lines["files_without_rows"]}
+    folders = {name: path for name, path in folders.items() if not any(map(is_held_back, path))}
+    if not folders:
+        return False
+    labelled = [sample.name.split("/")[:-1] for sample in source.samples]
+    classes = {label.casefold() for sample in source.samples for label in sample.labels}
+    in_class_folders = sum(not classes.isdisjoint(map(str.casefold, path)) for path in folders.values())
+    if is_material(max(in_class_folders, len(lines["rows_without_files"])), len(folders)):
+        return True
+    if set(map(split_along, folders.values())) - set(map(split_along, labelled)) - {None}:  # a whole split
+        return True
+    tables = [inventory.catalog.only(part.table, "layout: table") for part in parts if part.table]
+    joined = {join.table for part in parts for join in part.join}
+    for other in inventory.catalog.tables:
+        if other not in tables and other.name not in joined and len(other.columns) > 1:
+            matches = map(inventory.index.match, other.values(other.file_columns[0]))
+            if sum(match.files[0].name in folders for match in matches if match) > 0.9 * len(other.rows):
+                return True
+    # Folders may be the classes, and a table about a few of their images only somebody's notes.
+    is_sure = settings.labels_from == "table" or settings.labels_file or settings.label_column
+    is_sure = is_sure or any(table.is_export or is_named_for_labels(table.name) for table in tables)
+    several_folders = len({*map(tuple, folders.values()), *map(tuple, labelled)}) > 1
+    return not is_sure and several_folders and len(folders) > len(labelled)
+
+
+def _has_no_labels(source: Source, parts: list[Part], inventory: Inventory) -> bool:
+    """A lone folder only holds the images, unless it recurs in each split or has `unlabelled` beside it."""
+    labels = {label for sample in source.samples for label in sample.labels}
+    if len(labels) > 1 or any(part.label_column for part in parts):
+        return False
+    is_class = labels and (inventory.untagged_folders or len(parts) > 1)
+    return not is_class or labels.pop().lower() in CONTAINER_NAMES
+
+
+def _check_no_labels_are_missed(source: Source, inventory: Inventory, has_masks: bool) -> list[str]:
+    """Before all images are taken as unlabelled. Returns notes on where else labels could be."""
     catalog, example = inventory.catalog, inventory.images[0].name
     if not catalog.tables and (
         tables := [f for f in catalog.files.values() if is_surely_table(f) and f.name not in catalog.sidecars]
@@ -136,15 +188,21 @@ def _explain_missing_labels(inventory: Inventory, labels: set[str], unlabelled: 
         raise AmbiguousLayout(
             f"there are no class folders, and no column of {some_of([file.name for file in tables])} names "
             f"any of the images, such as {example}.{theirs}".rstrip("."),
-            {},
+            {"If the images have no labels yet": [_ALL_UNLABELLED]},
         )
-    found = f"only the class {labels.pop()!r}" if labels else "no labelled images"
-    found += f" ({unlabelled:,} are unlabelled)" if unlabelled else ""
-    raise AmbiguousLayout(
-        f"found {found}. A classifier needs two classes or more: a folder for each, or a table with a file "
-        f"column and a label column",
-        {},
-    )
+    notes = [f"The only folder, {sample.label}, is not taken for a class." for sample in source.samples[:1]]
+    if _by_file_names(inventory):
+        # Split folders and masks are marks of a published set, which has labels.
+        if has_masks or any(inventory.root.split_along(image.parts[:-1]) for image in inventory.images):
+            raise AmbiguousLayout(
+                "found no labelled images. A classifier needs two classes or more: a folder for each, or a "
+                "table with a file column and a label column",
+                {"If the images have no labels yet": [_ALL_UNLABELLED]},
+            )
+        notes.append(
+            f"If the file names give the classes, set data.layout to [{{label_pattern: '{_NAME_PATTERN}'}}]."
+        )
+    return notes
 
 
 def _by_file_names(inventory: Inventory) -> dict[str, list[Part]]:

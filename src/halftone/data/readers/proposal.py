@@ -52,6 +52,7 @@ def propose(inventory: Inventory, settings: DataSettings, notes: list[str]) -> l
         except AmbiguousLayout as unclear:
             if not is_told and not unclear.readings:
                 check_unread(inventory, set(), [])
+                unclear.cause += ". If the images have no labels yet, set data.labels_from=none"
             raise
     elif from_tables:
         parts = folders

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from halftone.data.packed import Split
 from halftone.data.sources.source_files import Content
@@ -13,7 +13,7 @@ from halftone.data.sources.source_files import Content
 class Sample:
     # The path within the dataset, or a record's file and number.
     name: str
-    # Empty where the data is multi-label.
+    # Empty where the data is multi-label, or the image is unlabelled.
     label: str
     content: Content
     # The split that the data puts it in, if any.
@@ -28,7 +28,17 @@ class Sample:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return (self.label,) if self.tags is None else self.tags
+        return (self.label,) if self.label else self.tags or ()
+
+    @property
+    def is_labelled(self) -> bool:
+        return bool(self.label) or self.tags is not None
+
+    def with_labels(self, labels: tuple[str, ...] | None, multi_label: bool) -> "Sample":
+        """None makes it unlabelled."""
+        if labels is None or multi_label:
+            return replace(self, label="", tags=labels)
+        return self if labels == self.labels else replace(self, label=labels[0], tags=None)
 
 
 @dataclass
@@ -47,6 +57,7 @@ class Source:
     class_names: dict[str, str] = field(default_factory=dict)
     # Rows of a published set rather than files that people add to.
     is_records: bool = False
+    multi_label: bool = False
     findings: Findings = field(default_factory=Findings)
     # Images that nobody has labelled yet. Their `label` is empty.
     unlabelled: list[Sample] = field(default_factory=list)

@@ -50,13 +50,14 @@ def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanu
         layout = settings.layout or manifest.layout
         records = None if layout else _read_records(visible, settings, spool)
         source = records or _read_images(visible, settings, layout)
-        source.samples += added_samples([f for f in added if not excluded(f)], source.samples)
+        source.multi_label = settings.task == "multi_label" or any(s.tags is not None for s in source.samples)
+        for sample in added_samples([file for file in added if not excluded(file)], source):
+            (source.samples if sample.is_labelled else source.unlabelled).append(sample)
     except FileNotFoundError as error:
         raise HalftoneError(f"{error.filename} is missing: run `dvc repro -f download`") from None
     except DAMAGE_ERRORS as error:
         raise HalftoneError(f"dataset: the archive is damaged ({error})") from None
     source.findings.lines["ignored_files"] += hidden + left_out
-    source.findings.lines["unlabelled"] += (sample.name for sample in source.unlabelled)
     source.findings.notes += opening.notes
     if patterns:
         source.findings.notes.append(
@@ -65,6 +66,8 @@ def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanu
     source.class_names = (
         manifest.class_names or source.class_names or _listed_names(visible, source, settings)
     )
+    if source.multi_label:
+        source.samples = [sample.with_labels(sample.labels, multi_label=True) for sample in source.samples]
     for sample in source.samples:
         sample.label = source.class_names.get(sample.label, sample.label)
         sample.tags = sample.tags and tuple(source.class_names.get(tag, tag) for tag in sample.tags)
@@ -99,7 +102,7 @@ def _read_records(files: list[SourceFile], settings: DataSettings, spool: Spool)
     if tables := list(filter(_is_parquet, files)):
         from halftone.data.readers.parquet import read_parquet
 
-        if (source := read_parquet(tables, spool, settings)).samples:
+        if (source := read_parquet(tables, spool, settings)).samples or source.unlabelled:
             return source
     # A stray file called `test` does not make a folder of photos CIFAR-100.
     has_cifar = any(is_cifar(file) and not file.base_name.startswith("test") for file in files)

@@ -52,6 +52,8 @@ class Table:
     file_columns: list[str]
     # Those that the format, or a name such as `label`, marks as the labels.
     label_columns: list[str]
+    # Written by a labelling tool.
+    is_export: bool = False
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -90,7 +92,8 @@ def find_table(grid: Grid, index: FileIndex, column_names: Sequence[str] = ()) -
         if columns[position] not in labels
         and (not sounds_like_labels(columns[position]) or not all(r.cell(position).isdigit() for r in rows))
     ]
-    return Table(grid.name, columns, rows, fitting, labels) if fitting and rows else None
+    is_export = bool(grid.label_columns) or "annotation_id" in columns
+    return Table(grid.name, columns, rows, fitting, labels, is_export) if fitting and rows else None
 
 
 def usual_label_columns(columns: list[str]) -> list[str]:

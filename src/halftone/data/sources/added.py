@@ -9,7 +9,8 @@ from urllib.parse import quote, unquote
 from halftone.core.errors import HalftoneError
 from halftone.data.images.files import is_hidden, is_image
 from halftone.data.packed import NO_LABELS, TAG_SEPARATOR, Split
-from halftone.data.readers.samples import Sample, tidy_label, without_extension
+from halftone.data.readers.samples import Sample, Source, tidy_label, without_extension
+from halftone.data.readers.untagged import UNLABELLED
 from halftone.data.sources.source_files import SourceFile
 
 ADDED_DIR = "halftone-added"
@@ -27,10 +28,9 @@ def folder_name(text: str) -> str:
     )
 
 
-def added_samples(files: list[SourceFile], others: list[Sample]) -> list[Sample]:
+def added_samples(files: list[SourceFile], source: Source) -> list[Sample]:
     """Published test splits stay as published: where the data has splits, these photos join train."""
-    multi_label = any(sample.tags is not None for sample in others)
-    given = {sample.split for sample in others}
+    given = {sample.split for sample in source.samples or source.unlabelled}
     split: Split | None = "train" if "train" in given else "val" if "val" in given else None
     samples = []
     for file in files:
@@ -41,7 +41,9 @@ def added_samples(files: list[SourceFile], others: list[Sample]) -> list[Sample]
             raise HalftoneError(f"{file.name} has no label. Move it into a folder named for its class")
         sample = Sample(file.name, folders[0], file.content, split=split, key=without_extension(file.name))
         sample.group = folders[1] if len(folders) > 1 else None
-        if multi_label:
+        if folders[0] == UNLABELLED:
+            sample.label = ""
+        elif source.multi_label:
             names = () if folders[0] == NO_LABELS else folders[0].split(TAG_SEPARATOR)
             sample.label, sample.tags = "", tuple(name.strip() for name in names)
         samples.append(sample)

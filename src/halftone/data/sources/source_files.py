@@ -1,6 +1,7 @@
 """A dataset's files, alike whether they lie in a folder or in an archive."""
 
 import hashlib
+import io
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +32,17 @@ class SourceFile:
 
     def read(self) -> bytes:
         return self.content.read()
+
+
+@dataclass(frozen=True, slots=True)
+class InMemory:
+    content: bytes
+
+    def open(self) -> IO[bytes]:
+        return io.BytesIO(self.content)
+
+    def read(self) -> bytes:
+        return self.content
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,9 +33,17 @@ class _Unit:
     split: Split = "train"
 
 
+def given_splits(samples: Sequence[Sample]) -> set[Split]:
+    """A competition's test images have no labels, so they make no test split beside labelled images."""
+    labelled = {sample.split or "train" for sample in samples if sample.is_labelled}
+    return labelled or {sample.split or "train" for sample in samples}
+
+
 def settle_given_splits(samples: Sequence[Sample]) -> list[str]:
     """Move given splits up so that there is a train and, if possible, a test split. Returns notes on that."""
-    given = {sample.split or "train" for sample in samples}
+    given = given_splits(samples)
+    # Unlabelled photos can become the training images for a test split that is labelled already.
+    given |= {"train" for sample in samples if sample.split in (None, "train")}
     moves: dict[Split, Split] = {}
     if "train" not in given:
         moves["val" if "val" in given else "test"] = "train"
@@ -62,20 +70,34 @@ def assign_splits(
     else:
         for unit in units:
             unit.split = split_at(unit.draw, rules.cuts)
-    _fill_gaps(units, samples, rules.cuts)
+    _fill_gaps(
+        [unit for unit in units if any(samples[row].is_labelled for row in unit.rows)], samples, rules.cuts
+    )
     splits: Splits = {split: [] for split in SPLITS}
     for row, sample in enumerate(samples):
         if sample.split in ("val", "test"):
             splits[sample.split].append(row)
     for unit in units:
         splits[unit.split] += unit.rows
-    return {split: sorted(rows) for split, rows in splits.items()}
+    return _with_relatives({split: sorted(rows) for split, rows in splits.items()}, samples, families)
+
+
+def _with_relatives(splits: Splits, samples: Sequence[Sample], families: Sequence[Hashable] | None) -> Splits:
+    """An unlabelled image follows its copy or its group into a held-out split that the data gives."""
+    if all(sample.is_labelled for sample in samples):
+        return splits
+    homes = {row: split for split, rows in splits.items() for row in rows}
+    for rows in related(samples, families, list(homes)):
+        given = {samples[row].split for row in rows}
+        if held_out := next((split for split in ("test", "val") if split in given), None):
+            homes.update((row, held_out) for row in rows if not samples[row].is_labelled)
+    return {split: sorted(row for row, home in homes.items() if home == split) for split in SPLITS}
 
 
 def apply_limit(
     samples: Sequence[Sample], splits: Splits, limit: int | None, draws: Callable[[int], float]
 ) -> Splits:
-    """At most `limit` rows a split, taken from the classes in turn."""
+    """At most `limit` labelled rows a split, taken from the classes in turn, and as many unlabelled ones."""
 
     def limited(rows: list[int]) -> list[int]:
         if limit is None or len(rows) <= limit:
@@ -87,7 +109,13 @@ def apply_limit(
             turns.append((taken[samples[row].label], len(turns), row))
         return sorted(row for *_, row in sorted(turns)[:limit])
 
-    return {split: limited(rows) for split, rows in splits.items()}
+    return {
+        split: sorted(
+            limited([row for row in rows if samples[row].is_labelled])
+            + limited([row for row in rows if not samples[row].is_labelled])
+        )
+        for split, rows in splits.items()
+    }
 
 
 def limit_draws(samples: Sequence[Sample], seed: int) -> Callable[[int], float]:
@@ -145,8 +173,9 @@ def split_at(position: float, cuts: dict[Split, float]) -> Split:
 def _cut_each_class(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, float]) -> None:
     by_class = defaultdict(list)
     for unit in units:
-        labels = [samples[row].label for row in unit.rows]
-        by_class[labels[0] if len(labels) == 1 else Counter(labels).most_common(1)[0][0]].append(unit)
+        # The units without any label are cut as one more class.
+        labels = Counter(samples[row].label for row in unit.rows if samples[row].is_labelled)
+        by_class[max(labels, key=labels.__getitem__, default=None)].append(unit)
     for members in by_class.values():
         total = sum(len(unit.rows) for unit in members)
         before = 0
@@ -157,14 +186,19 @@ def _cut_each_class(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Sp
 
 def _fill_gaps(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, float]) -> None:
     """Give every class a place in train, then in test, then see that validation is not empty."""
+
+    def labels_of(unit: _Unit) -> set[str]:
+        return {samples[row].label for row in unit.rows if samples[row].is_labelled}
+
     by_class: defaultdict[str, list[_Unit]] = defaultdict(list)
     for unit in units:
-        for label in {samples[row].label for row in unit.rows}:
+        for label in labels_of(unit):
             by_class[label].append(unit)
 
     def can_spare(unit: _Unit) -> bool:
-        labels = {samples[row].label for row in unit.rows}
-        return all(any(u.split == "train" and u is not unit for u in by_class[label]) for label in labels)
+        return all(
+            any(u.split == "train" and u is not unit for u in by_class[name]) for name in labels_of(unit)
+        )
 
     def fill(split: Split, candidates: list[_Unit], donors: tuple[Split, ...]) -> None:
         if all(unit.split != split for unit in candidates):

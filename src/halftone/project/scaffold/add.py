@@ -4,7 +4,7 @@ import io
 import os
 from collections import Counter
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from halftone.core.params import load_params
 from halftone.data.images.files import find_images, is_image
 from halftone.data.packed import NO_LABELS, TAG_SEPARATOR
 from halftone.data.prepare.spool import Spool
-from halftone.data.readers.samples import Sample, tidy_label
+from halftone.data.readers.samples import Sample, Source, tidy_label
 from halftone.data.readers.source import read_source
 from halftone.data.readers.split_names import split_named
 from halftone.data.readers.untagged import UNLABELLED, Untagged
@@ -27,6 +27,8 @@ from halftone.data.sources.pulled import check_pulled, pointers_of
 from halftone.data.sources.scan import build_manifest
 from halftone.data.sources.source_files import printable
 from halftone.data.sources.watching import local_data
+
+_WAITING = (f"{UNLABELLED}/", f"{ADDED_DIR}/{UNLABELLED}/")
 
 
 @dataclass(frozen=True)
@@ -49,17 +51,18 @@ def add_photos(paths: list[Path], label: str | None = None, group: str | None = 
     manifest = build_manifest(Path(chosen.dataset), Path())
     new, repeats = _without_repeats(photos, manifest)
     # A photo that waited among the unlabelled ones moves out of them.
-    moved = {name for name in repeats.values() if label and name.startswith(f"{UNLABELLED}/")}
+    moved = {name for name in repeats.values() if label and name.startswith(_WAITING)}
     moved &= set(map(decode_path, manifest.files))
     if moved:
         others = {name: digest for name, digest in manifest.files.items() if decode_path(name) not in moved}
         manifest = manifest.model_copy(update={"files": others})
         new, repeats = _without_repeats(photos, manifest)
-    if label is None and group is not None:
-        raise HalftoneError("--group needs --label")
-    samples = _read(manifest, chosen.data)
-    labels = None if label is None else _labels(label, samples)
-    folders = [UNLABELLED] if labels is None else _folders_for(labels, group, samples)
+    source = _read(manifest, chosen.data)
+    samples = [*source.samples, *source.unlabelled]
+    known = {name for sample in samples for name in sample.labels}
+    known.update(filter(None, chosen.data.rename.values()))
+    labels = None if label is None else _labels(label, known, source.multi_label)
+    folders = _folders_for(labels, group, samples)
 
     copies, problem = list[Path](), None
     for candidate in folders if new else ():
@@ -83,7 +86,6 @@ def add_photos(paths: list[Path], label: str | None = None, group: str | None = 
     if pointer:
         run_dvc("add", str(pointer.with_suffix("")))
         check_pulled(root)  # which remembers what the workspace now holds
-    known = {name for sample in samples for name in sample.labels}
     return Added(folder, copies, repeats, sorted(set(labels or ()) - known) if copies else [], pointer)
 
 
@@ -139,39 +141,41 @@ def _without_repeats(photos: list[Path], manifest: Manifest) -> tuple[dict[str, 
     return new, repeats
 
 
-def _read(manifest: Manifest, settings: DataSettings) -> list[Sample]:
+def _read(manifest: Manifest, settings: DataSettings) -> Source:
     with ExitStack() as cleanup:
         source = read_source(manifest, settings, Spool(), cleanup)
     if source.is_records:
         raise HalftoneError(f"photos cannot be added to {source.layout}")
-    if settings.task == "multi_label":
-        return [replace(sample, label="", tags=sample.labels) for sample in source.samples]
-    return source.samples
+    return source
 
 
-def _labels(text: str, samples: list[Sample]) -> tuple[str, ...]:
+def _labels(text: str, known: set[str], multi_label: bool) -> tuple[str, ...]:
     """Spelt as the data spells them, so that `Glass` makes no second class beside `glass`."""
-    multi_label = any(sample.tags is not None for sample in samples)
     if multi_label and text == NO_LABELS:
         return ()
     names = [tidy_label(printable(name)) for name in (text.split(TAG_SEPARATOR) if multi_label else [text])]
     if not all(names):
         raise HalftoneError("--label is empty. Leave it out for photos that have no label yet")
-    known = sorted({name for sample in samples for name in sample.labels})
-    by_case = {name.casefold(): name for name in known}
+    by_case = {name.casefold(): name for name in sorted(known)}
     return tuple(name if name in known else by_case.get(name.casefold(), name) for name in names)
 
 
-def _folders_for(labels: tuple[str, ...], group: str | None, samples: list[Sample]) -> list[str]:
+def _folders_for(labels: tuple[str, ...] | None, group: str | None, samples: list[Sample]) -> list[str]:
     """To try in turn: the class's own folder among the training images, then one that suits any data."""
-    if any(sample.group for sample in samples) != bool(group):
+    # An unlabelled photo may come before its group is known.
+    if any(sample.group for sample in samples) != bool(group) and (group or labels is not None):
         raise HalftoneError(
             "--group: this data has no groups"
             if group
             else "this data is split by groups, so give these photos' patient or sender with --group"
         )
-    general = [ADDED_DIR, folder_name(TAG_SEPARATOR.join(labels) or NO_LABELS)]
+    general = [
+        ADDED_DIR,
+        UNLABELLED if labels is None else folder_name(TAG_SEPARATOR.join(labels) or NO_LABELS),
+    ]
     general += [folder_name(tidy_label(group))] if group else []
+    if labels is None:
+        return ["/".join(general)] if group else [UNLABELLED, "/".join(general)]
     if group or len(labels) != 1 or folder_name(labels[0]) != labels[0]:
         return ["/".join(general)]
     training = [own for own in samples if own.split in (None, "train") and not is_added(own.name)]
@@ -212,13 +216,17 @@ def _misreading(
         return f".dvcignore hides {hidden.name}"
     files = {encode_path(copy.relative_to(root)): digest for copy, digest in copies.items()}
     try:
-        after = _read(manifest.model_copy(update={"files": manifest.files | files}), settings)
+        source = _read(manifest.model_copy(update={"files": manifest.files | files}), settings)
     except HalftoneError as error:
         return f"the data cannot be read: {error}"
     names = {printable(decode_path(name)) for name in files}
-    found = {own.name: set(own.labels) for own in after if own.name in names and own.split != "test"}
-    if found != {name: set(labels) for name in names if labels is not None}:
+    added = source.unlabelled if labels is None else source.samples
+    found = {
+        sample.name: set(sample.labels) for sample in added if sample.name in names and sample.split != "test"
+    }
+    if found != {name: set(labels or ()) for name in names}:
         return "they would not be read as you labelled them. See data.layout and data.exclude"
+    after = [*source.samples, *source.unlabelled]
     was, now = (
         {(s.name, s.labels, s.split, s.group) for s in own if s.name not in names} for own in (before, after)
     )
