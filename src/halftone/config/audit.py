@@ -5,5 +5,6 @@ from halftone.core.params import Settings
 
 class AuditSettings(Settings):
     enabled: bool = False
-    # The recipe whose backbone and view of the images it uses.
     recipe: str = "probe"
+    """If `enabled`, look for wrong labels and copies in this recipe's features. `halftone init` enables
+    it."""

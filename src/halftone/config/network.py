@@ -17,6 +17,7 @@ class ResNeXtConfig(Settings):
     cardinality: PositiveInt = 4
     base_width: PositiveInt = 64
     stem_kernel: PositiveInt = 1
+    """`cardinality` groups of `base_width` channels. Grey images need a `stem_kernel` of 3."""
 
 
 class ResNetConfig(Settings):
@@ -25,7 +26,9 @@ class ResNetConfig(Settings):
     stem: Literal["imagenet", "cifar"] = "imagenet"
     zero_last_norm: bool = False
     head_init: Literal["uniform", "normal"] = "uniform"
+    """`depth` and `stem` shape it, and `zero_last_norm` starts each block as the identity."""
     dropped_strides: Annotated[int, Field(ge=0, le=2)] | None = None
+    """Early strides to drop. Null drops one for inputs of up to 112 px, and two for up to 56 px."""
 
 
 class VGGConfig(Settings):
@@ -33,6 +36,7 @@ class VGGConfig(Settings):
     batch_norm: bool = True
     dropout: Dropout = 0.0
     conv_init: Literal["xavier", "kaiming"] = "xavier"
+    """VGG-16, with `batch_norm` or without, and with `dropout` in the classifier."""
 
 
 class ProxylessWidths(Settings):
@@ -44,12 +48,13 @@ class ProxylessWidths(Settings):
 
 class ProxylessConfig(Settings):
     name: Literal["proxyless"]
-    # A published network's name, a JSON file that NNI exported, or that file's content.
     architecture: str | dict[str, NonNegativeInt] = "mobile"
-    # A published network's name, or `nni`; null is the architecture's own.
+    """`mobile`, `gpu`, `cpu`, `mobile_14`, or a JSON file from NNI 1.x or 2.x."""
     widths: str | ProxylessWidths | None = None
+    """One of those names, `nni` (the default for NNI's files), or `{stem, first_block, stages, head}`."""
     dropout: Dropout = 0.0
     dropped_strides: Annotated[int, Field(ge=0, le=2)] | None = None
+    """`dropout` comes before the head, and strides are dropped as in `resnet`."""
 
 
 class SpeedrunConfig(Settings):
@@ -57,29 +62,30 @@ class SpeedrunConfig(Settings):
     channels: list[PositiveInt] = Field(default=[64, 256, 256], min_length=1)
     activation: Literal["gelu", "silu"] = "gelu"
     norm_momentum: Annotated[float, Field(gt=0, le=1)] = 0.4
-    # airbench's 1e-12 lets a channel that is constant over a batch blow the gradient up.
+    """The blocks' `channels` and `activation`, and BatchNorm's momentum."""
     norm_eps: PositiveFloat = 1e-5
-    # The same function with fewer multiplications and bytes: see models/pooling.py.
+    """With airbench's 1e-12, a constant channel blows up the gradient."""
     lean_pooling: bool = False
+    """The same function with less work."""
 
 
 class PretrainedConfig(Settings):
     name: Literal["pretrained"]
-    # A timm name, a repository on Hugging Face's hub, or a folder. The first two may end in @REVISION.
     model: str = Field(min_length=1)
-    # The hub's. The plan moves it here from `model`, or from the project's pins.
     commit: Commit | None = None
+    """`model` is a timm name, a Hugging Face repository or a folder. `commit` is the same as NAME@COMMIT."""
     download: bool = True
-    # `fitted` starts as a logistic regression on the backbone's features.
+    """`false` takes weights from `init.start_from` alone."""
     head: Literal["random", "fitted"] = "random"
-    # The share of the backbone's layers, from the input, that is not trained.
+    """`fitted` starts as a logistic regression on the features."""
     frozen: Annotated[float, Field(ge=0, le=1)] = 0.0
-    # What timm builds. The plan takes the rest from `model`, so that a trained model needs no other file.
+    """The share of layers, from the input, that is not trained."""
     architecture: str | None = None
     arguments: dict[str, Any] = Field(default_factory=dict)
-    # Read a transformer's class token, also where timm would average its patches.
     class_token: bool = False
     licence: str | None = None
+    """Taken from the weights unless set: timm's `architecture` and `arguments`, `licence`, and `class_token`,
+    which reads that token where timm would average the patches."""
 
     @model_validator(mode="after")
     def _one_commit(self) -> Self:
@@ -92,6 +98,7 @@ class CustomConfig(Settings):
     name: Literal["custom"]
     factory: str = Field(pattern=r"^\w+(\.\w+)*:\w+$")
     arguments: dict[str, Any] = Field(default_factory=dict)
+    """The `factory` of [your own network](#your-own-network), and its keyword arguments."""
 
 
 NetworkConfig = Annotated[

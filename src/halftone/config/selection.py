@@ -10,14 +10,16 @@ from halftone.core.runs import RunName
 
 Precision = Literal["bf16", "fp16", "tf32", "fp32"]
 PRECISIONS = list(get_args(Precision))
-# `auto` is settled on the device that runs it.
 PrecisionSetting = Literal["auto", Precision]
 
 
 class Runs(Settings):
     variants: list[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]] = Field(min_length=1)
+    """The recipes to train."""
     extra_seeds: list[NonNegativeInt] = Field(default_factory=list)
+    """More seeds, each a cached stage. The summary holds their mean."""
     compare_precisions: list[str] = Field(default_factory=list)
+    """Precisions at which to train every variant as well."""
 
     @field_validator("compare_precisions")
     @classmethod
@@ -44,12 +46,17 @@ class Runs(Settings):
 
 class Selection(Runs):
     precision: Annotated[PrecisionSetting, AnyCase] = "auto"
+    """`auto` is bf16, or fp16 on a GPU without native bf16. Runs record what it became."""
     preset: Annotated[Literal["quick", "full"], AnyCase] = "quick"
+    """`quick` applies each recipe's `quick` block; `full` is the recipe as published."""
     epochs: PositiveInt | None = None
     batch_size: Annotated[int, Field(ge=2)] | None = None
     width: PositiveFloat | None = None
+    """Overrides `epochs`, `batch_size` or `width` in every variant."""
     seed: NonNegativeInt = 0
+    """Decides initial weights, batch order, augmentation and dropout."""
     recipes: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    """Changes to the shipped [recipes](#recipes), and your own."""
 
     @field_validator("recipes", mode="before")
     @classmethod

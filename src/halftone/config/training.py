@@ -16,24 +16,30 @@ NOT_FOR_PROBES = ("lr", "accumulation", "clip_norm", "average_decay", "mixup", "
 
 
 class TrainingSettings(Settings):
-    """None is each recipe's own."""
+    """None keeps each recipe's value."""
 
     lr: PositiveFloat | None = None
+    """Sets every variant's `optimizer.lr`, and its `lr_scale` to 1."""
     weight_decay: NonNegativeFloat | None = None
+    """Sets `optimizer.weight_decay`, or a probe's `init.head_decay`. Muon has none, and refuses it."""
     balance: Balance | None = None
     metric: MetricName | None = None
     patience: PositiveInt | None = None
     fit: Fit | None = None
-    flip: Annotated[Literal["none", "horizontal", "vertical", "both"], AnyCase] | None = None
-    rotate: Degrees | None = None
-    randaugment: Magnitude | None = None
-    erase: Strength | None = None
     accumulation: PositiveInt | None = None
     clip_norm: PositiveFloat | None = None
     average_decay: Decay | None = None
+    """Set the recipe's `balance`, `metric`, `patience`, `fit`, `accumulation`, `clip_norm`,
+    `average_decay`."""
+    flip: Annotated[Literal["none", "horizontal", "vertical", "both"], AnyCase] | None = None
+    """Sets `augment.flip` and `augment.flip_vertical`."""
     smoothing: Smoothing | None = None
+    rotate: Degrees | None = None
+    randaugment: Magnitude | None = None
+    erase: Strength | None = None
     mixup: NonNegativeFloat | None = None
     cutmix: NonNegativeFloat | None = None
+    """Set `smoothing` in `loss`, and `rotate`, `randaugment`, `erase`, `mixup` and `cutmix` in `augment`."""
 
     def as_recipe_keys(self, probe: bool, own_flip: str) -> dict[str, Any]:
         given = self.model_dump(exclude_none=True, exclude={"flip", *NOT_FOR_PROBES * probe})
