@@ -18,6 +18,7 @@ def audit(table: FeatureTable, backbone: str) -> tuple[AuditFindings, Leaks]:
     features = np.concatenate([table.of(split) for split in splits.values()])
     labels = np.concatenate([split.targets for split in splits.values()])
     ids = np.array([image_id for split in splits.values() for image_id in split.files.ids])
+    confirmed = np.concatenate([split.confirmed for split in splits.values()])
     groups = [group for split in splits.values() for group in split.files.groups or ()]
     info, first_val, first_test = splits["test"].info, len(splits["train"]), len(ids) - len(splits["test"])
 
@@ -40,6 +41,7 @@ def audit(table: FeatureTable, backbone: str) -> tuple[AuditFindings, Leaks]:
             score=round(float(issues.scores[number]), 4),
         )
         for number in issues.ranked()
+        if not confirmed[number]
     ]
     copies = families(len(ids), pairs)
     leaked: dict[Split, list[int]] = {

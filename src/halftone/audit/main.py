@@ -6,7 +6,7 @@ from halftone.audit.results import DUPLICATES_FILE, FINDINGS_FILE, SUSPECTS_FILE
 from halftone.core.files import write_text
 from halftone.core.spreadsheets import csv_text
 from halftone.data.leaks import LEAKS_FILE, Leaks
-from halftone.data.packed import TAG_SEPARATOR
+from halftone.data.packed import INFO_FILE, PREPARED_DIR, TAG_SEPARATOR, DatasetInfo
 from halftone.features.tables import AUDIT_TABLES, FeatureTable, TableList
 
 SUSPECTS_SHOWN, DUPLICATES_SHOWN = 36, 18
@@ -14,7 +14,7 @@ SUSPECTS_SHOWN, DUPLICATES_SHOWN = 36, 18
 
 def main(settings: dict[str, Any]) -> None:
     backbone, findings, leaks = settings["backbone"], AuditFindings(), Leaks()
-    if backbone:
+    if backbone and not DatasetInfo.load(PREPARED_DIR / INFO_FILE).needs_labels:
         from halftone.audit.findings import audit  # only now, since faiss and SciPy load slowly
 
         findings, leaks = audit(FeatureTable.load(TableList.load(AUDIT_TABLES).paths()[0]), backbone)

@@ -15,7 +15,7 @@ def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]], quote_text
         output, quoting=csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL, lineterminator="\n"
     )
     writer.writerow(header)
-    writer.writerows([_inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    writer.writerows([inert(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     return output.getvalue()
 
 
@@ -24,7 +24,8 @@ def as_written(cell: str) -> str:
     return cell[1:] if re.match(f"'{_FORMULA}", cell) else cell
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
+    """With an apostrophe before it, if a spreadsheet would take it for a formula."""
     # A file's name may hold bytes that are no UTF-8.
     text = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
     return f"'{text}" if re.match(_FORMULA, text) else text

@@ -64,7 +64,7 @@ class Regression:
     """
 
     def __init__(self, features: np.ndarray, classes: int) -> None:
-        self._classes, self._centre = classes, features.mean(0, np.float64).astype(np.float32)
+        self.classes, self._centre = classes, features.mean(0, np.float64).astype(np.float32)
         values = (features - self._centre).astype(np.float32, copy=False)
         spread = np.sqrt(np.einsum("ij,ij->j", values, values, dtype=np.float64) / len(values))
         # A feature that hardly varies here would otherwise blow up on an image where it does.
@@ -90,7 +90,7 @@ class Regression:
     ) -> Iterator[Head]:
         """A head for each decay, fitted on `rows`. Each fit starts from the one before, or from `start`."""
         inputs, labels = (self._rotated, labels) if rows is None else (self._rotated[rows], labels[rows])
-        outcomes = self._classes if labels.ndim == 1 else 2
+        outcomes = self.classes if labels.ndim == 1 else 2
         smoothing = loss.smoothing if loss else 0.0
         if loss and loss.smoothing_over == "others":
             smoothing *= outcomes / (outcomes - 1)
@@ -98,7 +98,7 @@ class Regression:
         def objective(decay: float, candidate: np.ndarray) -> tuple[float, np.ndarray]:
             weight, bias = candidate[:, :-1], candidate[:, -1:]
             total, gradient = 0.0, np.zeros_like(candidate)
-            for block in _blocks(len(inputs), self._classes):
+            for block in _blocks(len(inputs), self.classes):
                 logits = np.ascontiguousarray((inputs[block] @ weight.T).T) + bias
                 summed, slopes = _summed_loss(logits, labels[block], class_weights, smoothing)
                 total += summed
@@ -111,15 +111,15 @@ class Regression:
         solution = self._solution_of(start)
         for decay in map(float, decays):
             # A guess at the loss's second derivative in a logit, which falls as the fit gets more certain.
-            curvature = min(0.25, decay**0.5) / (self._classes if labels.ndim == 1 else 1)
+            curvature = min(0.25, decay**0.5) / (self.classes if labels.ndim == 1 else 1)
             curvatures = np.append(curvature * self._variances + decay, np.float32(curvature))
             solution = _minimum(partial(objective, decay), solution, curvatures)
             yield Head(self._centre, self._spread, solution[:, :-1] @ self._axes.T, solution[:, -1].copy())
 
     def _solution_of(self, head: Head | None) -> np.ndarray:
         """(classes, axes + 1): the weights along the principal axes, and then the bias."""
-        if head is None or len(head.bias) != self._classes:
-            return np.zeros((self._classes, len(self._variances) + 1), np.float32)
+        if head is None or len(head.bias) != self.classes:
+            return np.zeros((self.classes, len(self._variances) + 1), np.float32)
         weight = (head.weight * self._spread / head.spread) @ self._axes
         return np.column_stack([weight, head.logits(self._centre[None])[0]])
 
