@@ -88,7 +88,7 @@ def test_calibration_starts_from_the_settings_of_evaluation(project, monkeypatch
     def note(*_):
         seen.extend([torch.backends.cudnn.benchmark, torch.backends.cuda.matmul.allow_tf32])
 
-    monkeypatch.setattr("halftone.train.main.calibrate", note)
+    monkeypatch.setattr("halftone.train.launch.calibrate", note)
     seen = []
     run_stages(on_gpu({"precision": "fp16", "epochs": 1}), "train@tiny")
     assert seen == [False, False]

@@ -12,7 +12,7 @@ from halftone import api
 from halftone.data.packed import PREPARED_DIR, PackedSplit
 from halftone.evaluate.scores import coverage
 from halftone.models.ood_index import OodIndex, OodThresholds
-from halftone.train.calibration import fit_temperature
+from halftone.models.temperature import fit_temperature
 from tests.support import run_stages, small
 
 

@@ -16,6 +16,10 @@ def threads() -> int:
     return int(asked) if asked.isdecimal() else usable_cores()
 
 
+def under_torchrun() -> bool:
+    return {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
+
+
 def require_extra(extra: str, needed_by: str, *modules: str) -> None:
     """Refuse to go on without one of the package's optional dependencies."""
     if missing := [module for module in modules or [extra] if importlib.util.find_spec(module) is None]:

@@ -8,9 +8,9 @@ from functools import partial
 from itertools import chain
 
 from halftone.config.data import DataParams, DataSettings
-from halftone.config.plan import Plan
 from halftone.core.errors import HalftoneError
 from halftone.core.files import text_checksum, write_json, write_text
+from halftone.core.params import Params
 from halftone.core.spreadsheets import csv_text
 from halftone.data.copies.sketches import sketch, sketched
 from halftone.data.corrections import LABELS_FILE, Correction, GivenLabels, Label, load_corrections
@@ -64,14 +64,13 @@ _BENCHMARK_SIDE = 64
 _EXACT_COPIES_HINT = ". If pictures that match pixel by pixel show different things, set data.copies=exact"
 
 
-def main(plan: Plan) -> None:
-    params = plan.settings("preprocess")
+def main(params: Params) -> None:
     chosen = DataParams.read(params)
     spool = Spool()
     with ExitStack() as cleanup:
         source = read_source(Manifest.load(MANIFEST_FILE), chosen.data, spool, cleanup)
         # People add to their own files, and not to published records.
-        work = f"{params['code']} {chosen.data.copies}"  # sketches are made only for the search
+        work = f"{params['decoder']} {chosen.data.copies}"  # sketches are made only for the search
         cache = None if source.is_records else RecordCache(work, chosen.data.short_side)
         report = _prepare(source, chosen.data, chosen.limit, cache)
     _list_files()

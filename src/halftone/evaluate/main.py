@@ -1,15 +1,15 @@
 """The evaluate stage: scores a run on the test split and, for a main run, probes its numerics."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from halftone.audit.results import DUPLICATES_FILE
 from halftone.config.plan import Plan
 from halftone.config.runtime import RuntimeSettings
-from halftone.core.device.select import pick_device, prepare_process
-from halftone.core.device.sharing import own_share
 from halftone.core.errors import HalftoneError
 from halftone.core.files import file_sha256, json_sha256, write_text
 from halftone.core.runs import HEAT_MAPS_DIR, NUMERICS_FILE, PREDICTIONS_FILE, RECORD_FILE, RunName
@@ -18,11 +18,9 @@ from halftone.data.leaks import counted_split
 from halftone.data.packed import PREPARED_DIR, TAG_SEPARATOR, PackedSplit, names_of
 from halftone.evaluate.hints import hints, rounding_hint
 from halftone.evaluate.mistakes import explain_mistakes
-from halftone.evaluate.numerics import examine
 from halftone.evaluate.run_record import RunRecord
 from halftone.evaluate.scores import score
 from halftone.evaluate.wording import class_scope
-from halftone.inference.model import load_model
 from halftone.inference.split_outputs import ProbeOutputs, split_outputs
 from halftone.metrics import measure, metrics_of
 from halftone.models.model_card import WEIGHTS_FILE, ModelCard, read_card
@@ -31,6 +29,9 @@ from halftone.models.training_record import TRAINING_FILE, TrainingRecord
 from halftone.task import Task
 from halftone.train.launchers.finished import forget_finished
 
+if TYPE_CHECKING:
+    from halftone.inference.model import Model
+
 PREDICTION_COLUMNS = ("file", "split", "label", "predicted", "probability", "id")
 
 
@@ -38,11 +39,22 @@ def main(plan: Plan, run: RunName) -> None:
     runtime = RuntimeSettings.from_params(plan.settings("evaluate"))
     plan.run(run)  # the network's code must still be the plan's
     forget_finished(run)
-    with own_share(runtime.own_device):
-        _evaluate(run, runtime)
+    with ExitStack() as held:
+        _evaluate(run, cache(partial(_load_model, run, runtime, held)))
 
 
-def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
+def _load_model(run: RunName, runtime: RuntimeSettings, held: ExitStack) -> "Model":
+    """Only on demand: a probe is scored on stored features, without torch."""
+    from halftone.core.device.select import pick_device, prepare_process
+    from halftone.core.device.sharing import own_share
+    from halftone.inference.model import load_model
+
+    held.enter_context(own_share(runtime.own_device))
+    prepare_process(device := pick_device(runtime.own_device), runtime.deterministic, autotune=False)
+    return load_model(run.model_dir, device)
+
+
+def _evaluate(run: RunName, model: Callable[[], "Model"]) -> None:
     (card, recipe), training = read_card(run.model_dir), TrainingRecord.load(run.model_dir / TRAINING_FILE)
     val, test = counted_split(PREPARED_DIR, "val"), counted_split(PREPARED_DIR, "test")
     if not len(test):
@@ -50,10 +62,8 @@ def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
             f"every test image has a copy in train or validation, as {DUPLICATES_FILE} shows. Add other "
             "images, or keep related ones together with data.group_column"
         )
-    device = pick_device(runtime.own_device)
-    prepare_process(device, runtime.deterministic, autotune=False)
-    model = cache(partial(load_model, run.model_dir, device))
-    outputs = ProbeOutputs(run.model_dir) if recipe.is_probe else partial(split_outputs, model())
+    probe = ProbeOutputs(run.model_dir) if recipe.is_probe else None
+    outputs = probe or partial(split_outputs, model())
     val_logits, (logits, plain, features) = outputs(val).logits, outputs(test)
     ood_index = load_ood_index(run.model_dir)
     scores = score(
@@ -92,8 +102,10 @@ def _evaluate(run: RunName, runtime: RuntimeSettings) -> None:
     _print(record)
     is_main = run == RunName(run.variant)
     if is_main and scores.mistakes:
-        explain_mistakes(model(), test, scores.mistakes, run.scores_dir / HEAT_MAPS_DIR)
-    if is_main and not recipe.is_probe:
+        explain_mistakes(model, probe, test, scores.mistakes, run.scores_dir / HEAT_MAPS_DIR)
+    if is_main and not probe:
+        from halftone.evaluate.numerics import examine
+
         numerics = examine(model(), PackedSplit(PREPARED_DIR, "train"), training)
         numerics.advice = rounding or numerics.advice
         numerics.save(run.scores_dir / NUMERICS_FILE)

@@ -10,7 +10,7 @@ import numpy as np
 
 from halftone.config.plan import Plan
 from halftone.config.runtime import RuntimeSettings
-from halftone.data.packed import INFO_FILE, PREPARED_DIR, SPLITS, DatasetInfo, PackedSplit
+from halftone.data.packed import INFO_FILE, PARTS, PREPARED_DIR, DatasetInfo, PackedSplit
 from halftone.features.store import update_table
 from halftone.features.tables import AUDIT_TABLES, FEATURES_DIR, FeatureTable, TableList, tables_of
 from halftone.features.views import FeatureRequest, FeatureView
@@ -30,7 +30,7 @@ def main(plan: Plan) -> None:
         for view, path in zip(views, tables.paths(), strict=True):
             if path not in written:
                 splits = [
-                    PackedSplit(PREPARED_DIR, name) for name in (["train"] if view.augmented else SPLITS)
+                    PackedSplit(PREPARED_DIR, name) for name in (["train"] if view.augmented else PARTS)
                 ]
                 update_table(path, view.name, view.title, splits, partial(_compute, view, splits, plan))
             written.add(path)

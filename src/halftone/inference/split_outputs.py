@@ -1,18 +1,17 @@
 """A model's logits and features for the images of a prepared split."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from halftone.core.device.memory import InParts
-from halftone.core.device.sharing import rebalance
-from halftone.data.loader.eval_loader import EvalLoader, aspects_of, by_own_aspect
 from halftone.data.packed import PackedSplit
 from halftone.features.linear import Head
 from halftone.features.tables import FeatureTable, TableList, tables_of
-from halftone.inference.model import Model
 from halftone.models.model_card import CARD_FILE, WEIGHTS_FILE, ModelCard
+
+if TYPE_CHECKING:
+    from halftone.inference.model import Model
 
 
 class Outputs(NamedTuple):
@@ -22,8 +21,13 @@ class Outputs(NamedTuple):
     features: np.ndarray
 
 
-def split_outputs(model: Model, split: PackedSplit, rows: np.ndarray | None = None) -> Outputs:
+def split_outputs(model: "Model", split: PackedSplit, rows: np.ndarray | None = None) -> Outputs:
     """In the split's order. Chosen `rows` are wanted for their features, and get no augmentation."""
+    # These import torch, which ProbeOutputs does without.
+    from halftone.core.device.memory import InParts
+    from halftone.core.device.sharing import rebalance
+    from halftone.data.loader.eval_loader import EvalLoader, aspects_of, by_own_aspect
+
     view, chosen = model.card.preprocessing, np.arange(len(split)) if rows is None else rows
     if not len(chosen):
         return Outputs(*np.empty((3, 0, len(model.classes)), np.float32))
@@ -42,10 +46,11 @@ class ProbeOutputs:
     """The same from stored features, so that the backbone sees no image twice."""
 
     def __init__(self, folder: Path) -> None:
-        self._head, self._card = Head.load(folder / WEIGHTS_FILE), ModelCard.load(folder / CARD_FILE)
-        self._table = FeatureTable.load(TableList.load(tables_of(folder.name)).paths()[0])
+        self.head, self.card = Head.load(folder / WEIGHTS_FILE), ModelCard.load(folder / CARD_FILE)
+        table = TableList.load(tables_of(folder.name)).paths()[0]
+        self.table_name, self._table = table.stem, FeatureTable.load(table)
 
     def __call__(self, split: PackedSplit, rows: np.ndarray | None = None) -> Outputs:
         features = self._table.of(split)[slice(None) if rows is None else rows]
-        logits = self._head.logits(features) / np.float32(self._card.temperature)
+        logits = self.head.logits(features) / np.float32(self.card.temperature)
         return Outputs(logits, logits, features)

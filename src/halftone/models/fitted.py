@@ -1,5 +1,6 @@
 """A pretrained backbone with a linear head on its standardised features."""
 
+import math
 from typing import Any, Self
 
 import torch
@@ -15,7 +16,7 @@ class FittedNetwork(nn.Module):
         from timm.models import VisionTransformer
 
         self.body: Any = body
-        self._reads_tokens = class_token or (
+        self.reads_tokens = class_token or (
             isinstance(body, VisionTransformer) and body.global_pool == "token"
         )
         with torch.no_grad():
@@ -42,11 +43,21 @@ class FittedNetwork(nn.Module):
         The earlier layer still holds texture, which tells fine classes apart.
         """
         body = self.body
-        if not self._reads_tokens:
+        if not self.reads_tokens:
             return body.forward_head(body.forward_features(images), pre_logits=True).float()
-        earlier = [max(0, 2 * len(body.blocks) // 3 - 1)]
-        last, (middle,) = body.forward_intermediates(images, earlier, norm=True, output_fmt="NLC")
-        return torch.cat([last[:, 0], last[:, body.num_prefix_tokens :].mean(1), middle.mean(1)], 1).float()
+        class_token, last, middle = self._tokens(images)
+        return torch.cat([class_token, last.mean(1), middle.mean(1)], 1).float()
+
+    @torch.no_grad()
+    def patch_features(self, images: Tensor) -> Tensor:
+        """(images, height, width, features), for square images: the tokens that `features` averages."""
+        patches = torch.cat(self._tokens(images)[1:], 2)
+        return patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
+
+    def _tokens(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        earlier = [max(0, 2 * len(self.body.blocks) // 3 - 1)]
+        last, (middle,) = self.body.forward_intermediates(images, earlier, norm=True, output_fmt="NLC")
+        return last[:, 0], last[:, self.body.num_prefix_tokens :], middle
 
     def get_classifier(self) -> nn.Module:
         return self.head

@@ -17,9 +17,11 @@ from halftone.data.loader.prefetch import Prefetcher
 from halftone.data.loader.step_schedule import StepSchedule
 from halftone.data.loader.train_loader import TrainLoader
 from halftone.data.packed import PackedSplit
+from halftone.metrics import check_recipe
 from halftone.models.build import build_network, to_device
 from halftone.models.start_weights import load_start_weights
 from halftone.models.whitening import Whitening
+from halftone.task import TASKS
 from halftone.train.distributed import Distributed
 from halftone.train.job import Job
 from halftone.train.runner import StepRunner, resident_mb_at_first
@@ -69,7 +71,8 @@ def build_run(
     job = job.model_copy(update={"settled_precision": precision})
     recipe = job.recipe
     train, val = PackedSplit(job.data_dir, "train"), counted_split(job.data_dir, "val")
-    recipe.check_possible(job.variant, len(val) > 0, train.info.task)
+    recipe.check_possible(job.variant, len(val) > 0)
+    check_recipe(job.variant, recipe, TASKS[train.info.task])
     phases = fit_phases(recipe, train.info, job.plan.image_size)
     schedule = StepSchedule(phases, recipe.schedule_epochs, recipe.epochs, len(train), recipe.drop_last)
     place = distributed.rank, distributed.size

@@ -1,96 +1,19 @@
-"""The train stage: starts a run in this process, in local workers, under torchrun or on Ray."""
+"""The train stage. A probe is fitted on stored features, and only other runs import torch."""
 
 import os
-import shutil
-from contextlib import nullcontext
-
-from safetensors.numpy import save
 
 from halftone.config.plan import Plan
-from halftone.core.cluster.ray_setup import before_importing_ray
-from halftone.core.device.memory import release_cached_memory
-from halftone.core.device.precision import PrecisionPolicy
-from halftone.core.device.select import pick_device, prepare_process
-from halftone.core.device.sharing import own_share
-from halftone.core.files import json_sha256, write_bytes
-from halftone.core.runs import LIVE_DIR, RunName
-from halftone.features.tables import Extraction, TableList, tables_of
-from halftone.train.calibration import calibrate
-from halftone.train.fitted_head import fit_head
+from halftone.core.machine import under_torchrun
+from halftone.core.runs import RunName
 from halftone.train.job import Job
-from halftone.train.launchers.finished import keep_finished, restore_finished
-from halftone.train.launchers.local import train_in_group, train_locally
-from halftone.train.launchers.work_lock import claimed
 from halftone.train.probe import train_probe
-from halftone.train.worker import train
 
 
 def main(plan: Plan, run: RunName) -> None:
     job = Job.from_plan(plan, run)
-    if "DVC_STAGE" in os.environ:
-        job = job.model_copy(update={"live_dir": LIVE_DIR.resolve()})
-    runtime, key = job.runtime, json_sha256([job.work_dir.name, plan.settings("train")])
-    # A probe is fitted on the CPU. torchrun and Ray hand out the cards themselves.
-    is_ours = runtime.launcher == "local" and not _under_torchrun()
-    share = own_share("cpu") if job.recipe.is_probe else own_share(runtime.device, runtime.workers)
-    with share if is_ours else nullcontext():
-        if _train(job, run, key):
-            _calibrate(job)
+    if not job.recipe.is_probe:
+        from halftone.train.launch import launch
 
-
-def _calibrate(job: Job) -> None:
-    """In the state that `evaluate` and `predict` start from, not the one that training left."""
-    device = pick_device(job.runtime.own_device)
-    prepare_process(device, job.runtime.deterministic, autotune=False)
-    PrecisionPolicy("fp32", device).claim_process()
-    release_cached_memory(device, collect=True)
-    calibrate(job.model_dir, job.data_dir, device)
-
-
-def _under_torchrun() -> bool:
-    return {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
-
-
-def _train(job: Job, run: RunName, key: str) -> bool:
-    """Whether this process is the one to finish the model."""
-    is_main = not _under_torchrun() or os.environ["RANK"] == "0"
-    if job.recipe.is_probe:  # which takes seconds, in one process
-        if is_main:
-            with claimed(job):
-                extraction = Extraction.of_table(TableList.load(tables_of(job.name)).paths()[0])
-                train_probe(job.model_copy(update={"settled_precision": extraction.precision}))
-    elif _under_torchrun():
-        rank, local_rank, workers = (int(os.environ[key]) for key in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
-        with claimed(job) if is_main else nullcontext():
-            train_in_group(_with_head(job), "env://", rank, local_rank, workers)
-        if local_rank == 0:  # every machine keeps checkpoints
-            shutil.rmtree(job.work_dir / "checkpoints", ignore_errors=True)
-    else:
-        with claimed(job):
-            if not restore_finished(run, key):
-                _launch(_with_head(job))
-                keep_finished(run, key)
-    return is_main
-
-
-def _with_head(job: Job) -> Job:
-    if not job.recipe.fits_head:
-        return job
-    write_bytes(file := job.work_dir / "head.safetensors", save(fit_head(job).head.weights()))
-    return job.with_input("head", file)
-
-
-def _launch(job: Job) -> None:
-    if job.runtime.launcher == "ray":
-        _train_on_ray(job)
-    elif job.runtime.workers > 1:
-        train_locally(job)
-    else:
-        train(job, pick_device(job.runtime.device))
-
-
-def _train_on_ray(job: Job) -> None:
-    before_importing_ray(job.runtime.cluster)
-    from halftone.train.launchers.ray_driver import train_on_ray
-
-    train_on_ray(job)
+        launch(job, run, plan.settings("train"))
+    elif not under_torchrun() or os.environ["RANK"] == "0":
+        train_probe(job)

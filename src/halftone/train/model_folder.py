@@ -1,17 +1,26 @@
 """Writes a model folder: weights, card and a custom network's code."""
 
 from pathlib import Path
+from typing import Any
 
-from safetensors.torch import save
-from torch import Tensor
+import numpy as np
+from safetensors.numpy import save
 
 from halftone.config.network import PretrainedConfig
 from halftone.core.files import write_bytes
 from halftone.data.loader.geometry import FittedPhase
 from halftone.models.backbones.licences import backbone_of
 from halftone.models.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, Backbone, ModelCard
+from halftone.train.best import BestEpoch
 from halftone.train.job import Job
-from halftone.train.state import BestEpoch
+
+
+def as_stored(tensors: dict[str, Any]) -> dict[str, np.ndarray]:
+    """A network's `state_dict`, as float32 arrays."""
+    return {
+        name: (tensor.float() if tensor.is_floating_point() else tensor).detach().cpu().contiguous().numpy()
+        for name, tensor in tensors.items()
+    }
 
 
 def write_model(
@@ -19,15 +28,11 @@ def write_model(
     job: Job,
     classes: list[str],
     phases: list[FittedPhase],
-    weights: dict[str, Tensor],
+    weights: dict[str, np.ndarray],
     kept: BestEpoch,
 ) -> None:
-    plain = {
-        name: (tensor.float() if tensor.is_floating_point() else tensor).cpu().contiguous()
-        for name, tensor in weights.items()
-    }
     # save_file would leave the file readable by its owner alone.
-    write_bytes(folder / WEIGHTS_FILE, save(plain))
+    write_bytes(folder / WEIGHTS_FILE, save(weights))
     for file, content in job.code_files.items():
         write_bytes(folder / CODE_DIR / file, content)
     ModelCard(

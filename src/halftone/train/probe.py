@@ -1,46 +1,67 @@
 """A probe's run: the fitted head on its untouched backbone, written as any other model is."""
 
 import logging
+from contextlib import suppress
 
-import torch
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
-from halftone.core.files import copy_file
+from halftone.core.files import scratch_dir, write_cache_file
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.packed import INFO_FILE, DatasetInfo
+from halftone.features.tables import TableList, tables_of
+from halftone.inference.split_outputs import ProbeOutputs
 from halftone.models.model_card import LOG_FILE
 from halftone.models.training_record import TRAINING_FILE, TrainingRecord
-from halftone.train.build import initial_network
+from halftone.train.calibration import calibrate
 from halftone.train.display import logging_to, results_line
 from halftone.train.fitted_head import fit_head
 from halftone.train.job import Job
-from halftone.train.model_folder import write_model
+from halftone.train.model_folder import as_stored, write_model
 
 log = logging.getLogger("halftone")
 
 
 def train_probe(job: Job) -> None:
-    job.work_dir.mkdir(parents=True, exist_ok=True)
-    with logging_to(job.work_dir / LOG_FILE):
+    job.model_dir.mkdir(parents=True, exist_ok=True)
+    (job.model_dir / LOG_FILE).unlink(missing_ok=True)
+    with logging_to(job.model_dir / LOG_FILE):
         _train(job)
-    copy_file(job.work_dir / LOG_FILE, job.model_dir / LOG_FILE)
+    calibrate(job.model_dir, job.data_dir, ProbeOutputs(job.model_dir))
+
+
+def _backbone(job: Job, classes: list[str], size: int) -> tuple[dict[str, np.ndarray], int]:
+    """Its weights, and how many are parameters. Cached under its feature table's name, to spare torch."""
+    file = scratch_dir() / "backbones" / TableList.load(tables_of(job.name)).paths()[0].name
+    with suppress(OSError, SafetensorError), safe_open(file, "np") as cached:
+        return {name: cached.get_tensor(name) for name in cached.keys()}, int(cached.metadata()["parameters"])  # noqa: SIM118
+    from halftone.train.build import initial_network
+
+    body = initial_network(job, classes, size).get_submodule("body")
+    weights, parameters = (
+        as_stored(body.state_dict(prefix="body.")),
+        sum(one.numel() for one in body.parameters()),
+    )
+    write_cache_file(file, save(weights, {"parameters": str(parameters)}))
+    return weights, parameters
 
 
 def _train(job: Job) -> None:
     data, fitted = DatasetInfo.load(job.data_dir / INFO_FILE), fit_head(job)
+    extraction, head = fitted.extraction, fitted.head
+    job = job.model_copy(update={"settled_precision": extraction.precision})
     phases = fit_phases(job.recipe, data, job.plan.image_size)
     size, metric = phases[-1].view.input_size, job.recipe.monitor(data.task)
     log.info("%s sees %s at %d px.", job.name, "whole images" if phases[-1].whole else "central crops", size)
     for decay, row in zip(fitted.decays, fitted.history, strict=True):
         log.info("%s with decay %g: %s", job.name, decay, results_line(row, data.task, metric))
     log.info("%s: kept decay %g.", job.name, fitted.decays[fitted.best.epoch - 1])
-    network = initial_network(job, data.classes, size)
-    head = {name: torch.from_numpy(values) for name, values in fitted.head.weights().items()}
-    weights = network.state_dict() | head
-    write_model(job.model_dir, job, data.classes, phases, weights, fitted.best)
-    extraction = fitted.extraction
+    backbone, parameters = _backbone(job, data.classes, size)
+    write_model(job.model_dir, job, data.classes, phases, backbone | head.weights(), fitted.best)
     TrainingRecord(
         hardware=extraction.hardware,
-        parameters=sum(parameter.numel() for parameter in network.parameters()),
+        parameters=parameters + head.weight.size + head.bias.size,
         steps=len(fitted.history),
         skipped_steps=0,
         seconds=fitted.history[-1].seconds,

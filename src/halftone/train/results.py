@@ -10,10 +10,11 @@ from halftone.core.device.select import device_name
 from halftone.core.files import copy_file, copy_folder
 from halftone.models.model_card import LOG_FILE, SNAPSHOT_DIR
 from halftone.models.training_record import TRAINING_FILE, Hardware, TrainingRecord
+from halftone.train.best import BestEpoch
 from halftone.train.build import Run
 from halftone.train.checkpoints import PATTERN
-from halftone.train.model_folder import write_model
-from halftone.train.state import BestEpoch, TrainerState
+from halftone.train.model_folder import as_stored, write_model
+from halftone.train.state import TrainerState
 
 log = logging.getLogger("halftone")
 
@@ -93,7 +94,7 @@ def latest_metrics(progress: TrainerState) -> dict[str, float | None]:
 def keep_snapshot(run: Run, latest: BestEpoch) -> None:
     runtime, folder = run.job.runtime, run.job.work_dir / SNAPSHOT_DIR
     if runtime.snapshot_every and latest.epoch % runtime.snapshot_every == 0:
-        classes, weights = run.train.info.classes, run.step.result.state_dict()
+        classes, weights = run.train.info.classes, as_stored(run.step.result.state_dict())
         write_model(folder / f"epoch-{latest.epoch:04d}", run.job, classes, run.phases, weights, latest)
         for old in sorted(folder.iterdir(), reverse=True)[runtime.snapshot_keep :]:
             shutil.rmtree(old)
@@ -103,7 +104,7 @@ def write_results(run: Run, progress: TrainerState, weights: dict[str, Tensor]) 
     job, best = run.job, progress.best
     assert best is not None
     log.debug("Hardware: %s", hardware(run).model_dump_json())
-    write_model(job.model_dir, job, run.train.info.classes, run.phases, weights, best)
+    write_model(job.model_dir, job, run.train.info.classes, run.phases, as_stored(weights), best)
     TrainingRecord(
         hardware=hardware(run),
         parameters=sum(parameter.numel() for parameter in run.step.network.parameters()),

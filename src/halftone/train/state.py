@@ -7,26 +7,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from halftone.data.loader.step_schedule import Step
 from halftone.metrics import MetricSums
 from halftone.models.training_record import EpochRow
+from halftone.train.best import BestEpoch
 from halftone.train.optim.loss_scale import FLOOR
 from halftone.train.step import StepStats
 
 # Steps in a row that a smaller loss scale could not have saved, after which a run has diverged.
 MOST_CONSECUTIVE_SKIPS = 10
-
-
-class BestEpoch(BaseModel):
-    epoch: int
-    phase: int
-    # On validation, where they were measured and finite. A higher score is better.
-    score: float | None
-    loss: float | None
-    thresholds: list[float] | None = None
-
-    def beats(self, other: "BestEpoch") -> bool:
-        if self.loss is None or other.loss is None:
-            # Of two epochs without a finite loss, the one that was validated has more to say.
-            return self.loss is not None or (other.loss is None and self.score is not None)
-        return (self.score or 0, -self.loss) > (other.score or 0, -other.loss)
 
 
 class Speed(BaseModel):

@@ -1,53 +1,19 @@
 """Scores a run on the validation split, with the batches dealt out among the workers."""
 
-import math
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from halftone import metrics
 from halftone.core.device.memory import InParts
 from halftone.core.device.select import without_autotuning
 from halftone.data.images.framing import Preprocessing
 from halftone.data.loader.augment import Normalizer
 from halftone.data.loader.eval_loader import EvalLoader, aspects_of, by_mean_aspect
-from halftone.data.packed import DatasetInfo
-from halftone.task import TASKS, Task
+from halftone.train.best import Validation, measure
 from halftone.train.build import Run
-from halftone.train.state import BestEpoch
 from halftone.train.step import TrainStep
-
-
-@dataclass(frozen=True)
-class Validation:
-    # None where it was not measured, or is not finite.
-    metrics: dict[str, float | None]
-    thresholds: list[float] | None
-
-    @classmethod
-    def skipped(cls, data: DatasetInfo) -> "Validation":
-        thresholds = [0.5] * len(data.classes) if data.task == "multi_label" else None
-        return cls(dict.fromkeys(["loss", *metrics.metrics_of(TASKS[data.task])]), thresholds)
-
-    def named(self, split: str) -> dict[str, float | None]:
-        return {f"{split}_{name}": value for name, value in self.metrics.items()}
-
-    def as_best(self, epoch: int, phase: int, metric: str) -> BestEpoch:
-        score, loss = self.metrics[metric], self.metrics["loss"]
-        score = -loss if metric == "loss" and loss is not None else score
-        return BestEpoch(epoch=epoch, phase=phase, score=score, loss=loss, thresholds=self.thresholds)
-
-
-def measure(logits: np.ndarray, labels: np.ndarray) -> Validation:
-    thresholds = Task.of_labels(labels).choose_thresholds(logits, labels)
-    measured = metrics.measure(logits, labels, thresholds)
-    return Validation(
-        {name: value if math.isfinite(value) else None for name, value in measured.items()}, thresholds
-    )
 
 
 class Validator:

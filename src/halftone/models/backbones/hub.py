@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from halftone.config.network import COMMIT_PATTERN, NetworkConfig, PretrainedConfig
 from halftone.core.errors import HalftoneError
-from halftone.core.files import keep_compiled_code
+from halftone.core.files import json_sha256, keep_compiled_code, scratch_dir, write_cache_file
 from halftone.core.inputs import Inputs
 
 CONFIG_FILE = "config.json"
@@ -127,6 +129,10 @@ def timm_name(model: str) -> str | None:
 
 
 def timm_config(name: str) -> dict[str, Any]:
+    """From timm's registry. Cached in a project, since importing timm takes seconds and every plan asks."""
+    file = scratch_dir() / "timm" / f"{json_sha256([name, version('timm')])[:16]}.json"
+    with suppress(OSError, ValueError):
+        return json.loads(file.read_bytes())
     keep_compiled_code()
     import timm
 
@@ -136,7 +142,10 @@ def timm_config(name: str) -> dict[str, Any]:
         published = None
     if published is None:
         raise HalftoneError(f"network.model: timm has no model {name!r}; `timm.list_pretrained()` lists them")
-    return dict(vars(published))
+    content = json.dumps(vars(published)).encode()
+    if Path("dvc.yaml").is_file():
+        write_cache_file(file, content)
+    return json.loads(content)
 
 
 def source_of(network: PretrainedConfig) -> Source | None:

@@ -71,7 +71,7 @@ STAGES = {
         "halftone.data.download",
         lambda plan: {"dataset": plan.data.dataset, "corrections": plan.data.data.corrections},
     ),
-    "preprocess": Stage("halftone.data.preprocess", _preprocess, needs_plan=True),
+    "preprocess": Stage("halftone.data.preprocess", _preprocess),
     "features": Stage("halftone.features.main", _features, needs_plan=True),
     "audit": Stage("halftone.audit.main", _audit),
     "train": Stage("halftone.train.main", lambda plan: {"runtime": plan.training_runtime}, needs_plan=True),

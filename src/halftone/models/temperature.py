@@ -1,0 +1,26 @@
+"""Temperature scaling (Guo et al., 2017): one divisor of the logits, which makes probabilities truthful."""
+
+from bisect import bisect_left
+
+import numpy as np
+
+from halftone.task import Task
+
+TEMPERATURES = np.geomspace(0.01, 100, 4001)
+# The prior's standard deviation, of the temperature's logarithm.
+PRIOR_SPREAD = 0.5
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """By maximum likelihood, with two safeguards that matter only for a small validation split.
+
+    Half an error is assumed, or a split without any would give certainty. And a prior holds it near 1.
+    """
+    task, logits, smoothing = Task.of_labels(labels), logits.astype(np.float64), 0.5 / (labels.size + 1)
+
+    def loss(index: int) -> float:
+        losses = task.losses(logits / TEMPERATURES[index], labels, smoothing, "others")
+        return labels.size * losses.mean() + (np.log(TEMPERATURES[index]) / PRIOR_SPREAD) ** 2 / 2
+
+    lowest = bisect_left(range(len(TEMPERATURES) - 1), True, key=lambda index: loss(index + 1) >= loss(index))
+    return float(f"{TEMPERATURES[lowest]:.4g}")
