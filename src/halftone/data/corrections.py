@@ -202,6 +202,8 @@ class GivenLabels(Versioned):
             how = table.value(row, source_column).lower() if source_column else ""
             # In a filled-in list of suggestions, an empty label is only a missing answer.
             dropped = labels is None and not has_answers and _UNCHANGED.isdisjoint(words(how))
+            if dropped and row is table.rows[-1] and content.endswith(row.cells[0].encode()):
+                raise HalftoneError(f"{where} may be cut short. Give its label, or a comma to drop the file")
             _add_row(corrections, file, Correction(labels, dropped, how, row.line), where)
         if (
             source

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from halftone.core.errors import HalftoneError
+from halftone.data.data_report import DATA_REPORT_FILE, DataReport
 from halftone.project.scaffold.add import add_photos
 from halftone.project.scaffold.create import create_project
 from tests.project.pipeline.driving import change, commit
@@ -99,6 +100,15 @@ def test_photos_without_a_label_are_no_class_until_they_get_one(table):
     (moved,) = add_photos([first], "paper").copies
     assert sorted(Path("set/unlabelled").iterdir()) == sorted(others)
     assert in_use()[moved.relative_to("set").as_posix()][0] == "paper"
+
+
+@pytest.mark.parametrize("pattern", ["{number}.png", "May/{number}.png"])
+def test_photos_join_a_flat_folder_without_making_it_a_class(pattern):
+    in_use = dataset(pattern)
+    assert len(add_photos([photo("new/a.png", 100), photo("new/b.png", 101)]).copies) == 2
+    assert add_photos([Path("new/a.png")], "glass").copies == [Path("set/halftone-added/glass/a.png")]
+    assert list(in_use()) == ["halftone-added/glass/a.png"]
+    assert DataReport.load(DATA_REPORT_FILE).unlabelled == 13
 
 
 def test_a_table_is_left_alone_and_groups_and_several_labels_hold():
