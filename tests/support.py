@@ -155,7 +155,7 @@ def train(params, name="tiny", stop_after=None):
     from halftone.core.device.select import pick_device
     from halftone.train import worker
     from halftone.train.interrupts import Interrupts
-    from halftone.train.launchers.work_lock import claimed
+    from halftone.train.launchers.work_lock import locked
 
     class Countdown(Interrupts):
         asked = 0
@@ -166,7 +166,7 @@ def train(params, name="tiny", stop_after=None):
             return 15 if self.asked == stop_after else 0
 
     job = job_for(params, name)
-    with claimed(job):
+    with locked(job):
         worker.train(job, pick_device(job.runtime.device), interrupts=Countdown(None))
     return job.model_dir
 

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from sklearn import metrics
 from sklearn.utils.class_weight import compute_class_weight
 
-from halftone.data.balance import class_weights, image_shares
 from halftone.data.loader.sampling import balanced_order
 from halftone.evaluate.run_record import LabelSets
 from halftone.evaluate.scores import score
@@ -78,7 +77,7 @@ def test_a_record_keeps_every_multi_label_answer(seed, classes):
 
 def test_weighted_losses():
     labels = np.array([0] * 8 + [1] * 3 + [2])
-    weights = class_weights(labels, 3)
+    weights = SINGLE_LABEL.class_weights(labels, 3)
     assert weights == pytest.approx(compute_class_weight("balanced", classes=np.arange(3), y=labels))
     logits = torch.randn(12, 3, generator=torch.Generator().manual_seed(0))
     losses = SINGLE_LABEL.tensor_losses(
@@ -88,7 +87,7 @@ def test_weighted_losses():
     assert losses.mean().item() == pytest.approx(expected)
 
     scores, flags = multi_label(0)
-    weights = class_weights(flags, 4)
+    weights = MULTI_LABEL.class_weights(flags, 4)
     assert weights * flags.sum(0) == pytest.approx((~flags).sum(0))
     shares, targets = 1 / (1 + np.exp(-scores)), np.where(flags, 0.95, 0.05)
     expected = -(weights * targets * np.log(shares) + (1 - targets) * np.log(1 - shares)).mean(1)
@@ -101,8 +100,8 @@ def test_weighted_losses():
 @given(seeds)
 def test_balanced_sampling_gives_each_class_its_share_and_each_image_its_turn(seed):
     labels = np.repeat([0, 1, 2], [270, 24, 6])
-    rows = balanced_order(seed, 0, image_shares(labels))
+    rows = balanced_order(seed, 0, SINGLE_LABEL.sampling_shares(labels))
     turns = np.bincount(rows, minlength=300)
     assert set(turns[:270]) == {0, 1} and set(turns[270:294]) <= {4, 5} and set(turns[294:]) <= {16, 17}
     assert np.abs(np.bincount(labels[rows]) - 100).max() <= 12
-    assert (rows != balanced_order(seed, 1, image_shares(labels))).any()
+    assert (rows != balanced_order(seed, 1, SINGLE_LABEL.sampling_shares(labels))).any()

@@ -344,29 +344,3 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):  # infinite logits give NaN, which callers look for
         shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
-
-
-def probabilities(logits: Tensor, multi_label: bool = False) -> Tensor:
-    return (MULTI_LABEL if multi_label else SINGLE_LABEL).tensor_probabilities(logits)
-
-
-def confidence(logits: Tensor, multi_label: bool) -> Tensor:
-    return (MULTI_LABEL if multi_label else SINGLE_LABEL).tensor_confidence(logits)
-
-
-def summed_loss(logits: Tensor, batch: Batch, smoothing: float = 0.0, over: str = "all") -> Tensor:
-    return Task.of_labels(batch.labels).loss(logits, batch, smoothing, over)
-
-
-def image_losses(
-    logits: Tensor,
-    labels: Tensor,
-    smoothing: float = 0.0,
-    over: str = "all",
-    class_weights: Tensor | None = None,
-) -> Tensor:
-    return Task.of_labels(labels).tensor_losses(logits, labels, smoothing, over, class_weights)
-
-
-def hits(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
-    return {f"top{k}": Task.of_labels(labels).tensor_hits(logits, labels, k) for k in (1, 5)}

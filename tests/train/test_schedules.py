@@ -28,6 +28,7 @@ def rate_and_momentum(recipe, timeline, step):
 
 
 WARM_COSINE = {"name": "cosine", "per": "epoch", "warmup_epochs": 5, "floor": 0.01, "counted_from": "start"}
+WARM_COSINE["epochs"] = None
 MILESTONES = {"name": "milestones", "warmup_epochs": 5, "milestones": [30, 60, 90, 120]}
 
 

@@ -1,12 +1,12 @@
 """What a stage is told. It never reads params.yaml, which may have changed since DVC keyed the stage."""
 
-from pathlib import Path
 from typing import Protocol
 
 from pydantic import BaseModel
 
 from halftone.config.recipe import Recipe
 from halftone.config.selection import PrecisionSetting
+from halftone.core.inputs import Inputs
 from halftone.core.params import Params
 from halftone.core.runs import RunName
 
@@ -28,9 +28,9 @@ class PlannedRun(BaseModel, frozen=True):
     plan: RunPlan
     # The plan's, with what comes from other files and from pretrained weights spelled out.
     recipe: Recipe
-    code_files: list[Path]
-    start_weights: Path | None
-    # Digests of the network's code and of the user's files that the recipe names.
+    # The user's files that the recipe names.
+    inputs: Inputs
+    # Digests of the network's code and of the inputs.
     sources: dict[str, str]
 
 

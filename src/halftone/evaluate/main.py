@@ -46,10 +46,10 @@ def main(plan: Plan, run: RunName) -> None:
 def _load_model(run: RunName, runtime: RuntimeSettings, held: ExitStack) -> "Model":
     """Only on demand: a probe is scored on stored features, without torch."""
     from halftone.core.device.select import pick_device, prepare_process
-    from halftone.core.device.sharing import own_share
+    from halftone.core.device.sharing import machine_share
     from halftone.inference.model import load_model
 
-    held.enter_context(own_share(runtime.own_device))
+    held.enter_context(machine_share(runtime.own_device))
     prepare_process(device := pick_device(runtime.own_device), runtime.deterministic, autotune=False)
     return load_model(run.model_dir, device)
 

@@ -78,7 +78,7 @@ class Extractor:
             self._fallbacks.append(
                 f"this CPU has no {self._precision} units, so features were computed in fp32"
             )
-        self._policy.claim_process()
+        self._policy.set_tf32()
         torch.manual_seed(0)
         network = pretrained.build(view.network, NetworkSpec(2, size, backbone_files=backbone_files))
         assert isinstance(network, FittedNetwork)

@@ -10,7 +10,7 @@ import torch
 from halftone.config.runtime import RuntimeSettings
 from halftone.core.cluster.ray_setup import before_importing_ray
 from halftone.core.device.select import pick_device
-from halftone.core.device.sharing import own_share
+from halftone.core.device.sharing import machine_share
 from halftone.core.pool import RANK, Pool
 from halftone.core.progress import progress
 from halftone.data.packed import PackedSplit
@@ -43,7 +43,7 @@ def compute_features(
             )
             return
         available = _local_workers(runtime)
-        with own_share(runtime.own_device, available):
+        with machine_share(runtime.own_device, available):
             if (workers := min(workers, available)) == 1:
                 extractor = Extractor(view, runtime, pick_device(runtime.own_device))
                 yield from extractor.tables(parts, advance)

@@ -77,7 +77,7 @@ class FeatureRequest(BaseModel, frozen=True):
                 "probe": probe,
                 "image_size": run.plan.image_size,
                 "precision": run.plan.precision,
-                "start_weights": run.start_weights,
+                "start_weights": run.inputs.first("start"),
                 "sources": {
                     name: digest for name, digest in run.sources.items() if not name.startswith(FAMILIES)
                 },

@@ -34,7 +34,7 @@ class Validation:
 
     @classmethod
     def skipped(cls, data: DatasetInfo) -> "Validation":
-        thresholds = [0.5] * len(data.classes) if data.task == "multi_label" else None
+        thresholds = TASKS[data.task].default_thresholds(len(data.classes))
         return cls(dict.fromkeys(["loss", *metrics.metrics_of(TASKS[data.task])]), thresholds)
 
     def named(self, split: str) -> dict[str, float | None]:

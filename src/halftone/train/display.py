@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from halftone.core.progress import Progress, progress
-from halftone.metrics import ACCURACIES, MetricSums, headline, metrics_of
+from halftone.metrics import headline, metrics_of
 from halftone.models.training_record import EpochRow
-from halftone.task import TASKS
+from halftone.task import Task
 
 log = logging.getLogger("halftone")
 
-# Only the main worker adds handlers; a launcher's own must not repeat every line.
+# Only the main worker adds handlers; a launcher's handlers must not print every line again.
 log.propagate = False
 
 
@@ -45,25 +45,25 @@ def logging_to(path: Path) -> Iterator[None]:
             file.close()
 
 
-def metrics_text(metrics: Mapping[str, float | None], task: str, keeping: str = "loss") -> str:
+def metrics_text(metrics: Mapping[str, float | None], task: Task, monitor: str = "loss") -> str:
     if (loss := metrics["loss"]) is None:
         return "loss not finite"
-    shown = (*ACCURACIES, headline(TASKS[task]), keeping)
+    shown = ("top1", "top5", headline(task), monitor)
     shares = [
         f"{label} {metrics[name]:.1%}"
-        for name, label in metrics_of(TASKS[task]).items()
+        for name, label in metrics_of(task).items()
         if name in shown and name in metrics
     ]
     return " ".join([f"loss {loss:.3f}", *shares])
 
 
-def results_line(row: EpochRow, task: str, keeping: str) -> str:
+def results_line(row: EpochRow, task: Task, monitor: str) -> str:
     splits = ["train", "val"] if row.validated else ["train"]
-    return " | ".join(f"{split} {metrics_text(row.metrics(split), task, keeping)}" for split in splits)
+    return " | ".join(f"{split} {metrics_text(row.metrics(split), task, monitor)}" for split in splits)
 
 
-def epoch_line(name: str, row: EpochRow, epochs: int, task: str, keeping: str) -> str:
-    line = f"{name} epoch {row.epoch}/{epochs} at {row.image_size} px: {results_line(row, task, keeping)}"
+def epoch_line(name: str, row: EpochRow, epochs: int, task: Task, monitor: str) -> str:
+    line = f"{name} epoch {row.epoch}/{epochs} at {row.image_size} px: {results_line(row, task, monitor)}"
     if row.skipped_steps or row.loss_scale != 1:
         line += f" | loss scale {row.loss_scale:g}, {row.skipped_steps} skipped"
     return line
@@ -80,7 +80,7 @@ class Window:
 
 
 class StepDisplay:
-    def __init__(self, name: str, task: str, total_steps: int, visible: bool) -> None:
+    def __init__(self, name: str, task: Task, total_steps: int, visible: bool) -> None:
         self._name, self._task, self._total, self._visible = name, task, total_steps, visible
         self._progress: Progress | None = None
 
@@ -90,9 +90,11 @@ class StepDisplay:
         with shown if self._visible else nullcontext() as self._progress:
             yield
 
-    def show(self, step: int, sums: MetricSums, learning_rate: float, window: Window) -> None:
+    def show(
+        self, step: int, means: Mapping[str, float | None], learning_rate: float, window: Window
+    ) -> None:
         results = (
-            f"{metrics_text(sums.means(self._task), self._task)} lr {learning_rate:.3g} "
+            f"{metrics_text(means, self._task)} lr {learning_rate:.3g} "
             f"data {1000 * window.data_seconds / window.steps:.1f} ms "
             f"step {1000 * window.seconds / window.steps:.1f} ms {window.images / window.seconds:,.0f} img/s"
         )

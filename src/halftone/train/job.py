@@ -18,8 +18,9 @@ from halftone.train.interrupts import dvc_process
 class Job(BaseModel, frozen=True):
     name: str
     plan: RunPlan
-    # The plan's, with no need of other files.
+    # The plan's recipe, with what came from other files spelled out.
     recipe: Recipe
+    # The keys that the quick preset overrode, for the log.
     quick_keys: list[str]
     runtime: RuntimeSettings
     data_dir: Path
@@ -54,11 +55,6 @@ class Job(BaseModel, frozen=True):
         planned, unkeyed = plan.run(run), plan.unkeyed()
         data = DatasetInfo.load(PREPARED_DIR / INFO_FILE)
         data.require_labels()
-        start = (
-            [planned.start_weights, planned.start_weights.with_name("model.json")]
-            if planned.start_weights
-            else []
-        )
         identity = {
             "run": planned.model_dump(mode="json"),
             "code": plan.settings("train")["code"],
@@ -75,7 +71,7 @@ class Job(BaseModel, frozen=True):
             model_dir=run.model_dir.resolve(),
             work_dir=scratch_dir() / "runs" / f"{run}-{json_sha256(identity)[:16]}",
             code_root=Path.cwd(),
-            code_files={file: file.read_bytes() for file in planned.code_files},
-            inputs=Inputs({"code": planned.code_files, "start": [file for file in start if file.is_file()]}),
+            code_files={file: file.read_bytes() for file in planned.inputs["code"]},
+            inputs=planned.inputs,
             supervisor=dvc_process(),
         )

@@ -11,7 +11,7 @@ from halftone.core.cluster.ray_setup import before_importing_ray
 from halftone.core.device.memory import release_cached_memory
 from halftone.core.device.precision import PrecisionPolicy
 from halftone.core.device.select import pick_device, prepare_process
-from halftone.core.device.sharing import own_share
+from halftone.core.device.sharing import machine_share
 from halftone.core.files import json_sha256, write_bytes
 from halftone.core.machine import under_torchrun
 from halftone.core.params import Params
@@ -23,7 +23,7 @@ from halftone.train.fitted_head import fit_head
 from halftone.train.job import Job
 from halftone.train.launchers.finished import keep_finished, restore_finished
 from halftone.train.launchers.local import train_in_group, train_locally
-from halftone.train.launchers.work_lock import claimed
+from halftone.train.launchers.work_lock import locked
 from halftone.train.worker import train
 
 
@@ -32,7 +32,7 @@ def launch(job: Job, run: RunName, settings: Params) -> None:
         job = job.model_copy(update={"live_dir": LIVE_DIR.resolve()})
     # torchrun and Ray hand out the GPUs themselves.
     is_local = job.runtime.launcher == "local" and not under_torchrun()
-    with own_share(job.runtime.device, job.runtime.workers) if is_local else nullcontext():
+    with machine_share(job.runtime.device, job.runtime.workers) if is_local else nullcontext():
         if _train(job, run, json_sha256([job.work_dir.name, settings])):
             _calibrate(job)
 
@@ -41,7 +41,7 @@ def _calibrate(job: Job) -> None:
     """In the state that `evaluate` and `predict` start from, not the one that training left."""
     device = pick_device(job.runtime.own_device)
     prepare_process(device, job.runtime.deterministic, autotune=False)
-    PrecisionPolicy("fp32", device).claim_process()
+    PrecisionPolicy("fp32", device).set_tf32()
     release_cached_memory(device, collect=True)
     calibrate(job.model_dir, job.data_dir, partial(split_outputs, load_model(job.model_dir, device)))
 
@@ -51,12 +51,12 @@ def _train(job: Job, run: RunName, key: str) -> bool:
     is_main = not under_torchrun() or os.environ["RANK"] == "0"
     if under_torchrun():
         rank, local_rank, workers = (int(os.environ[key]) for key in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
-        with claimed(job) if is_main else nullcontext():
+        with locked(job) if is_main else nullcontext():
             train_in_group(_with_head(job), "env://", rank, local_rank, workers)
         if local_rank == 0:  # every machine keeps checkpoints
             shutil.rmtree(job.work_dir / "checkpoints", ignore_errors=True)
     else:
-        with claimed(job):
+        with locked(job):
             if not restore_finished(run, key):
                 _start_workers(_with_head(job))
                 keep_finished(run, key)

@@ -14,6 +14,7 @@ from halftone.features.tables import TableList, tables_of
 from halftone.inference.split_outputs import ProbeOutputs
 from halftone.models.model_card import LOG_FILE
 from halftone.models.training_record import TRAINING_FILE, TrainingRecord
+from halftone.task import TASKS
 from halftone.train.calibration import calibrate
 from halftone.train.display import logging_to, results_line
 from halftone.train.fitted_head import fit_head
@@ -55,8 +56,8 @@ def _train(job: Job) -> None:
     size, metric = phases[-1].view.input_size, job.recipe.monitor(data.task)
     log.info("%s sees %s at %d px.", job.name, "whole images" if phases[-1].whole else "central crops", size)
     for decay, row in zip(fitted.decays, fitted.history, strict=True):
-        log.info("%s with decay %g: %s", job.name, decay, results_line(row, data.task, metric))
-    log.info("%s: kept decay %g.", job.name, fitted.decays[fitted.best.epoch - 1])
+        log.info("%s with decay %g: %s", job.name, decay, results_line(row, TASKS[data.task], metric))
+    log.info("%s: best decay %g.", job.name, fitted.decays[fitted.best.epoch - 1])
     backbone, parameters = _backbone(job, data.classes, size)
     write_model(job.model_dir, job, data.classes, phases, backbone | head.weights(), fitted.best)
     TrainingRecord(

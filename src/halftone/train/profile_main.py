@@ -14,7 +14,7 @@ def main(plan: Plan) -> None:
     if variants := plan.settings("profile")["variants"]:
         # Silences the profiler's own log, which reports a missing GPU as an error.
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-        from halftone.core.device.sharing import own_share
+        from halftone.core.device.sharing import machine_share
         from halftone.train.job import Job
         from halftone.train.profile import profile_steps
 
@@ -25,7 +25,7 @@ def main(plan: Plan) -> None:
                 continue
             trace = PROFILE_DIR / f"{variant}.trace.json"
             job = Job.from_plan(plan, RunName(variant))
-            with own_share(job.runtime.own_device):
+            with machine_share(job.runtime.own_device):
                 milliseconds[variant] = profile_steps(job, trace)
             print(f"{variant}: {sum(milliseconds[variant].values()):.1f} ms a step; open {trace} in Perfetto")
     ProfileRecord(milliseconds=milliseconds).save(PROFILE_FILE)

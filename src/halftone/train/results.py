@@ -126,7 +126,7 @@ def write_results(run: Run, progress: TrainerState, weights: dict[str, Tensor]) 
     if not best.epoch:
         log.info("No epoch beat the fitted head on validation %s, so the backbone is unchanged.", run.metric)
     log.info(
-        "%s: kept epoch %d; %.1f s, %.0f img/s.",
+        "%s: best epoch %d; %.1f s, %.0f img/s.",
         job.name,
         best.epoch,
         progress.seconds,

@@ -5,14 +5,36 @@ import math
 from pydantic import BaseModel, ConfigDict, Field
 
 from halftone.data.loader.step_schedule import Step
-from halftone.metrics import MetricSums
+from halftone.metrics import metrics_of
 from halftone.models.training_record import EpochRow
+from halftone.task import Task
 from halftone.train.best import BestEpoch
 from halftone.train.optim.loss_scale import FLOOR
-from halftone.train.step import StepStats
+from halftone.train.step import SUMMED_METRICS, StepStats
 
 # Steps in a row that a smaller loss scale could not have saved, after which a run has diverged.
 MOST_CONSECUTIVE_SKIPS = 10
+
+
+class MetricSums(BaseModel):
+    """Over the images of the current epoch."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    images: int = 0
+    sums: dict[str, float] = dict.fromkeys(SUMMED_METRICS, 0.0)
+
+    def add(self, images: int, sums: dict[str, float]) -> None:
+        self.images += images
+        self.sums = {name: total + sums[name] for name, total in self.sums.items()}
+
+    def mean(self, name: str) -> float | None:
+        """None where nothing was measured, or the result is not finite."""
+        value = self.sums[name] / self.images if self.images else math.nan
+        return value if math.isfinite(value) else None
+
+    def means(self, task: Task) -> dict[str, float | None]:
+        return {name: self.mean(name) for name in self.sums if name in ("loss", *metrics_of(task))}
 
 
 class Speed(BaseModel):
@@ -50,6 +72,7 @@ class TrainerState(BaseModel):
     steady: Speed = Field(default_factory=Speed)
     warming: Speed = Field(default_factory=Speed)
     peak_memory_mb: float = 0
+    # The share of the machine's cores that other programs kept busy.
     other_load: float | None = None
 
     def count(self, step: Step, stats: StepStats, dynamic_scale: bool) -> None:

@@ -21,7 +21,6 @@ from halftone.core.device.select import seed_device, upload
 from halftone.data.loader import sampling
 from halftone.data.loader.step_schedule import Step
 from halftone.data.loader.train_loader import TrainLoader
-from halftone.metrics import SUMMED_METRICS
 from halftone.models.whitening import Whitening
 from halftone.task import Batch
 from halftone.train.distributed import Distributed, GradientExchange
@@ -29,6 +28,9 @@ from halftone.train.optim.loss_scale import LossScale
 from halftone.train.optim.optimizer import Optimizer
 from halftone.train.optim.schedules import scheduled_at
 from halftone.train.weights import ModelEma, RunningStatistics
+
+# What a step adds up over its images. Other metrics need a whole split, so only validation has them.
+SUMMED_METRICS = ("loss", "top1", "top5")
 
 
 class StepShape(NamedTuple):
@@ -59,7 +61,7 @@ class TrainStep:
         self.network, self.recipe, self.loader, self.distributed = network, recipe, loader, distributed
         self.device = device = loader.device
         self.policy = PrecisionPolicy(precision, device)
-        self.policy.claim_process()
+        self.policy.set_tf32()
         if recipe.half_weights and self.policy.half:
             for module in network.modules():
                 if isinstance(module, nn.Conv2d | nn.Linear) and not isinstance(module, Whitening):

@@ -11,7 +11,6 @@ from halftone.core.device.memory import peak_memory_mb
 from halftone.core.device.ranges import profile_range
 from halftone.core.device.sharing import OtherLoad, rebalance
 from halftone.data.loader.step_schedule import Step
-from halftone.metrics import MetricSums
 from halftone.models.training_record import EpochRow
 from halftone.train import results
 from halftone.train.build import Run
@@ -23,7 +22,7 @@ from halftone.train.live import LiveCurves
 from halftone.train.optim.optimizer import learning_rate
 from halftone.train.optim.schedules import scheduled_at
 from halftone.train.resume import Checkpointer
-from halftone.train.state import MOST_CONSECUTIVE_SKIPS, TrainerState
+from halftone.train.state import MOST_CONSECUTIVE_SKIPS, MetricSums, TrainerState
 from halftone.train.validation import Validation, Validator
 
 log = logging.getLogger("halftone")
@@ -32,7 +31,7 @@ log = logging.getLogger("halftone")
 class Trainer:
     def __init__(self, run: Run, checkpoints: Checkpoints, interrupts: Interrupts) -> None:
         self.run, self.job, self.recipe = run, run.job, run.recipe
-        self.progress, self._task = TrainerState(), run.train.info.task
+        self.progress, self._task = TrainerState(), run.loader.task
         self.validator = Validator(run)
         # On the device, so that updating them does not wait for it.
         self.best_weights = {name: tensor.clone() for name, tensor in run.step.result.state_dict().items()}
@@ -127,7 +126,8 @@ class Trainer:
             speed.images += window.images
             speed.seconds += window.seconds
             self._warm_phase, self._data_seconds = steps[-1].phase, 0.0
-            self.display.show(self.progress.step, self.progress.sums, self._learning_rate(steps[-1]), window)
+            means = self.progress.sums.means(self._task)
+            self.display.show(self.progress.step, means, self._learning_rate(steps[-1]), window)
         return last
 
     def _finish_epoch(self, last: Step) -> None:

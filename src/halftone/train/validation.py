@@ -9,8 +9,8 @@ from torch import Tensor
 from halftone.core.device.memory import InParts
 from halftone.core.device.select import without_autotuning
 from halftone.data.images.framing import Preprocessing
-from halftone.data.loader.augment import Normalizer
 from halftone.data.loader.eval_loader import EvalLoader, aspects_of, by_mean_aspect
+from halftone.data.loader.normalize import Normalizer
 from halftone.train.best import Validation, measure
 from halftone.train.build import Run
 from halftone.train.step import TrainStep

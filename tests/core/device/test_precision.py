@@ -70,7 +70,7 @@ def test_emulation_is_nearer_to_native_autocast_than_that_is_to_fp32(half):
 
 def test_a_training_process_has_tf32_off_in_fp32():
     torch.backends.cudnn.allow_tf32 = True
-    PrecisionPolicy("fp32", CPU).claim_process()
+    PrecisionPolicy("fp32", CPU).set_tf32()
     assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
 
 

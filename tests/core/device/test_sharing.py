@@ -29,7 +29,7 @@ def two_cards(tmp_path, monkeypatch):
 
 
 def hold_cards(workers, spans, until=None):
-    with sharing.own_share("auto", workers):
+    with sharing.machine_share("auto", workers):
         cards, started = {pick_device("auto", rank).index for rank in range(workers)}, time.monotonic()
         if until:
             spans.put(cards)
@@ -90,11 +90,11 @@ def test_cores_are_shared_as_runs_come_and_go(tmp_path, monkeypatch):
     monkeypatch.setattr(sharing, "SECONDS_BETWEEN_COUNTS", 0)
     monkeypatch.setattr(torch, "set_num_threads", (threads := [8]).append)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads[-1])
-    with sharing.own_share("cpu"), registered("cpu"):
+    with sharing.machine_share("cpu"), registered("cpu"):
         sharing.rebalance()
     assert os.environ["OMP_NUM_THREADS"] and set(threads) == {8}
     monkeypatch.delenv("OMP_NUM_THREADS")
-    with sharing.own_share("cpu"), ExitStack() as others:
+    with sharing.machine_share("cpu"), ExitStack() as others:
         for expected in (4, 2, 2):
             others.enter_context(registered("cpu"))
             sharing.rebalance()

@@ -206,7 +206,7 @@ def test_a_queued_run_uses_the_code_it_was_queued_with(dvc_project):
     append(code, "print('code edited later')")
     run(project, "dvc", "exp", "run", "--run-all")
     shown = run(project, "dvc", "queue", "logs", "queued").stdout
-    assert "code as queued" in shown and "code edited later" not in shown and "kept epoch" in shown
+    assert "code as queued" in shown and "code edited later" not in shown and "best epoch" in shown
 
 
 @pytest.mark.slow

@@ -69,7 +69,7 @@ def test_files_beside_models_scores_and_plots_survive_every_command(dvc_project)
     run(project, "git", "restore", ".")
     survive("dvc", "checkout", "--force")
     assert confusion.read_bytes() == drawn and not (project / "metrics/plots/confusion-vgg16.png").exists()
-    assert "kept epoch" in survive("dvc", "repro", "--force", "--single-item", "train@tiny")
+    assert "best epoch" in survive("dvc", "repro", "--force", "--single-item", "train@tiny")
     survive("dvc", "exp", "apply", "other")
     assert (project / "metrics/plots/confusion-vgg16.png").is_file()
     # DVC deletes an output that it cannot restore, as after a `git pull` without `dvc pull`.
@@ -174,7 +174,7 @@ def test_a_finished_training_outlives_dvc(dvc_project):
 
     assert "not trained again" in run(project, "dvc", "repro", "train@tiny").stdout
     assert files_in(project / "models/tiny") == finished
-    assert "kept epoch" in run(project, "dvc", "repro", "--force", "--single-item", "train@tiny").stdout
+    assert "best epoch" in run(project, "dvc", "repro", "--force", "--single-item", "train@tiny").stdout
     run(project, "dvc", "repro", "evaluate@tiny")
     assert not list((project / ".work/finished").iterdir())
 

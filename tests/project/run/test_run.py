@@ -31,7 +31,7 @@ def test_a_failure_lets_the_others_finish_and_the_result_is_repros(dvc_project):
     assert last["wild"] > min(last["tiny"], last["long"])
 
     change(project, {"variants": ["tiny", "long"]})
-    assert "kept epoch" not in run(project, "halftone", "run", "-j", "2").stdout
+    assert "best epoch" not in run(project, "halftone", "run", "-j", "2").stdout
     assert (
         list(summary(project)) == ["tiny", "long"] and run(project, "dvc", "status", "--quiet").stdout == ""
     )

@@ -70,8 +70,8 @@ class PrecisionPolicy:
         if self.half and not torch.amp.is_autocast_available(device.type):
             raise HalftoneError(f"precision: {device.type} has no mixed precision; valid choices: fp32")
 
-    def claim_process(self) -> None:
-        """For a process that only trains. cuDNN allows TF32 by default, which fp32 must not."""
+    def set_tf32(self) -> None:
+        """For the whole process. cuDNN allows TF32 by default, which fp32 must not."""
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = self.tf32
 
     @contextmanager

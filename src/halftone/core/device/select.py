@@ -13,8 +13,8 @@ from torch import Tensor
 from halftone.core.device.gpu_check import check_kernels_exist
 from halftone.core.errors import HalftoneError
 
-# The cards that `auto` stands for in a stage that has claimed some.
-CLAIMED_CARDS = "HALFTONE_CLAIMED_CARDS"
+# The variable that lists the GPUs which a stage has locked. `auto` then stands for those.
+LOCKED_GPUS = "HALFTONE_LOCKED_GPUS"
 
 
 def pick_device(requested: str, local_rank: int = 0) -> torch.device:
@@ -27,8 +27,8 @@ def pick_device(requested: str, local_rank: int = 0) -> torch.device:
         valid = ", ".join(["auto", "cpu", *([accelerator.type] if accelerator else [])])
         raise HalftoneError(f"runtime.device: PyTorch finds no {kind} device here; valid choices: {valid}")
     index, count = int(first or 0) + local_rank, torch.accelerator.device_count()
-    if requested == "auto" and CLAIMED_CARDS in os.environ:
-        index = int(os.environ[CLAIMED_CARDS].split(",")[local_rank])
+    if requested == "auto" and LOCKED_GPUS in os.environ:
+        index = int(os.environ[LOCKED_GPUS].split(",")[local_rank])
     if index >= count:
         raise HalftoneError(
             f"runtime.device and runtime.workers ask for {accelerator.type}:{index}, "

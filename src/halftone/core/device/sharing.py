@@ -1,4 +1,4 @@
-"""A stage's share of the machine: GPUs of its own, or its part of the cores."""
+"""A stage's share of the machine: GPUs to itself, or its part of the cores."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from halftone.core.device.gpu_check import check_no_gpu_is_lost
-from halftone.core.device.select import CLAIMED_CARDS, pick_device
+from halftone.core.device.select import LOCKED_GPUS, pick_device
 from halftone.core.locks import count_registered, lock_until_exit, registered
 
 SECONDS_BETWEEN_COUNTS = 1.0
@@ -19,8 +19,9 @@ SECONDS_BETWEEN_COUNTS = 1.0
 
 @dataclass
 class _Cores:
-    # What torch takes when it is alone; 0 while this process shares nothing.
+    # The threads that torch takes when it is alone; 0 while this process shares nothing.
     whole: int = 0
+    # When the other runs were last counted.
     counted: float = 0.0
 
 
@@ -28,16 +29,16 @@ _cores = _Cores()
 
 
 @contextmanager
-def own_share(requested: str, workers: int = 1) -> Iterator[None]:
-    """Only `auto` claims cards. Whoever names one, or sets OMP_NUM_THREADS, has decided already.
+def machine_share(requested: str, workers: int = 1) -> Iterator[None]:
+    """Only `auto` locks GPUs. Whoever names one, or sets OMP_NUM_THREADS, has decided already.
 
-    Cards stay claimed until the process ends, since only then does it give back their memory.
+    GPUs stay locked until the process ends, since only then does it give back their memory.
     """
     check_no_gpu_is_lost(requested)
     device = pick_device(requested, workers - 1)
     if device.type == "cpu":
         with registered("cpu"):
-            _cores.whole = torch.get_num_threads() * ("OMP_NUM_THREADS" not in os.environ)
+            _cores.whole = 0 if "OMP_NUM_THREADS" in os.environ else torch.get_num_threads()
             rebalance()
             try:
                 yield
@@ -45,15 +46,15 @@ def own_share(requested: str, workers: int = 1) -> Iterator[None]:
                 torch.set_num_threads(_cores.whole or torch.get_num_threads())
                 _cores.whole, _cores.counted = 0, 0.0
     else:
-        if requested == "auto" and CLAIMED_CARDS not in os.environ:
-            cards = lock_until_exit(_card_names(device.type), workers, "Waiting for a free GPU.")
+        if requested == "auto" and LOCKED_GPUS not in os.environ:
+            gpus = lock_until_exit(_gpu_names(device.type), workers, "Waiting for a free GPU.")
             # Through the environment, so that workers inherit it.
-            os.environ[CLAIMED_CARDS] = ",".join(map(str, cards))
+            os.environ[LOCKED_GPUS] = ",".join(map(str, gpus))
         yield
 
 
-def _card_names(kind: str) -> list[str]:
-    """Two runs that see different cards both call their first one 0."""
+def _gpu_names(kind: str) -> list[str]:
+    """Two runs that see different GPUs both call their first one 0."""
     count, visible = torch.accelerator.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES", "")
     names = visible.split(",") if kind == "cuda" and visible else []
     names = names[:count] if len(names) >= count else list(map(str, range(count)))
@@ -75,14 +76,14 @@ class OtherLoad:
         self._start = self._times()
 
     def since_start(self, workers: int) -> float:
-        whole, busy, own = (now - then for now, then in zip(self._times(), self._start, strict=True))
-        return round(max(0.0, busy - own * workers) / whole, 2) if whole > 0 else 0.0
+        whole, busy, ours = (now - then for now, then in zip(self._times(), self._start, strict=True))
+        return round(max(0.0, busy - ours * workers) / whole, 2) if whole > 0 else 0.0
 
     @staticmethod
     def _times() -> tuple[float, float, float]:
-        machine, own = psutil.cpu_times(), [psutil.Process().cpu_times()]
+        machine, ours = psutil.cpu_times(), [psutil.Process().cpu_times()]
         for loader in psutil.Process().children():
             with suppress(psutil.Error):
-                own.append(loader.cpu_times())
+                ours.append(loader.cpu_times())
         busy = machine.user + machine.system + getattr(machine, "nice", 0) + getattr(machine, "steal", 0)
-        return busy + machine.idle, busy, sum(times.user + times.system for times in own)
+        return busy + machine.idle, busy, sum(times.user + times.system for times in ours)

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from halftone.data.loader.normalize import Normalizer as Normalizer
-
 
 def flip_and_shift(pixels: Tensor, flips: Tensor, shifts: Tensor, padding: int, reflect: bool) -> Tensor:
     count, height, width, _ = pixels.shape

@@ -79,7 +79,7 @@ class Repository:
         elif isinstance(error, RevisionNotFoundError):
             advice = f"The repository has no {self.revision}: name another commit after the @"
         else:
-            revision = f" --revision {self.revision}" * bool(self.revision)
+            revision = f" --revision {self.revision}" if self.revision else ""
             advice = (
                 f"Check the name. Without access to huggingface.co, run `hf download {self.name} --local-dir "
                 f"custom/backbone{revision}` on another machine, copy that folder into the project, and set "
@@ -93,7 +93,7 @@ Source = Folder | Repository
 
 def _status(error: BaseException) -> int | None:
     """The client wraps some of the hub's answers in an error of its own."""
-    responses = (getattr(own, "response", None) for own in (error, error.__cause__))
+    responses = (getattr(raised, "response", None) for raised in (error, error.__cause__))
     return next((response.status_code for response in responses if response is not None), None)
 
 
@@ -168,9 +168,9 @@ def backbone_files(network: PretrainedConfig) -> list[Path]:
     if not network.download or (source := source_of(network)) is None:
         return []
     if isinstance(source, Repository) and (known := timm_name(network.model)):
-        own = timm_config(known)["hf_hub_filename"]
-        safe = own and own.replace("_pytorch_model", "_model").replace(".bin", ".safetensors")
-        return [required(source, (safe, own) if own else WEIGHTS_FILES)]
+        name = timm_config(known)["hf_hub_filename"]
+        safe = name and name.replace("_pytorch_model", "_model").replace(".bin", ".safetensors")
+        return [required(source, (safe, name) if name else WEIGHTS_FILES)]
     return [required(source, [CONFIG_FILE]), required(source, WEIGHTS_FILES)]
 
 

@@ -28,13 +28,7 @@ def with_sources(plan: RunPlan, variant: str) -> PlannedRun:
         if recipe.network.name == "pretrained":
             recipe = published.spelled_out(recipe)
         inputs, sources = named_inputs(plan.recipe), source_digests(plan.recipe)
-        return PlannedRun(
-            plan=plan,
-            recipe=recipe,
-            code_files=inputs["code"],
-            start_weights=inputs.first("start"),
-            sources=sources,
-        )
+        return PlannedRun(plan=plan, recipe=recipe, inputs=inputs, sources=sources)
     except HalftoneError as error:
         raise HalftoneError(f"recipes.{variant}.{error}") from None
 

@@ -11,7 +11,7 @@ from halftone.train.job import Job
 
 
 @contextmanager
-def claimed(job: Job) -> Iterator[None]:
+def locked(job: Job) -> Iterator[None]:
     """An identical run waits its turn. The checkpoints stay unless the run succeeds or diverges."""
     job.work_dir.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(f"{job.work_dir}.lock")
