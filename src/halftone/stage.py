@@ -32,7 +32,7 @@ def _run(stage: str, arguments: list[str]) -> None:
         return
     plan = _plan()
     if stage in ("download", "preprocess"):  # either may be the first to run in an experiment's copy
-        from halftone.data.sources.temporary_runs import bring_in_data
+        from halftone.data.sources.location import bring_in_data
 
         settings = plan.settings("download")
         bring_in_data(Path(settings["dataset"]), settings["corrections"])

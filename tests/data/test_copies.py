@@ -11,7 +11,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from halftone.core.errors import HalftoneError
-from halftone.data.copies import lookalikes
+from halftone.data.copies import families
 from halftone.data.copies.families import find_families
 from halftone.data.copies.sketches import sketch, sketched
 from tests.data.copies import ALTERATIONS, frames, save, textured
@@ -64,9 +64,9 @@ def test_shapes_with_one_outline_are_no_copies_unless_they_are_the_same():
 
 def test_each_window_meets_a_bounded_number_of_others():
     vectors = np.random.default_rng(0).integers(-30, 30, (20_000, 48), np.int8)
-    leaves = list(lookalikes._leaves(vectors))
-    assert max(map(len, leaves)) <= lookalikes.LEAF
-    assert set(np.bincount(np.concatenate(leaves))) == {lookalikes.TREES}
+    leaves = list(families._leaves(vectors))
+    assert max(map(len, leaves)) <= families.LEAF
+    assert set(np.bincount(np.concatenate(leaves))) == {families.TREES}
 
 
 def test_a_fixed_cameras_pictures_are_still_split_and_two_clips_are_refused(project, photos, tmp_path):

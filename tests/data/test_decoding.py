@@ -22,8 +22,8 @@ from halftone.data.prepare.conversion import Converter, Job
 from halftone.data.prepare.decoding import DecodedSamples
 from halftone.data.prepare.parallel import Load, process_map
 from halftone.data.prepare.records import Storage, encode
-from halftone.data.prepare.spool import Spool
 from halftone.data.readers.samples import Findings, Sample
+from halftone.data.sources.files import Spool
 from tests.data.datasets import encoded, picture, snapshot, write, write_folders
 
 

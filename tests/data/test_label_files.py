@@ -14,7 +14,7 @@ from odf.table import CoveredTableCell, Table, TableCell, TableRow
 from odf.text import P
 
 from halftone.core.errors import HalftoneError
-from halftone.data.readers import sheets
+from halftone.data.tables import formats
 from tests.data.datasets import write, write_folders, write_pictures
 from tests.data.test_layouts import advice, follow, lines
 
@@ -144,7 +144,7 @@ def test_a_workbook_that_cannot_be_read_is_named(project, birds, monkeypatch):
         with pytest.raises(HalftoneError, match=r"a\.xlsx cannot be read as a workbook"):
             project.run(birds)
     write(path, whole)
-    monkeypatch.setattr(sheets, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(formats, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(HalftoneError, match=r"a\.xlsx unpacks to more than the limit"):
         project.run(birds)
 

@@ -9,8 +9,7 @@ import pytest
 
 from halftone.core.params import load_params
 from halftone.data.image_list import IMAGE_LIST_FILE, ImageList
-from halftone.data.splits.pinned_splits import PINS_FILE
-from halftone.data.splits.pinning import pin_splits, pinned_splits
+from halftone.data.prepare.pins import PINS_FILE, pin_splits, pinned_splits
 from tests.data.copies import save, textured
 from tests.data.datasets import REPOSITORY, write, write_folders
 

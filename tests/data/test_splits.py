@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from halftone.data.prepare.splits import SplitRules, apply_limit, assign_splits, limit_draws
 from halftone.data.readers.samples import Sample
-from halftone.data.splits.assign import SplitRules, apply_limit, assign_splits, limit_draws
 
 CUTS = {"val": 0.1, "test": 0.2}
 SEEDS = st.integers(0, 1000)

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from halftone.core.errors import HalftoneError
-from halftone.data.readers.flags import as_flag
+from halftone.data.tables.cells import as_flag
 from tests.data.datasets import picture, write, write_pictures
 
 LABELS = {f"images/{n:03d}.jpg": ("crème brûlée", "NA", "007")[n % 3] for n in range(9)}

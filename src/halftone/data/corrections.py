@@ -18,7 +18,11 @@ from halftone.core.params import unknown_choice
 from halftone.core.spreadsheets import as_written
 from halftone.core.versioned import Versioned
 from halftone.data.packed import NO_LABELS, TAG_SEPARATOR
-from halftone.data.readers.columns import (
+from halftone.data.readers.names import UNLABELLED, Untagged
+from halftone.data.readers.samples import Sample, Source, some_of, tidy_label
+from halftone.data.sources.files import InMemory, OnDisk, SourceFile
+from halftone.data.tables.cells import is_nested, labels_in
+from halftone.data.tables.columns import (
     FILE_NAMES,
     LABEL_NAMES,
     is_bookkeeping,
@@ -28,13 +32,9 @@ from halftone.data.readers.columns import (
     plain,
     words,
 )
-from halftone.data.readers.file_index import FileIndex, has_image_suffix
-from halftone.data.readers.labels import is_nested, labels_in
-from halftone.data.readers.samples import Sample, Source, some_of, tidy_label
-from halftone.data.readers.table import Row, Table, find_table
-from halftone.data.readers.table_formats import read_grids
-from halftone.data.readers.untagged import UNLABELLED, Untagged
-from halftone.data.sources.source_files import InMemory, OnDisk, SourceFile
+from halftone.data.tables.file_index import FileIndex, has_image_suffix
+from halftone.data.tables.formats import read_grids
+from halftone.data.tables.table import Row, Table, find_table
 
 # In data/prepared.
 LABELS_FILE = "labels.json"

@@ -34,31 +34,35 @@ from halftone.data.packed import (
 from halftone.data.prepare.checks import (
     audit_copies,
     audit_groups,
+    check_classes,
     class_notes,
     count_classes,
+    labels_needed,
+    likely_groups,
+    list_classes,
     without_scenes,
 )
-from halftone.data.prepare.classes import check_classes, labels_needed, list_classes
+from halftone.data.prepare.conversion import RecordCache
 from halftone.data.prepare.decoding import DecodedSamples
 from halftone.data.prepare.packing import by_part, pack
-from halftone.data.prepare.record_cache import RecordCache
+from halftone.data.prepare.pins import load_pins
 from halftone.data.prepare.records import choose_storage, content_id, read_content
-from halftone.data.prepare.spool import Spool
-from halftone.data.readers.samples import Findings, Sample, Source, some_of
-from halftone.data.readers.source import read_source
-from halftone.data.sources.manifest import CORRECTIONS_FILE, MANIFEST_FILE, Manifest
-from halftone.data.splits.assign import (
+from halftone.data.prepare.splits import (
+    ContentDraws,
     SplitRules,
     Splits,
     apply_limit,
     assign_splits,
     given_splits,
+    likely_split,
     limit_draws,
+    named_group,
     settle_given_splits,
 )
-from halftone.data.splits.draws import ContentDraws, likely_split, named_group
-from halftone.data.splits.group_columns import likely_groups
-from halftone.data.splits.pinning import load_pins
+from halftone.data.readers.samples import Findings, Sample, Source, some_of
+from halftone.data.readers.source import read_source
+from halftone.data.sources.files import Spool
+from halftone.data.sources.manifest import CORRECTIONS_FILE, MANIFEST_FILE, Manifest
 
 _BENCHMARK_SIDE = 64
 _EXACT_COPIES_HINT = ". If pictures that match pixel by pixel show different things, set data.copies=exact"
@@ -264,9 +268,10 @@ def _cut(
     if source.is_records:
         return assign_splits(samples, rules, families), limit_draws(samples, rules.seed)
     ids = [content_id(digest) for digest in decoded.digests]
-    draws = ContentDraws(samples, ids, rules.seed, load_pins(samples, ids, rules))
+    pins = load_pins(samples, ids, rules)
+    draws = ContentDraws(samples, ids, rules.seed, pins)
     splits = assign_splits(samples, rules, families, draws.for_split)
-    if moved := draws.moved(splits):
+    if moved := sum(pins[row].split != split for split in SPLITS for row in splits[split] if row in pins):
         notes.append(f"{moved:,} image(s) left their pinned split, for a copy, a group or a new fraction.")
     return splits, draws.for_limit
 

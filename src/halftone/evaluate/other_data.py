@@ -21,9 +21,9 @@ from halftone.data.images.files import is_hidden
 from halftone.data.packed import Split
 from halftone.data.prepare.conversion import pixel_digest
 from halftone.data.prepare.records import content_id, decode_sample, read_content
-from halftone.data.prepare.spool import Spool
 from halftone.data.readers.samples import Sample, Source, some_of
 from halftone.data.readers.source import read_source
+from halftone.data.sources.files import Spool
 from halftone.data.sources.location import check_exists
 from halftone.data.sources.scan import build_manifest
 from halftone.evaluate.run_record import Scores

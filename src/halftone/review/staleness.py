@@ -11,7 +11,7 @@ from halftone.core.files import text_checksum
 from halftone.core.params import Params, parse_yaml
 from halftone.core.runs import RunName
 from halftone.data.data_report import DATA_REPORT_FILE, DataReport
-from halftone.data.splits import pinned_splits
+from halftone.data.prepare.pins import PINS_FILE
 from halftone.evaluate.run_record import RunRecord
 from halftone.models.provenance import SOURCES_FILE
 from halftone.review.parameters import disagreements
@@ -50,7 +50,7 @@ def data_problems(revision: Revision, params: Params, data: DataReport | None) -
         used and dataset_hash(revision, dataset) not in (None, used)
     ):
         return [NOT_RETRAINED]
-    pinned = pinned_splits.PINS_FILE.parent
+    pinned = PINS_FILE.parent
     used = _hash(stages.get("preprocess"), "deps", pinned)
     if used and _dependency_hash(revision, "preprocess", pinned) not in (None, used):
         return [f"{pinned.as_posix()} has changed since the data was prepared"]

@@ -16,7 +16,7 @@ from halftone.core.files import write_bytes
 from halftone.core.params import load_params
 from halftone.core.runs import RunName
 from halftone.data.packed import PackedSplit
-from halftone.data.splits.pinning import pin_splits
+from halftone.data.prepare.pins import pin_splits
 from halftone.project.scaffold import upgrade
 from halftone.project.scaffold.origin import FIRST_RELEASE, Origin
 from halftone.project.scaffold.upgrade import upgrade_project

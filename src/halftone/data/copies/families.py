@@ -1,13 +1,36 @@
-"""Joins each image to its copies, exact or altered, and to their copies in turn. It needs no backbone."""
+"""Joins each image to its copies, exact or altered, and to their copies in turn. It needs no backbone.
 
-from collections.abc import Callable, Sequence
+Each picture is described through several windows, so that a crop or a shifted frame has one that matches. A
+forest of random splits compares each window with only a few hundred others, so the time grows as n log n.
+The pairs that it finds are then confirmed pixel by pixel.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 from scipy.cluster.hierarchy import DisjointSet
 
 from halftone.data.copies.alignment import are_copies, are_the_same, is_plain
-from halftone.data.copies.lookalikes import describe, lookalikes
+
+# Each window's side, top and left, as shares of the picture.
+WINDOWS = np.array(
+    [(1, 0, 0)]
+    + [(side, *corner) for side in (0.9, 0.8) for corner in product(np.linspace(0, 1 - side, 3), repeat=2)]
+)
+FREQUENCIES = 7
+# Whole numbers, whose products are exact in float32, so that every machine finds the same pairs.
+LENGTH = 127
+TREES, LEAF = 4, 512
+LEAST_SIMILARITY = 0.83
+# For each picture and search.
+NEAREST = 2
+
+_DOWN, _ACROSS = np.indices((FREQUENCIES, FREQUENCIES)).reshape(2, -1)[:, 1:]
 
 
 def find_families(digests: Sequence[bytes], picture: Callable[[int], np.ndarray]) -> list[int]:
@@ -38,3 +61,71 @@ def _confirmed(first: np.ndarray, second: np.ndarray, scale: float) -> bool:
     """Any two trousers have outlines that fit at some scale and place, so those must match as they stand."""
     images = Image.fromarray(first), Image.fromarray(second)
     return are_the_same(*images) if any(map(is_plain, images)) else are_copies(*images, scale)
+
+
+class Lookalike(NamedTuple):
+    first: int
+    second: int
+    # The side of what the second shows, as a share of the first's.
+    scale: float
+
+
+def describe(picture: np.ndarray) -> np.ndarray:
+    """Windows × the lowest cosine terms of a grey picture. Brightness and mirroring change nothing."""
+    down, across = _waves(len(picture), 1), _waves(picture.shape[1], 2)
+    terms = (down @ picture @ across.transpose(0, 2, 1))[:, _DOWN, _ACROSS]
+    # Photos have ever less of the finer terms, which tell them apart best.
+    terms *= np.hypot(_DOWN, _ACROSS)
+    terms[:, _ACROSS % 2 == 1] *= np.where(terms[:, :1] < 0, -1, 1)
+    return np.rint(LENGTH * terms / (np.linalg.norm(terms, axis=1, keepdims=True) + 1e-2)).astype(np.int8)
+
+
+@lru_cache(maxsize=512)
+def _waves(length: int, axis: int) -> np.ndarray:
+    """Windows × frequencies × pixels."""
+    sides, starts = WINDOWS[:, 0, None, None], WINDOWS[:, axis, None, None]
+    edges = ((np.arange(length + 1) / length - starts) / sides).clip(0, 1)
+    frequencies = np.arange(FREQUENCIES)[:, None]
+    return np.diff(edges * np.sinc(frequencies * edges))
+
+
+def lookalikes(windows: np.ndarray, families: np.ndarray, asking: np.ndarray) -> list[Lookalike]:
+    """For the pictures that are `asking`, the most alike in other families. The likeliest come first."""
+    vectors = windows.reshape(-1, windows.shape[2])
+    best, partners = np.zeros(len(vectors), np.float32), np.zeros(len(vectors), np.int64)
+    for leaf in _leaves(vectors):
+        owners = leaf // len(WINDOWS)
+        if not (asks := asking[owners]).any():
+            continue
+        own, kin, rows = vectors[leaf].astype(np.float32), families[owners], leaf[asks]
+        products = own[asks] @ own.T
+        products[kin[asks, None] == kin] = 0
+        nearest = products.argmax(1)
+        values = products[np.arange(len(rows)), nearest]
+        better = values > best[rows]
+        best[rows[better]], partners[rows[better]] = values[better], leaf[nearest[better]]
+    found = np.flatnonzero(best >= LEAST_SIMILARITY * LENGTH**2)
+    found = found[np.argsort(-best[found], kind="stable")]
+    firsts, seconds = found // len(WINDOWS), partners[found] // len(WINDOWS)
+    pairs, listed = [], Counter[int]()
+    for place in np.sort(np.unique(firsts * len(windows) + seconds, return_index=True)[1]).tolist():
+        listed[first := int(firsts[place])] += 1
+        if listed[first] <= NEAREST:
+            own, other = (
+                WINDOWS[window % len(WINDOWS), 0] for window in (found[place], partners[found[place]])
+            )
+            pairs.append(Lookalike(first, int(seconds[place]), float(own / other)))
+    return pairs
+
+
+def _leaves(vectors: np.ndarray) -> Iterator[np.ndarray]:
+    """Each tree halves the vectors again and again, along the line between two of them."""
+    for tree in range(TREES):
+        random, waiting = np.random.RandomState(tree), [np.arange(len(vectors))]
+        while waiting:
+            if len(rows := waiting.pop()) <= LEAF:
+                yield rows
+                continue
+            first, second = vectors[rows[random.randint(len(rows), size=2)]].astype(np.int32)
+            places = np.einsum("ij,j->i", vectors[rows], first - second)
+            waiting += np.array_split(rows[np.argsort(places, kind="stable")], 2)

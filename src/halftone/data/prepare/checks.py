@@ -1,14 +1,78 @@
-"""Looking for what makes a score lie: copies, leaks, contradictory labels and thin classes."""
+"""Checks for what makes a score misleading: copies, leaks, related images, and missing or small classes."""
 
+import difflib
+import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import dataclass
 
+from halftone.core.errors import HalftoneError
 from halftone.data.packed import SPLITS, Part, Split
-from halftone.data.readers.samples import Findings, Sample, some_of
-from halftone.data.splits.assign import Splits
+from halftone.data.prepare.splits import Splits
+from halftone.data.readers.samples import Findings, Sample, Source, some_of
+from halftone.data.tables.columns import may_name_groups
 
 _FEW_IMAGES = 5
 _SCENE_IMAGES, _SCENE_SHARE = 20, 1 / 3
+
+# With fewer values, a column cannot fill three splits.
+_FEWEST_GROUPS = 3
+
+
+def list_classes(samples: Sequence[Sample], declared: Sequence[str]) -> list[str]:
+    """In the declared order, else sorted with 2 before 10."""
+    present = {label for sample in samples for label in sample.labels}
+    classes = [name for name in dict.fromkeys(declared) if name in present]
+    return classes + sorted(present.difference(classes), key=_natural_order)
+
+
+def check_classes(samples: Sequence[Sample], corrected: Container[str]) -> None:
+    """For data that has no unlabelled images to add to it. A correction may name a new class anywhere."""
+    classes = list_classes([sample for sample in samples if sample.split == "train"], ())
+    trained = set(classes)
+    untrained = {
+        label: sample
+        for sample in reversed(samples)
+        for label in sample.labels
+        if label not in trained and sample.name not in corrected
+    }
+    if untrained:
+        lines = [_describe(label, untrained[label], classes) for label in sorted(untrained)]
+        raise HalftoneError(
+            f"dataset: {len(lines)} class(es) have no training images: {some_of(lines)}. "
+            f"Rename or remove them, or add images of them to train"
+        )
+    if len(classes) < 2:
+        found = f"only the class {classes[0]!r}" if classes else "no labelled images"
+        raise HalftoneError(
+            f"dataset: found {found}. A classifier needs two classes or more: "
+            f"a folder for each, or a CSV with a file column and a label column"
+        )
+
+
+def labels_needed(counts: dict[Split, list[int]], test_images: int, unlabelled: int) -> str | None:
+    """What to do next, where there are too few labels to train and test a model."""
+    trained = sum(map(bool, counts["train"]))
+    if trained >= 2 and test_images:
+        return None
+    if not any(map(any, counts.values())):
+        problem = f"None of the {unlabelled:,} photos has a label yet"
+    elif trained < 2:
+        problem = f"Training needs labelled training photos of two classes or more, and has them of {trained}"
+    else:
+        problem = "No test photo has a label yet, so a model could not be scored"
+    return f"{problem}. Run `halftone label` to label some in the browser, and then `dvc repro` again"
+
+
+def _natural_order(label: str) -> tuple[str, str]:
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(20), label), label
+
+
+def _describe(label: str, sample: Sample, classes: list[str]) -> str:
+    by_lower_case = {name.lower(): name for name in classes}
+    close = difflib.get_close_matches(label.lower(), by_lower_case, n=1)
+    hint = f"; did you mean {by_lower_case[close[0]]!r}?" if close else ""
+    return f"{label!r} (as in {sample.name}{hint})"
 
 
 def without_scenes(
@@ -101,3 +165,38 @@ def class_notes(classes: list[str], counts: dict[Split, list[int]]) -> list[str]
     if alike := [name for name in classes if spellings[name.casefold()] > 1]:
         notes.append(f"These classes differ only in letter case, and were kept apart: {some_of(alike)}.")
     return notes
+
+
+@dataclass(frozen=True)
+class LikelyGroups:
+    column: str
+    groups: int
+    test_images: int
+    # The test images whose group also has an image in train.
+    in_train: int
+
+    def __str__(self) -> str:
+        return (
+            f"Column {self.column!r} looks like a group of related images: {self.in_train:,} of "
+            f"{self.test_images:,} test images ({100 * self.in_train / self.test_images:.0f} %) have their "
+            f"{self.column} in train, so the score may not hold for a new one. Set data.group_column to "
+            f"{self.column!r} to keep each of its {self.groups:,} groups in one split."
+        )
+
+
+def likely_groups(source: Source, train: Sequence[Sample], test: Sequence[Sample]) -> list[LikelyGroups]:
+    """The columns whose groups lie on both sides, the one with the most test images affected first."""
+    found = []
+    for column in source.columns:
+        if column in source.label_columns or not may_name_groups(column):
+            continue
+        cells = source.columns[column]
+        pairs = {(cells[s.name], s.labels) for s in (*train, *test) if cells.get(s.name)}
+        groups = {group for group, _ in pairs}
+        # A column such as `plant_id` may only number the classes.
+        if len(groups) < _FEWEST_GROUPS or len(groups) == len(pairs) == len({own for _, own in pairs}):
+            continue
+        trained_on = groups.intersection(cells.get(sample.name) for sample in train)
+        if shared := sum(cells.get(sample.name) in trained_on for sample in test):
+            found.append(LikelyGroups(column, len(groups), len(test), shared))
+    return sorted(found, key=lambda one: (-one.in_train, -one.groups))

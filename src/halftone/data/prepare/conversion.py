@@ -1,14 +1,17 @@
 """The work on one image, which any process can do: decode it, hash it and make its record."""
 
 import hashlib
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, get_args
 
 import numpy as np
+import PIL
 from PIL import Image
 
-from halftone.core.files import json_sha256
+from halftone.core.files import json_sha256, scratch_dir, write_cache_file
 from halftone.data.images.decode import (
     BadImage,
     Decoded,
@@ -20,20 +23,20 @@ from halftone.data.images.decode import (
 )
 from halftone.data.images.deep import is_deep
 from halftone.data.images.pixel_cache import PixelCache
-from halftone.data.packed import Split
-from halftone.data.prepare.record_cache import RecordCache
+from halftone.data.packed import Encoding, Split
 from halftone.data.prepare.records import (
     Converted,
     Form,
+    Record,
     Storage,
     bare_pixels,
     content_id,
     encode,
     read_bytes,
 )
-from halftone.data.prepare.value_range import extent_of
+from halftone.data.prepare.value_range import Extent, extent_of
 from halftone.data.readers.samples import Sample
-from halftone.data.sources.source_files import OnDisk
+from halftone.data.sources.files import OnDisk
 
 # Up to this size, a process keeps an image's memory for the next one.
 _ORDINARY_PIXELS = 17_000_000
@@ -48,6 +51,37 @@ class Job(NamedTuple):
     split: Split | None
     # What an earlier pass found, if there was one.
     known: Converted | None = None
+
+
+class RecordCache:
+    def __init__(self, code: str, short_side: int) -> None:
+        """`code` is a digest of the code that decodes."""
+        self._folder = scratch_dir() / "decoded" / json_sha256([code, PIL.__version__, short_side])[:16]
+
+    def get(self, sha256: str, kind: str, source: bytes) -> Converted | None:
+        """`kind` tells apart what one file can give: its forms, and for a deep image its ranges."""
+        try:
+            head, _, content = self._path(sha256, kind).read_bytes().partition(b"\n")
+            digest, remark, fingerprint, extent, length, shape = json.loads(head)
+        except (OSError, ValueError):
+            return None
+        if len(content) != length:
+            return None
+        record = shape and Record(content or source, shape[0], shape[1], Encoding(shape[2]), shape[3])
+        return Converted(
+            bytes.fromhex(digest), record, remark, bytes.fromhex(fingerprint), extent and Extent(*extent)
+        )
+
+    def put(self, sha256: str, kind: str, source: bytes, converted: Converted) -> None:
+        record = converted.record
+        content = record.content if record and record.content is not source else b""
+        shape = record and [record.height, record.width, record.encoding, record.form]
+        known = [converted.digest.hex(), converted.remark, converted.fingerprint.hex(), converted.extent]
+        head = json.dumps([*known, len(content), shape])
+        write_cache_file(self._path(sha256, kind), head.encode() + b"\n" + content)
+
+    def _path(self, sha256: str, kind: str) -> Path:
+        return self._folder / f"{sha256[:2]}/{sha256}.{kind}"
 
 
 @dataclass(frozen=True)

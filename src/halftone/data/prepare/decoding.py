@@ -11,14 +11,12 @@ from halftone.core.progress import progress
 from halftone.data.images.decode import MAX_PIXELS, BadImage
 from halftone.data.images.deep import is_deep
 from halftone.data.packed import Encoding, Split
-from halftone.data.prepare.conversion import Converter, Job
+from halftone.data.prepare.conversion import Converter, Job, RecordCache
 from halftone.data.prepare.parallel import Load, process_map
-from halftone.data.prepare.record_cache import RecordCache
 from halftone.data.prepare.records import Converted, Form, Record, Storage, header_of, read_content
-from halftone.data.prepare.spool import Span, Spans, Spool
 from halftone.data.prepare.value_range import choose_range, remark_on
 from halftone.data.readers.samples import Findings, Sample, some_of
-from halftone.data.sources.source_files import OnDisk
+from halftone.data.sources.files import OnDisk, Span, Spans, Spool
 
 # A deep image's values, and their floats, take about this many times the memory of an ordinary one.
 _DEEP_WEIGHT = 4

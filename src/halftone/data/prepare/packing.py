@@ -23,8 +23,8 @@ from halftone.data.packed import (
 )
 from halftone.data.prepare.decoding import DecodedSamples
 from halftone.data.prepare.records import content_id
+from halftone.data.prepare.splits import Splits, related
 from halftone.data.readers.samples import Sample
-from halftone.data.splits.assign import Splits, related
 
 SHARD_BYTES = 256_000_000
 # On average. DVC pushes a changed shard whole, but is slow with very many files.

@@ -27,7 +27,7 @@ from halftone.data.packed import Encoding, Split
 from halftone.data.prepare.value_range import Extent
 from halftone.data.readers.samples import Sample
 from halftone.data.sources.archives import DAMAGE_ERRORS
-from halftone.data.sources.source_files import Content, OnDisk
+from halftone.data.sources.files import Content, OnDisk
 
 RAW_LIMIT_BYTES = 2 << 30
 JPEG_QUALITY = 92

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from typing import IO, cast
 
 from halftone.core.errors import HalftoneError
-from halftone.data.prepare.spool import Spool
+from halftone.data.readers.names import split_named
 from halftone.data.readers.samples import Sample, Source
-from halftone.data.readers.split_names import split_named
 from halftone.data.sources.archives import DAMAGE_ERRORS, ExpansionBudget
-from halftone.data.sources.source_files import SourceFile
+from halftone.data.sources.files import SourceFile, Spool
 
 _NAME = re.compile(r"(.*?)(images|labels)[-._]idx[134][-._]ubyte(\.gz)?")
 _UNSIGNED_BYTES = b"\0\0\x08"

@@ -11,8 +11,11 @@ import pyarrow.parquet as pq
 from halftone.config.data import DataSettings
 from halftone.core.errors import HalftoneError
 from halftone.data.packed import Split
-from halftone.data.prepare.spool import Spool
-from halftone.data.readers.columns import (
+from halftone.data.readers.names import Untagged, split_named
+from halftone.data.readers.samples import Sample, Source, some_of
+from halftone.data.sources.files import SourceFile, Spool
+from halftone.data.tables.cells import Flags, labels_in
+from halftone.data.tables.columns import (
     FILE_NAMES,
     LABEL_NAMES,
     SPLIT_NAMES,
@@ -20,12 +23,6 @@ from halftone.data.readers.columns import (
     only_column,
     plain,
 )
-from halftone.data.readers.flags import Flags
-from halftone.data.readers.labels import labels_in
-from halftone.data.readers.samples import Sample, Source, some_of
-from halftone.data.readers.split_names import split_named
-from halftone.data.readers.untagged import Untagged
-from halftone.data.sources.source_files import SourceFile
 
 _BATCH_ROWS = 64
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from halftone.data.packed import Split
-from halftone.data.sources.source_files import Content
+from halftone.data.sources.files import Content
 
 
 @dataclass(slots=True)

@@ -1,28 +1,31 @@
 """From the manifest to samples: opens archives, and hands the files to the right reader."""
 
+import re
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 from halftone.config.data import DataSettings
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
 from halftone.data.images.files import is_hidden, is_image
-from halftone.data.prepare.spool import Spool
+from halftone.data.layouts.inventory import is_excluded
+from halftone.data.layouts.photos import read_photos
+from halftone.data.packed import NO_LABELS, TAG_SEPARATOR, Split
 from halftone.data.readers.cifar import is_cifar, read_cifar
 from halftone.data.readers.idx import is_idx, read_idx
-from halftone.data.readers.inventory import is_excluded
-from halftone.data.readers.photos import read_photos
-from halftone.data.readers.samples import Source, some_of
-from halftone.data.readers.text import read_text
-from halftone.data.readers.untagged import UNLABELLED
-from halftone.data.sources.added import added_samples, is_added
+from halftone.data.readers.names import UNLABELLED
+from halftone.data.readers.samples import Sample, Source, some_of, tidy_label, without_extension
 from halftone.data.sources.archives import ARCHIVE_SUFFIX, DAMAGE_ERRORS, Opening, read_archive
+from halftone.data.sources.files import OnDisk, SourceFile, Spool, printable
 from halftone.data.sources.manifest import Manifest, decode_path
-from halftone.data.sources.source_files import OnDisk, SourceFile, printable
+from halftone.data.tables.formats import read_text
 
 _CLASS_NAMES_FILE = "classes.txt"
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".md", ".json")
+
+ADDED_DIR = "halftone-added"
 
 
 def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanup: ExitStack) -> Source:
@@ -135,3 +138,37 @@ def _listed_names(files: list[SourceFile], source: Source, settings: DataSetting
             names = read_text(file, settings.labels_encoding).strip().splitlines()
             return {str(label): name.strip() for label, name in enumerate(names) if name.strip()}
     return {}
+
+
+def is_added(name: str) -> bool:
+    return name.startswith(f"{ADDED_DIR}/")
+
+
+def folder_name(text: str) -> str:
+    """With what a file system would refuse, or Halftone would take for hidden, percent-encoded."""
+    unsafe = r'[%/\\:*?"<>|\x00-\x1f]|[. ]$' + ("|^." if is_hidden(text) else "")
+    return re.sub(
+        unsafe, lambda found: f"%{ord(found[0]):02X}" if found[0].isascii() else quote(found[0]), text
+    )
+
+
+def added_samples(files: list[SourceFile], source: Source) -> list[Sample]:
+    """Published test splits stay as published: where the data has splits, these photos join train."""
+    given = {sample.split for sample in source.samples or source.unlabelled}
+    split: Split | None = "train" if "train" in given else "val" if "val" in given else None
+    samples = []
+    for file in files:
+        if any(map(is_hidden, file.parts)) or not is_image(file.name, file.content.open):
+            continue
+        folders = [tidy_label(unquote(part)) for part in file.parts[1:-1]]
+        if not folders:
+            raise HalftoneError(f"{file.name} has no label. Move it into a folder named for its class")
+        sample = Sample(file.name, folders[0], file.content, split=split, key=without_extension(file.name))
+        sample.group = folders[1] if len(folders) > 1 else None
+        if folders[0] == UNLABELLED:
+            sample.label = ""
+        elif source.multi_label:
+            names = () if folders[0] == NO_LABELS else folders[0].split(TAG_SEPARATOR)
+            sample.label, sample.tags = "", tuple(name.strip() for name in names)
+        samples.append(sample)
+    return samples

@@ -12,8 +12,7 @@ from typing import IO
 
 from halftone.core.errors import HalftoneError
 from halftone.data.images.files import MAX_DEPTH
-from halftone.data.prepare.spool import Span, Spool
-from halftone.data.sources.source_files import Content, SourceFile, printable
+from halftone.data.sources.files import Content, SourceFile, Span, Spool, printable
 
 MAX_MEMBERS = 5_000_000
 # An archive may unpack to this many times its size, or to ALWAYS_ALLOWED_BYTES if that is more.

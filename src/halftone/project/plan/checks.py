@@ -19,8 +19,7 @@ from halftone.core.machine import require_extra
 from halftone.core.params import PARAMS_FILE, Params, unknown_choice, validate
 from halftone.core.runs import RunName
 from halftone.data.sources.dvc_view import dvc_provides
-from halftone.data.sources.location import check_corrections, check_dataset, check_is_path
-from halftone.data.sources.temporary_runs import bring_in_data
+from halftone.data.sources.location import bring_in_data, check_corrections, check_dataset, check_is_path
 from halftone.data.sources.watching import linked_folders
 from halftone.metrics import check_recipe
 from halftone.project.plan.plans import LivePlan

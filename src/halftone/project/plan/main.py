@@ -10,8 +10,8 @@ from halftone.config.data import DataParams
 from halftone.core.errors import HalftoneError
 from halftone.core.outputs import OUTPUTS, declared_outputs
 from halftone.core.params import PARAMS_FILE, load_params
+from halftone.data.prepare.pins import pin_splits
 from halftone.data.sources.watching import set_watching
-from halftone.data.splits.pinning import pin_splits
 from halftone.project.plan.checks import checked_runs, warn, warn_of_shortcuts
 from halftone.project.plan.plans import LivePlan
 from halftone.project.plan.provenance import record_sources

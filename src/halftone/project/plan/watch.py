@@ -7,8 +7,8 @@ from pathlib import Path
 
 from halftone.config.data import DataParams
 from halftone.core.params import load_params
+from halftone.data.sources.location import bring_in_data
 from halftone.data.sources.pulled import check_pulled
-from halftone.data.sources.temporary_runs import bring_in_data
 from halftone.data.sources.watching import local_data, record_state
 from halftone.project.plan.unseen import named_files
 

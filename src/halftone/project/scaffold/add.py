@@ -14,18 +14,15 @@ from halftone.core.files import copy_file, file_sha256
 from halftone.core.params import load_params
 from halftone.data.images.files import find_images, is_image
 from halftone.data.packed import NO_LABELS, TAG_SEPARATOR
-from halftone.data.prepare.spool import Spool
+from halftone.data.readers.names import UNLABELLED, Untagged, split_named
 from halftone.data.readers.samples import Sample, Source, tidy_label
-from halftone.data.readers.source import read_source
-from halftone.data.readers.split_names import split_named
-from halftone.data.readers.untagged import UNLABELLED, Untagged
-from halftone.data.sources.added import ADDED_DIR, folder_name, is_added
+from halftone.data.readers.source import ADDED_DIR, folder_name, is_added, read_source
 from halftone.data.sources.dvc_view import hidden_by_dvcignore, made_by_a_stage, run_dvc
+from halftone.data.sources.files import Spool, printable
 from halftone.data.sources.location import check_dataset
 from halftone.data.sources.manifest import Manifest, decode_path, encode_path
 from halftone.data.sources.pulled import check_pulled, pointers_of
 from halftone.data.sources.scan import build_manifest
-from halftone.data.sources.source_files import printable
 from halftone.data.sources.watching import local_data
 
 _WAITING = (f"{UNLABELLED}/", f"{ADDED_DIR}/{UNLABELLED}/")

@@ -12,8 +12,8 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import text_checksum, write_bytes, write_json
 from halftone.core.git import git
 from halftone.core.params import PARAMS_FILE, editable_yaml, load_params, params_text, parse_yaml, yaml_text
+from halftone.data.prepare.pins import pinned_splits
 from halftone.data.readers.samples import some_of
-from halftone.data.splits.pinning import pinned_splits
 from halftone.project.scaffold.origin import FIRST_RELEASE, ORIGIN_FILE, Origin
 from halftone.project.scaffold.outputs import files_in_new_outputs, folders_as_files
 from halftone.project.scaffold.recipes import with_recipes_cut

@@ -1,31 +1,34 @@
 """Image files: reads the user's layout, or a proposed one if that accounts for the data."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+
+import numpy as np
 
 from halftone.config.data import DataSettings
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
-from halftone.data.readers.catalog import is_surely_table
-from halftone.data.readers.columns import as_list, matching_column
-from halftone.data.readers.described import read_layout
-from halftone.data.readers.file_index import has_image_suffix
-from halftone.data.readers.folders import CONTAINER_NAMES
-from halftone.data.readers.inventory import Inventory, is_excluded
-from halftone.data.readers.joins import with_groups
-from halftone.data.readers.labels import separator_of_combinations
-from halftone.data.readers.masks import mask_patterns
-from halftone.data.readers.proposal import propose
-from halftone.data.readers.readings import AmbiguousLayout, is_material
-from halftone.data.readers.samples import Source, some_of
-from halftone.data.readers.split_names import is_held_back
-from halftone.data.readers.table_cells import TableCells
-from halftone.data.readers.unread import is_named_for_labels
-from halftone.data.sources.source_files import SourceFile
+from halftone.data.images.decode import BadImage, decode_image
+from halftone.data.layouts.annotations import with_groups
+from halftone.data.layouts.folders import CONTAINER_NAMES, glob_escape
+from halftone.data.layouts.inventory import AmbiguousLayout, Inventory, is_excluded, is_material
+from halftone.data.layouts.proposal import propose
+from halftone.data.layouts.read import TableCells, read_layout
+from halftone.data.layouts.unread import is_named_for_labels
+from halftone.data.readers.names import is_held_back
+from halftone.data.readers.samples import Source, some_of, without_extension
+from halftone.data.sources.files import SourceFile
+from halftone.data.tables.catalog import is_surely_table
+from halftone.data.tables.cells import separator_of_combinations
+from halftone.data.tables.columns import as_list, matching_column
+from halftone.data.tables.file_index import has_image_suffix
 
 _DETECTION_KEYS = ("labels_file", "file_column", "label_column")
 _NAME_PATTERN = r"^(.*?)[-_. ]*\d+\.\w+$"
 _ALL_UNLABELLED = Part(unlabelled=True, split="folders")
+
+_MASK_FOLDER = re.compile(r"(?i).*(mask|trimap|annotation|segment|ground.?truth).*|labels?|segs?|gt")
+_PAIRS_LOOKED_AT = 6
 
 
 def read_photos(
@@ -240,3 +243,49 @@ def _note_the_rest(source: Source, parts: list[Part], images: list[SourceFile], 
     ]
     read = {*map(inventory.catalog.file_of, tables), *(part.class_names for part in parts)}
     findings.lines["ignored_files"] += (name for name in inventory.catalog.files if name not in read)
+
+
+def mask_patterns(images: list[SourceFile]) -> list[str]:
+    """Patterns for files that are named after another image and, unlike it, are a few flat tones."""
+    by_path = {without_extension(image.name): image for image in images}
+    in_mask_folder = {image.name: _mask_folder(image) for image in images}
+    by_stem = {
+        without_extension(image.parts[-1]): image for image in images if not in_mask_folder[image.name]
+    }
+    pairs, sizes = defaultdict(list), defaultdict[str, int](int)
+    for path, image in by_path.items():
+        suffix = re.search(r"[-_ .][^\W\d_]+(?=[-_ ]?\d*$)", path.rpartition("/")[2])
+        stem = path.rpartition("/")[2]
+        plain = stem[: suffix.start()] if suffix else stem
+        if suffix and (partner := by_path.get(path.removesuffix(stem) + plain)):
+            pairs[f"*{glob_escape(suffix[0])}*.*"].append((image, partner))
+        elif folder := in_mask_folder[image.name]:
+            sizes[glob_escape(folder)] += 1
+            if partner := by_stem.get(stem) or by_stem.get(plain):
+                pairs[glob_escape(folder)].append((image, partner))
+    return [
+        pattern
+        for pattern, found in pairs.items()
+        if len(found) > max(1, sizes[pattern] / 2)
+        and all(
+            _is_flat(mask) and not _is_flat(photo)
+            for mask, photo in found[:: -(-len(found) // _PAIRS_LOOKED_AT)]
+        )
+    ]
+
+
+def _mask_folder(image: SourceFile) -> str | None:
+    parts = image.parts[:-1]
+    return next(
+        ("/".join(parts[:end]) for end in range(len(parts), 0, -1) if _MASK_FOLDER.fullmatch(parts[end - 1])),
+        None,
+    )
+
+
+def _is_flat(image: SourceFile) -> bool:
+    """Nearly all neighbouring pixels are equal."""
+    try:
+        pixels = decode_image(image.read()).pixels
+    except (BadImage, OSError):
+        return False
+    return pixels.shape[1] > 1 and float(np.mean((pixels[:, 1:] == pixels[:, :-1]).all(2))) > 0.9

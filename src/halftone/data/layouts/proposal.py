@@ -6,18 +6,17 @@ from contextlib import suppress
 from halftone.config.data import DataSettings
 from halftone.config.layout import Join, Part
 from halftone.core.errors import HalftoneError
-from halftone.data.readers.catalog import is_surely_table
-from halftone.data.readers.columns import as_list, could_be_any, matching_column, named_column, plain
-from halftone.data.readers.described import first_number, listed_names, read_layout
-from halftone.data.readers.folders import check_folders, propose_folders
-from halftone.data.readers.inventory import Inventory
-from halftone.data.readers.readings import AmbiguousLayout
-from halftone.data.readers.rivals import tables_give_labels
+from halftone.data.layouts.folders import check_folders, propose_folders
+from halftone.data.layouts.folders_or_table import tables_give_labels
+from halftone.data.layouts.inventory import AmbiguousLayout, Inventory
+from halftone.data.layouts.listing import Labels, Listing, listing_of
+from halftone.data.layouts.read import first_number, listed_names, read_layout
+from halftone.data.layouts.unread import check_unread
+from halftone.data.readers.names import splits_among
 from halftone.data.readers.samples import some_of, tidy_label
-from halftone.data.readers.split_names import splits_among
-from halftone.data.readers.table import Table
-from halftone.data.readers.table_parts import Labels, Listing, listing_of
-from halftone.data.readers.unread import check_unread
+from halftone.data.tables.catalog import is_surely_table
+from halftone.data.tables.columns import as_list, could_be_any, matching_column, named_column, plain
+from halftone.data.tables.table import Table
 
 _NAMES_FILE = re.compile(r"(?i)(.*/)?(classes|labels?|(class|label)[-_]?(names|list))\.(txt|names)")
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from halftone.config.layout import Part
-from halftone.data.readers.columns import as_list, may_name_groups, names_senders, plain, sounds_like_labels
-from halftone.data.readers.readings import AmbiguousLayout, is_material
-from halftone.data.readers.rows import label_reader
+from halftone.data.layouts.annotations import label_reader
+from halftone.data.layouts.inventory import AmbiguousLayout, is_material
+from halftone.data.layouts.listing import Labels, Listing
+from halftone.data.layouts.unread import is_named_for_labels
 from halftone.data.readers.samples import some_of, tidy_label
-from halftone.data.readers.table_parts import Labels, Listing
-from halftone.data.readers.unread import is_named_for_labels
+from halftone.data.tables.columns import as_list, may_name_groups, names_senders, plain, sounds_like_labels
 
 # A column that follows the folders this closely, but not fully, contradicts them.
 _CONTRADICTS_FROM = 0.7

@@ -5,8 +5,13 @@ from functools import cached_property
 
 from halftone.config.data import DataSettings
 from halftone.config.layout import Part
+from halftone.data.layouts.annotations import named_files
+from halftone.data.layouts.inventory import Inventory
 from halftone.data.packed import Split
-from halftone.data.readers.columns import (
+from halftone.data.readers.names import Untagged, column_splits, split_named, splits_named
+from halftone.data.sources.files import SourceFile
+from halftone.data.tables.cells import as_number, is_flag_column, is_nested
+from halftone.data.tables.columns import (
     FILE_NAMES,
     LABEL_NAMES,
     SPLIT_NAMES,
@@ -21,14 +26,7 @@ from halftone.data.readers.columns import (
     sounds_like_labels,
     words,
 )
-from halftone.data.readers.flags import as_number, is_flag_column
-from halftone.data.readers.inventory import Inventory
-from halftone.data.readers.labels import is_nested
-from halftone.data.readers.rows import named_files
-from halftone.data.readers.split_names import column_splits, split_named, splits_named
-from halftone.data.readers.table import Row, Table
-from halftone.data.readers.untagged import Untagged
-from halftone.data.sources.source_files import SourceFile
+from halftone.data.tables.table import Row, Table
 
 # One column, or a column of 0 and 1 for each class.
 Labels = str | list[str]

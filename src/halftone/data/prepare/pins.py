@@ -1,23 +1,49 @@
-"""Keeping the splits of a project whose results are from a release that split by names and labels."""
+"""`data/pinned/splits.json`: keeps the splits of a project that an earlier release split by file names.
+
+Splits now follow the images' content. Without these pins, such a project's test images would all change.
+"""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from halftone.core.files import write_bytes
 from halftone.core.params import Params
+from halftone.core.versioned import Versioned
 from halftone.data.data_report import DATA_REPORT_FILE
-from halftone.data.image_list import IMAGE_LIST_FILE, ImageList, short_id
+from halftone.data.image_list import ID_LETTERS, IMAGE_LIST_FILE, ImageList, short_id
 from halftone.data.packed import INFO_FILE, PREPARED_DIR, SPLITS, Files, Split, files_path
+from halftone.data.prepare.splits import Pin, SplitRules, assign_splits, limit_draws
 from halftone.data.readers.samples import Sample
-from halftone.data.splits.assign import SplitRules, assign_splits, limit_draws
-from halftone.data.splits.pinned_splits import PINS_FILE, PinnedSplits
+
+PINS_FILE = Path("data/pinned/splits.json")
 
 # The last versions that such a release wrote.
 _OLD_REPORT, _OLD_PREPARED = 1, 2
 _RECORD_LAYOUTS = ("IDX files", "CIFAR batches", "parquet")
 _SETTINGS = ("split_seed", "val_fraction", "test_fraction")
+
+
+class PinnedSplits(Versioned):
+    # The settings that the splits were cut with.
+    split_seed: int = 0
+    val_fraction: float = 0.1
+    test_fraction: float = 0.2
+    # False until `preprocess` has added the images that the project's results do not list.
+    complete: bool = False
+    # As in metrics/images.json, in the order in which `limit` takes them.
+    ids: dict[Split, str] = Field(default_factory=dict)
+
+    def places(self) -> dict[str, tuple[Split, float]]:
+        """By id, the split and how far along its list the image stands, from 0 to 1."""
+        return {
+            ids[start : start + ID_LETTERS]: (split, start / len(ids))
+            for split, ids in self.ids.items()
+            for start in range(0, len(ids), ID_LETTERS)
+        }
 
 
 def pinned_splits(params: Params) -> dict[str, bytes]:
@@ -44,15 +70,18 @@ def pin_splits(params: Params) -> None:
         print(f"Wrote {name}, which keeps this project's test images. Commit it.")
 
 
-def load_pins(samples: Sequence[Sample], ids: Sequence[str], rules: SplitRules) -> PinnedSplits | None:
-    """None where there are none, or another seed asks for other splits."""
+def load_pins(samples: Sequence[Sample], ids: Sequence[str], rules: SplitRules) -> dict[int, Pin]:
+    """By row. Empty where there are none, or where another seed asks for other splits."""
     if not PINS_FILE.is_file() or (pins := PinnedSplits.load(PINS_FILE)).split_seed != rules.seed:
-        return None
+        return {}
     if not pins.complete:
         _complete(pins, samples, ids, rules)
         pins.save(PINS_FILE)
         print(f"Completed {PINS_FILE}, which keeps this project's test images. Commit it.")
-    return pins
+    places, test, val = pins.places(), pins.test_fraction, pins.val_fraction
+    ranges = {"test": (0, test), "train": (test, 1 - val), "val": (1 - val, 1)}
+    found = ((row, places.get(short_id(id))) for row, id in enumerate(ids))
+    return {row: Pin(place[0], *ranges[place[0]], place[1]) for row, place in found if place}
 
 
 def _complete(pins: PinnedSplits, samples: Sequence[Sample], ids: Sequence[str], rules: SplitRules) -> None:

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from halftone.core.errors import HalftoneError
-from halftone.data.readers.columns import FILE_NAMES, LABEL_NAMES, plain, sounds_like_labels
-from halftone.data.readers.file_index import FileIndex, has_image_suffix
+from halftone.data.tables.columns import FILE_NAMES, LABEL_NAMES, plain, sounds_like_labels
+from halftone.data.tables.file_index import FileIndex, has_image_suffix
 
 MAX_COLUMNS = 5000
 # Joins a workbook's name to a sheet's, where several of its sheets are tables.

@@ -3,11 +3,10 @@
 import re
 
 from halftone.config.layout import Part
+from halftone.data.layouts.inventory import AmbiguousLayout, Folder, is_material
 from halftone.data.packed import Split
-from halftone.data.readers.inventory import Folder
-from halftone.data.readers.readings import AmbiguousLayout, is_material
+from halftone.data.readers.names import is_held_back, is_plain_split, split_named, splits_among
 from halftone.data.readers.samples import some_of
-from halftone.data.readers.split_names import is_held_back, is_plain_split, split_named, splits_among
 
 # Folders of these names hold images, and are hardly a class.
 CONTAINER_NAMES = ("images", "imgs", "img", "photos", "data", "unknown")

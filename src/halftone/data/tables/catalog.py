@@ -1,20 +1,28 @@
 """Which of a dataset's files are tables about its images. Each file is parsed once."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from halftone.core.errors import HalftoneError
 from halftone.core.params import unknown_choice
-from halftone.data.readers.columns import may_name_groups
-from halftone.data.readers.file_index import FileIndex, Likeness
-from halftone.data.readers.lookups import spread_out
+from halftone.data.readers.names import split_named
 from halftone.data.readers.samples import some_of, without_extension
-from halftone.data.readers.table import SHEET_MARK, Grid, Table, find_table
-from halftone.data.readers.table_formats import TABLE_READERS, read_grids, suffix_of
-from halftone.data.readers.text import read_text
-from halftone.data.sources.source_files import SourceFile
+from halftone.data.sources.files import SourceFile
+from halftone.data.tables.columns import may_name_groups, plain, sounds_like_labels
+from halftone.data.tables.file_index import FileIndex, Likeness
+from halftone.data.tables.formats import TABLE_READERS, read_grids, read_text, suffix_of
+from halftone.data.tables.table import (
+    SHEET_MARK,
+    Grid,
+    Row,
+    Table,
+    columns_and_rows,
+    find_table,
+    usual_label_columns,
+)
 
 # These may name every image, and label none. Kaggle's sample_submission.csv has made-up labels.
 _PAPERWORK = re.compile(
@@ -22,6 +30,11 @@ _PAPERWORK = re.compile(
     r"|.*submission.*|thumbs\.db|desktop\.ini|.*\.(py|ipynb|sh|md5|sha\d+|sfv|torrent|aae|thm|dvc|bak|tmp)"
 )
 _PLAIN_TABLE = re.compile(r"(labels?|train|val|valid|test)\.txt")
+
+_IMAGE_COLUMN = "(image)"
+
+# For each key, the cells that name its images.
+_Keys = dict[str, list[str]]
 
 
 def is_paperwork(file: SourceFile) -> bool:
@@ -170,3 +183,80 @@ class Catalog:
             return direct
         others = [table for table in self._all_direct if table is not direct]
         return spread_out(grid, self._images, others, self._column_names) or direct
+
+
+def spread_out(
+    grid: Grid, images: Sequence[SourceFile], tables: Sequence[Table], column_names: Sequence[str]
+) -> Table | None:
+    """None unless one of the grid's columns looks up the images' folders, or a column of `tables`."""
+    for position, keys, shared_name in (*_shared_columns(grid, tables), *_folder_columns(grid, images)):
+        try:
+            columns, rows = columns_and_rows(
+                grid, position, partial(_is_among, keys), [*column_names, shared_name]
+            )
+        except HalftoneError:
+            continue
+        used = [row for row in rows if _key(row.cell(position)) in keys]
+        covered = sum(len(keys[_key(row.cell(position))]) for row in used)
+        is_lookup = len(used) == len({_key(row.cell(position)) for row in used}) > 1
+        # A table about the classes only describes them.
+        if not is_lookup or sounds_like_labels(columns[position]):
+            continue
+        if 2 * covered <= len(images) and len(used) < 0.8 * len(rows):
+            continue
+        given = set(map(plain, column_names))
+        kept = [
+            place
+            for place, column in enumerate(columns)
+            if place == position
+            or plain(column) in given
+            or sounds_like_labels(column)
+            or 1 < len({row.cell(place) for row in used}) <= 0.75 * len(used)
+        ]
+        if len(kept) == 1 and not split_named(grid.name.rpartition("/")[2]):
+            continue
+        names = [columns[place] for place in kept]
+        spread = [
+            Row(row.line, [image, *map(row.cell, kept)])
+            for row in used
+            for image in keys[_key(row.cell(position))]
+        ]
+        # Folders of another kind may be the classes themselves, whatever the table calls its columns.
+        trusted = shared_name or may_name_groups(columns[position])
+        labels = usual_label_columns(names) if trusted else []
+        return Table(grid.name, [_IMAGE_COLUMN, *names], spread, [_IMAGE_COLUMN], labels)
+    return None
+
+
+def _is_among(keys: _Keys, cell: str) -> bool:
+    return _key(cell) in keys
+
+
+def _key(cell: str) -> str:
+    """Spreadsheets drop the zeros before a number."""
+    return (cell.lstrip("0") or "0") if cell.isdigit() else cell.casefold()
+
+
+def _shared_columns(grid: Grid, tables: Sequence[Table]) -> Iterator[tuple[int, _Keys, str]]:
+    headers = [grid.header] if grid.header else [row.cells for row in grid.rows[:20]]
+    places = {plain(cell): position for cells in headers for position, cell in enumerate(cells)}
+    found: dict[str, _Keys] = defaultdict(lambda: defaultdict(list))
+    for table in tables:
+        for column in table.columns:
+            if plain(column) in places and not column.isdigit() and column != table.file_columns[0]:
+                for row in table.rows:
+                    if cell := table.value(row, column):
+                        found[plain(column)][_key(cell)].append(table.value(row, table.file_columns[0]))
+    for name, keys in found.items():
+        yield places[name], {key: list(dict.fromkeys(cells)) for key, cells in keys.items()}, name
+
+
+def _folder_columns(grid: Grid, images: Sequence[SourceFile]) -> Iterator[tuple[int, _Keys, str]]:
+    found = defaultdict(list)
+    for image in images:
+        for folder in set(map(_key, image.parts[:-1])):
+            found[folder].append(image.name)
+    keys = {folder: names for folder, names in found.items() if not split_named(folder)}
+    cells = {(position, _key(cell)) for row in grid.rows for position, cell in enumerate(row.cells)}
+    for position, _ in Counter(position for position, cell in sorted(cells) if cell in keys).most_common(1):
+        yield position, keys, ""

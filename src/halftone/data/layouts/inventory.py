@@ -1,6 +1,7 @@
 """A dataset's images and tables, as a layout refers to them."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -8,13 +9,16 @@ from functools import cached_property
 
 from halftone.config.data import DataSettings
 from halftone.config.layout import Part
+from halftone.core.errors import HalftoneError
+from halftone.core.params import yaml_text
 from halftone.data.packed import Split
-from halftone.data.readers.catalog import Catalog
-from halftone.data.readers.columns import as_list
-from halftone.data.readers.file_index import FileIndex
-from halftone.data.readers.split_names import splits_among
-from halftone.data.readers.untagged import Untagged
-from halftone.data.sources.source_files import SourceFile
+from halftone.data.readers.names import Untagged, splits_among
+from halftone.data.sources.files import SourceFile
+from halftone.data.tables.catalog import Catalog
+from halftone.data.tables.columns import as_list
+from halftone.data.tables.file_index import FileIndex
+
+MOST_READINGS = 6
 
 
 def is_excluded(name: str, patterns: Sequence[str]) -> bool:
@@ -118,3 +122,29 @@ class Inventory:
     def tagged(self) -> Folder:
         """The tree without those folders."""
         return Folder.holding([image for image in self.images if image.name not in self.untagged_folders])
+
+
+def is_material(count: int, total: int) -> bool:
+    """More than a few strays."""
+    return count > max(2, total / 10)
+
+
+class AmbiguousLayout(HalftoneError):
+    """Offers a layout to paste for each reading, by a sentence that begins "If"."""
+
+    def __init__(self, cause: str, readings: dict[str, list[Part]]) -> None:
+        super().__init__(cause)
+        self.cause, self.readings = cause, readings
+
+    def __str__(self) -> str:
+        lines = [f"dataset: {self.cause}."]
+        if self.readings:
+            lines.append("Paste the block that fits under `data:` in params.yaml, or into the descriptor.")
+        for condition, parts in list(self.readings.items())[:MOST_READINGS]:
+            layout = {
+                "layout": [
+                    {"images": part.images or "."} | part.model_dump(exclude_defaults=True) for part in parts
+                ]
+            }
+            lines += ["", f"{condition}:", textwrap.indent(yaml_text(layout), "  ").rstrip()]
+        return "\n".join(lines)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from halftone.core.spreadsheets import as_written
 from halftone.data.images.files import IMAGE_SUFFIXES, MAX_DEPTH
-from halftone.data.sources.source_files import SourceFile, printable
+from halftone.data.sources.files import SourceFile, printable
 
 _LONGEST_PATH = 4096
 

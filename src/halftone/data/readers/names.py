@@ -1,12 +1,13 @@
-"""Which names stand for splits. A name is judged among its siblings: `blood test` alone is none."""
+"""What the name of a folder, table or value stands for: a split, or "no label yet"."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+from halftone.core.errors import HalftoneError
 from halftone.data.packed import Split
-from halftone.data.readers.columns import words
-from halftone.data.readers.flags import as_flag, as_number
+from halftone.data.tables.cells import as_flag, as_number
+from halftone.data.tables.columns import plain, words
 
 _SPLIT_WORDS: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
@@ -19,6 +20,18 @@ _FILLERS |= {"label", "labels", "list", "annotations", "metadata", "csv", "tsv",
 _HELD_OUT_WORDS = {"eval", "evaluation", "holdout", "heldout"}
 _NUMBERED: dict[float | None, Split] = {0: "train", 1: "val", 2: "test"}
 _UNLABELLED_WORDS = {"pred", "predict", "prediction", "predictions", "inference", "unlabelled", "unlabeled"}
+
+# Means that in every dataset: `halftone add` and the readers of exports write it.
+UNLABELLED = "unlabelled"
+
+_DONE = "(?P<done>labell?ed|tagged|annotated|classified|categori[sz]ed|sorted)"
+_USUAL = re.compile(
+    rf"((un|non|not(yet)?|tobe){_DONE}|(no|without)(label|tag|annotation)s?|to(label|tag|annotate|sort))"
+    r"(images?|photos?|data)?"
+)
+_OPPOSITES = re.compile(rf"{_DONE}|labels?|tags?")
+# What a spreadsheet's failed lookup leaves in a cell.
+_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?"}
 
 
 def split_named(name: str) -> Split | None:
@@ -73,3 +86,35 @@ def column_splits(column: str, cells: Sequence[str]) -> dict[str, Split]:
 def is_held_back(name: str) -> bool:
     """Whether a folder may be expected to have no labels, as a competition's test images."""
     return split_named(name) == "test" or not _UNLABELLED_WORDS.isdisjoint(words(name))
+
+
+class Untagged:
+    """`names` is data.unlabelled, which replaces the usual names."""
+
+    def __init__(self, names: Sequence[str] | None) -> None:
+        self._names = None if names is None else {name.casefold() for name in names}
+
+    def __contains__(self, name: str) -> bool:
+        if self._names is not None:
+            return name.casefold() in self._names or name == UNLABELLED
+        return name in _ERRORS or bool(_USUAL.fullmatch(plain(name)))
+
+    def among(self, labels: Collection[str]) -> set[str]:
+        """A question mark is a class only beside other characters."""
+        found = {label for label in labels if label in self}
+        others = [label for label in labels if label != "?"]
+        if self._names is None and not any(len(label) == 1 and not label.isalnum() for label in others):
+            found.add("?")
+        return found
+
+    def check(self, found: Collection[str], classes: Collection[str]) -> None:
+        """Beside `crooked_label`, `no_label` may well be a bottle without one."""
+        if self._names is not None or not (usual := sorted(n for n in found if _USUAL.fullmatch(plain(n)))):
+            return
+        usual = [name for name in usual if name != UNLABELLED]
+        for other in sorted(classes) if usual else ():
+            if any(map(_OPPOSITES.fullmatch, words(other))) and not re.search(r"\d", other):
+                raise HalftoneError(
+                    f"dataset: beside {other!r}, {usual[0]!r} could be a class, or images without a label. "
+                    f"Set data.unlabelled to [] if it is a class, and to [{usual[0]}] if it is not"
+                )

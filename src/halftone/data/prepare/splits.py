@@ -2,7 +2,7 @@
 
 Samples that must stay together form a unit. Each unit draws a number from itself and the seed alone, so
 neither the order of the files nor the presence of others changes the draw. Records draw by their names, which
-are their numbers, and files as `halftone.data.splits.draws` says.
+are their numbers, and files as `halftone.data.prepare.splits` says.
 """
 
 import hashlib
@@ -10,8 +10,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
+from halftone.data.images.decode import open_image
 from halftone.data.packed import SPLITS, Split
+from halftone.data.prepare.records import content_id, read_content
 from halftone.data.readers.samples import Sample
 
 Splits = dict[Split, list[int]]
@@ -133,7 +136,11 @@ def draw(key: str, seed: int) -> float:
 
 def _draw_by_name(samples: Sequence[Sample], seed: int, rows: list[int]) -> float:
     groups = [group for row in rows if (group := samples[row].group) is not None]
-    return draw(min(groups or [_key(samples[row]) for row in rows], key=lambda key: (len(key), key)), seed)
+    return draw(_shortest(groups or [_key(samples[row]) for row in rows]), seed)
+
+
+def _shortest(names: list[str]) -> str:
+    return min(names, key=lambda name: (len(name), name))
 
 
 def related(
@@ -215,3 +222,58 @@ def _fill_gaps(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, 
             fill("test", members, donors=("train", "val"))
     if cuts.get("val"):
         fill("val", units[::-1], donors=("train",))
+
+
+def named_group(sample: Sample) -> str | None:
+    """Its group, unless that only joins files whose names mark them as copies within a class."""
+    label, _, original = (sample.group or "").rpartition("/")
+    marked = original and label == sample.label and sample.name.rpartition("/")[2].startswith(original)
+    return None if marked and "/" in (sample.group or "") else sample.group
+
+
+def likely_split(rules: SplitRules, digest: bytes) -> Split:
+    """Where an image goes that has no copy, group or pin."""
+    return split_at(draw(content_id(digest), rules.seed), rules.cuts)
+
+
+class Pin(NamedTuple):
+    """Narrows an image's draw to the range of its old split. Other fractions then still work."""
+
+    split: Split
+    low: float
+    high: float
+    # Its place in the order in which `limit` takes images, from 0 to 1.
+    order: float
+
+
+class ContentDraws:
+    """The draws of image files. They follow from content, never from names or labels."""
+
+    def __init__(
+        self, samples: Sequence[Sample], ids: Sequence[str], seed: int, pins: dict[int, Pin]
+    ) -> None:
+        self._samples, self._ids, self._seed, self._pins = samples, ids, seed, pins
+
+    def for_split(self, rows: list[int]) -> float:
+        """Of images that stay together."""
+        if pinned := [row for row in rows if row in self._pins]:
+            # Test wins a tie, as for an image and its copy. With less than half, every clip would go there.
+            tested = [row for row in pinned if self._pins[row].split == "test"]
+            row = self._original(tested if 2 * len(tested) >= len(pinned) else pinned)
+            _, low, high, _ = self._pins[row]
+            return low + (high - low) * draw(self._ids[row], self._seed)
+        groups = [group for row in rows if (group := named_group(self._samples[row])) is not None]
+        return draw(_shortest(groups) if groups else self._ids[self._original(rows)], self._seed)
+
+    def for_limit(self, row: int) -> float:
+        return self._pins[row].order if row in self._pins else draw(f"limit {self._ids[row]}", self._seed)
+
+    def _original(self, rows: list[int]) -> int:
+        """The largest picture, because a copy is usually smaller, and adding one should move nothing."""
+
+        def size(row: int) -> tuple[int, int, str]:
+            content = read_content(self._samples[row])
+            width, height = open_image(content).size
+            return width * height, len(content), self._ids[row]
+
+        return rows[0] if len({self._ids[row] for row in rows}) == 1 else max(rows, key=size)

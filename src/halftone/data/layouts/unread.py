@@ -7,16 +7,15 @@ from urllib.parse import unquote
 
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
-from halftone.data.readers.catalog import is_paperwork, is_surely_table
-from halftone.data.readers.columns import words
-from halftone.data.readers.file_index import has_image_suffix
-from halftone.data.readers.inventory import Inventory
-from halftone.data.readers.readings import AmbiguousLayout, is_material
+from halftone.data.layouts.inventory import AmbiguousLayout, Inventory, is_material
 from halftone.data.readers.samples import some_of, without_extension
-from halftone.data.readers.table import Grid, usual_label_columns
-from halftone.data.readers.table_formats import suffix_of
 from halftone.data.sources.archives import ARCHIVE_SUFFIX
-from halftone.data.sources.source_files import SourceFile
+from halftone.data.sources.files import SourceFile
+from halftone.data.tables.catalog import is_paperwork, is_surely_table
+from halftone.data.tables.columns import words
+from halftone.data.tables.file_index import has_image_suffix
+from halftone.data.tables.formats import suffix_of
+from halftone.data.tables.table import Grid, usual_label_columns
 
 # Formats for data, whose content cannot be searched for the images' names.
 _OPAQUE = {".mat", ".npy", ".npz", ".pkl", ".pickle", ".h5", ".hdf5", ".parquet", ".feather", ".arrow"}
