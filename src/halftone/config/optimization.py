@@ -14,6 +14,8 @@ class _Optimizer(Settings):
     lr: PositiveFloat
     lr_scale: PositiveFloat = 1.0
     """The learning rate is `lr` times `lr_scale`. Quick blocks change only the scale."""
+    batch_norm_lr_scale: PositiveFloat = 1.0
+    """A further factor on the learning rate, for a network that has BatchNorm."""
     lr_batch_size: PositiveInt | None = None
     """If set, learning rates grow with the real batch size over this one, except for Muon's filters."""
     momentum: Momentum = 0.9

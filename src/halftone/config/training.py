@@ -19,7 +19,7 @@ class TrainingSettings(Settings):
     """None keeps each recipe's value."""
 
     lr: PositiveFloat | None = None
-    """Sets every variant's `optimizer.lr`, and its `lr_scale` to 1."""
+    """Sets every variant's `optimizer.lr`, and its `lr_scale` and `batch_norm_lr_scale` to 1."""
     weight_decay: NonNegativeFloat | None = None
     """Sets `optimizer.weight_decay`, or a probe's `init.head_decay`. Muon has none, and refuses it."""
     balance: Balance | None = None
@@ -43,7 +43,8 @@ class TrainingSettings(Settings):
 
     def as_recipe_keys(self, probe: bool, own_flip: str) -> dict[str, Any]:
         given = self.model_dump(exclude_none=True, exclude={"flip", *NOT_FOR_PROBES * probe})
-        block: dict[str, Any] = {"optimizer": {"lr_scale": 1.0}} if "lr" in given else {}
+        unscaled = {"lr_scale": 1.0, "batch_norm_lr_scale": 1.0}
+        block: dict[str, Any] = {"optimizer": unscaled} if "lr" in given else {}
         if probe and "weight_decay" in given:
             block["init"] = {"head_decay": given.pop("weight_decay")}
         if self.flip:

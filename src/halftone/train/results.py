@@ -69,6 +69,8 @@ def announce(run: Run) -> None:
             "with the workers, since that would change the result: raise batch_size.",
             smallest,
         )
+    if (scale := run.step.optimizer.config.lr_scale / run.recipe.optimizer.lr_scale) != 1:
+        log.info("The network has BatchNorm, so its learning rate is %g times optimizer.lr.", scale)
     if job.quick_keys:
         log.info("The quick preset overrides: %s.", ", ".join(job.quick_keys))
     for other in job.work_dir.parent.glob(f"{job.name}-{'?' * 16}"):

@@ -176,7 +176,9 @@ class Trainer:
             results.keep_snapshot(run, candidate)
 
     def _learning_rate(self, step: Step) -> float:
-        return learning_rate(self.recipe.optimizer, scheduled_at(self.recipe, self.run.schedule, step))
+        return learning_rate(
+            self.run.step.optimizer.config, scheduled_at(self.recipe, self.run.schedule, step)
+        )
 
     def _lap(self) -> float:
         """Seconds since the last call, which are added to the run's."""

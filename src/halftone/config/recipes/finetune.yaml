@@ -12,6 +12,8 @@ fit: auto
 optimizer:
   name: adamw
   lr: 0.00015
+  # BatchNorm's statistics stay frozen, so they no longer absorb a step that is too large.
+  batch_norm_lr_scale: 0.25
   layer_decay: 0.8
   head_lr_scale: 2
   weight_decay: 0.01

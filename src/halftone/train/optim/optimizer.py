@@ -72,6 +72,8 @@ class Optimizer:
         momentum_varies: bool = False,
         muon_dtype: torch.dtype = torch.float32,
     ) -> None:
+        if any(isinstance(module, nn.modules.batchnorm._BatchNorm) for module in network.modules()):
+            config = config.model_copy(update={"lr_scale": config.lr_scale * config.batch_norm_lr_scale})
         self.config, self._muon_dtype = config, muon_dtype
         # For SGD and Adam. Beside Muon, SGD has a momentum of its own that no schedule moves.
         self._usual_momentum: float = getattr(config, "sgd_momentum", config.momentum)
