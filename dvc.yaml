@@ -64,6 +64,7 @@ stages:
       - models/${item}/model.json
       - models/${item}/model.safetensors
       - models/${item}/reference.safetensors
+      - models/${item}/out_of_fold.safetensors
       - models/${item}/training.json
       - models/${item}/train.log
       - models/${item}/code
@@ -78,6 +79,7 @@ stages:
       - models/${item}/model.json
       - models/${item}/model.safetensors
       - models/${item}/reference.safetensors
+      - models/${item}/out_of_fold.safetensors
       - models/${item}/training.json
       - models/${item}/code
       - data/prepared
@@ -103,6 +105,7 @@ stages:
     - models/${item.variant}${infix}${item.extra}/model.json
     - models/${item.variant}${infix}${item.extra}/model.safetensors
     - models/${item.variant}${infix}${item.extra}/reference.safetensors
+    - models/${item.variant}${infix}${item.extra}/out_of_fold.safetensors
     - models/${item.variant}${infix}${item.extra}/training.json
     - models/${item.variant}${infix}${item.extra}/train.log
     - models/${item.variant}${infix}${item.extra}/code
@@ -117,6 +120,7 @@ stages:
     - models/${item.variant}${infix}${item.extra}/model.json
     - models/${item.variant}${infix}${item.extra}/model.safetensors
     - models/${item.variant}${infix}${item.extra}/reference.safetensors
+    - models/${item.variant}${infix}${item.extra}/out_of_fold.safetensors
     - models/${item.variant}${infix}${item.extra}/training.json
     - models/${item.variant}${infix}${item.extra}/code
     - data/prepared

@@ -15,12 +15,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
 
 from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.params import unknown_choice
-from halftone.task import MULTI_LABEL, SINGLE_LABEL, TASKS, Task, score_cuts
+from halftone.task import MULTI_LABEL, SINGLE_LABEL, Task, score_cuts
 
 # Bounds the float64 copies of logits: ImageNet's would take 400 MB each.
 ROWS_AT_A_TIME = 4096
@@ -235,6 +234,15 @@ def measure(logits: np.ndarray, labels: np.ndarray, thresholds: list[float] | No
     }
 
 
+def headline_parts(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """The headline metric's contributions: images × 1 or, for multi-label data, images × labels."""
+    if labels.ndim == 1:
+        return _correct(labels, logits.argmax(1))[:, None]
+    return np.column_stack(
+        [_map_influence(flags[:, None], column) for flags, column in _by_label(labels, logits)]
+    )
+
+
 def judging_metric(monitored: str, task: Task, balance: str, params: Mapping[str, Any]) -> str:
     """The metric of verdicts and trials. A probe monitors the loss, which is no goal unless the user asks."""
     if monitored != "loss" or (params.get("training") or {}).get("metric"):
@@ -254,26 +262,3 @@ def check_recipe(variant: str, recipe: Recipe, task: Task | None = None) -> None
 
     check(f"training.metric or recipes.{variant}.metric", recipe.metric, "loss")
     check(f"recipes.{variant}.stop.metric", recipe.stop.metric)
-
-
-ACCURACIES = ("top1", "top5")
-SUMMED_METRICS = ("loss", *ACCURACIES)
-
-
-class MetricSums(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="constants")
-
-    images: int = 0
-    sums: dict[str, float] = Field(default_factory=lambda: dict.fromkeys(SUMMED_METRICS, 0.0))
-
-    def add(self, images: int, sums: dict[str, float]) -> None:
-        self.images += images
-        self.sums = {name: total + sums[name] for name, total in self.sums.items()}
-
-    def mean(self, name: str) -> float | None:
-        """None where nothing was measured, or the result is not finite."""
-        value = self.sums[name] / self.images if self.images else math.nan
-        return value if math.isfinite(value) else None
-
-    def means(self, task: str) -> dict[str, float | None]:
-        return {name: self.mean(name) for name in self.sums if name in ("loss", *metrics_of(TASKS[task]))}

@@ -264,7 +264,7 @@ def test_the_command_is_light_to_import_and_never_loads_torch(pytestconfig):
     code = (
         "import sys; from halftone import cli\n"
         "assert not {'numpy', 'scipy'} & set(sys.modules)\n"
-        "cli.review()\n"
+        "cli.review.review()\n"
         "assert not {'torch', 'matplotlib', 'dvc'} & set(sys.modules)"
     )
     path = f"import sys; sys.path.insert(0, {str(pytestconfig.rootpath / 'src')!r})\n"

@@ -34,6 +34,7 @@ def review(
     from halftone.core.markup.markdown import to_markdown
     from halftone.core.markup.terminal import print_document
     from halftone.core.params import load_params, validate
+    from halftone.data.data_report import DATA_REPORT_FILE, DataReport
     from halftone.project.plan.provenance import changes_not_run
     from halftone.review import document as presentation
     from halftone.review.comparison import Comparison
@@ -51,7 +52,10 @@ def review(
         )
     except NoResults:
         comparison = None
-    document = presentation.as_document(comparison) if comparison else presentation.first_results(a, after)
+    if comparison:
+        document = presentation.as_document(comparison)
+    else:
+        document = presentation.first_results(a, first.parsed(DataReport, DATA_REPORT_FILE), after)
 
     if as_json:
         print(json.dumps(presentation.as_json(comparison) if comparison else {}, indent=2, allow_nan=False))

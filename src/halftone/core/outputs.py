@@ -21,7 +21,7 @@ NO_NUMERICS = "null\n"
 # As in dvc.yaml, with * for a run's name.
 OUTPUTS = (
     *("data/plans", "data/fetched", "data/prepared", "data/features", "data/watched/state.json"),
-    *(f"models/*/{name}" for name in (*_MODEL, "code", "snapshots")),
+    *(f"models/*/{name}" for name in (*_MODEL, "out_of_fold.safetensors", "code", "snapshots")),
     *(f"data/scores/*/{name}" for name in _SCORES),
     *(f"metrics/plots/{name}" for name in CONSTANT_PLOTS),
     *("data/leaks.json", "metrics/audit/data.json", "metrics/audit/files.csv", "metrics/audit/findings.json"),
@@ -33,6 +33,7 @@ OUTPUTS = (
 _PLACEHOLDERS = {
     "train": {
         "models/*/reference.safetensors": "",
+        "models/*/out_of_fold.safetensors": "",
         "models/*/code/.keep": "",
         "models/*/snapshots/.keep": "",
     },

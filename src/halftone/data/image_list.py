@@ -1,6 +1,7 @@
 """`metrics/images.json`: which images the results are of. Git keeps it, so that a review can pair them."""
 
 import base64
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -23,6 +24,11 @@ def short_id(content_id: str) -> str:
     return base64.b64encode(bytes.fromhex(content_id)).decode()[:ID_LETTERS]
 
 
+def each_id(text: str) -> list[str]:
+    """From short ids laid end to end."""
+    return [text[start : start + ID_LETTERS] for start in range(0, len(text), ID_LETTERS)]
+
+
 class SplitImages(BaseModel):
     # Base64, end to end. Not compressed, so that Git stores a few new photos as a small delta.
     ids: str
@@ -36,6 +42,8 @@ class ImageList(Versioned):
     label_sets: list[Labels]
     # Empty for data that an earlier release prepared.
     splits: dict[Split, SplitImages]
+    # The ids of the images that have no label, end to end.
+    unlabelled: str = ""
 
     @classmethod
     def of(cls, prepared: Path) -> Self:
@@ -50,11 +58,16 @@ class ImageList(Versioned):
             test.info.digest,
             {name: list(zip(own.files.ids, own.label_names(), strict=True)) for name, own in parts.items()},
             test.groups,
+            PackedSplit(prepared, "unlabelled").files.ids,
         )
 
     @classmethod
     def pack(
-        cls, digest: str, images: dict[Split, list[tuple[str, list[str]]]], groups: list[int] | None
+        cls,
+        digest: str,
+        images: dict[Split, list[tuple[str, list[str]]]],
+        groups: list[int] | None,
+        unlabelled: Iterable[str] = (),
     ) -> Self:
         """From each image's id and labels. `groups` are the test images'."""
         label_sets = sorted({tuple(sorted(labels)) for own in images.values() for _, labels in own})
@@ -67,7 +80,12 @@ class ImageList(Versioned):
                 ),
                 groups=packed(np.array(groups, "<u4")) if groups and name == "test" else None,
             )
-        return cls(data_digest=digest, label_sets=label_sets, splits=splits)
+        return cls(
+            data_digest=digest,
+            label_sets=label_sets,
+            splits=splits,
+            unlabelled="".join(map(short_id, unlabelled)),
+        )
 
     @model_validator(mode="after")
     def _readable(self) -> Self:

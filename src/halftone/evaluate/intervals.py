@@ -1,9 +1,50 @@
-"""How far a test-set accuracy may lie from the accuracy on all such images."""
+"""How far a score on some images may lie from the score on all such images."""
 
 from math import sqrt
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
+
+from halftone.metrics import METRICS, headline
+from halftone.task import Task
+
+
+class Interval(NamedTuple):
+    """A score with its 95 % interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def headline_interval(
+    logits: np.ndarray,
+    labels: np.ndarray,
+    thresholds: list[float] | None = None,
+    groups: np.ndarray | None = None,
+) -> Interval:
+    """Top-1 or, for multi-label data, mAP. Images that share a number in `groups` are not independent."""
+    task = Task.of_labels(labels)
+    metric = METRICS[headline(task)]
+    answers = metric.answers(labels, logits, task.decide(logits, thresholds))
+    return mean_interval(metric.contributions(labels, answers), groups)
+
+
+def mean_interval(
+    contributions: np.ndarray, groups: np.ndarray | None = None, error: float = 0.0
+) -> Interval:
+    """Of any metric, from `Metric.contributions`. `error` is a further standard error to allow for.
+
+    It is Wilson's interval on as many right-or-wrong answers as would have the same variance.
+    """
+    value = float(contributions.mean().clip(0, 1))
+    related = groups is not None and len(np.unique(groups)) < len(groups)
+    images = effective_images(contributions, groups if related else None)
+    if 0 < value < 1:
+        spread = max(1.0, contributions.var() / (value * (1 - value)))
+        images = 1 / (max(1 / images, spread / len(contributions)) + error**2 / (value * (1 - value)))
+    return Interval(value, *wilson_interval(value, images))
 
 
 def wilson_interval(accuracy: float, images: float, confidence: float = 0.95) -> tuple[float, float]:
@@ -15,7 +56,9 @@ def wilson_interval(accuracy: float, images: float, confidence: float = 0.95) ->
     return max(0.0, min(accuracy, centre - reach)), min(1.0, max(accuracy, centre + reach))
 
 
-def effective_images(correct: np.ndarray, groups: list[int] | None, confidence: float = 0.95) -> float:
+def effective_images(
+    correct: np.ndarray, groups: list[int] | np.ndarray | None, confidence: float = 0.95
+) -> float:
     """How many independent images would say as much, after Korn and Graubard (1998).
 
     It lies between the number of images and what would hold if each group were right or wrong as one.

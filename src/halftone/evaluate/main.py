@@ -1,5 +1,6 @@
 """The evaluate stage: scores a run on the test split and, for a main run, probes its numerics."""
 
+import csv
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cache, partial
@@ -13,18 +14,20 @@ from halftone.config.runtime import RuntimeSettings
 from halftone.core.errors import HalftoneError
 from halftone.core.files import file_sha256, json_sha256, write_text
 from halftone.core.runs import HEAT_MAPS_DIR, NUMERICS_FILE, PREDICTIONS_FILE, RECORD_FILE, RunName
-from halftone.core.spreadsheets import csv_text
+from halftone.core.spreadsheets import as_written, csv_text
 from halftone.data.leaks import counted_split
-from halftone.data.packed import PREPARED_DIR, TAG_SEPARATOR, PackedSplit, names_of
+from halftone.data.packed import PREPARED_DIR, SPLITS, TAG_SEPARATOR, PackedSplit, names_of
 from halftone.evaluate.hints import hints, rounding_hint
+from halftone.evaluate.learning_curve import cross_validation
 from halftone.evaluate.mistakes import explain_mistakes
-from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.run_record import CrossValidation, RunRecord
 from halftone.evaluate.scores import score
 from halftone.evaluate.wording import class_scope
 from halftone.inference.split_outputs import ProbeOutputs, split_outputs
-from halftone.metrics import measure, metrics_of
+from halftone.metrics import headline, measure, metrics_of
 from halftone.models.model_card import WEIGHTS_FILE, ModelCard, read_card
 from halftone.models.ood_index import load_ood_index
+from halftone.models.out_of_fold import OutOfFold
 from halftone.models.training_record import TRAINING_FILE, TrainingRecord
 from halftone.task import Task
 from halftone.train.launchers.finished import forget_finished
@@ -95,6 +98,7 @@ def _evaluate(run: RunName, model: Callable[[], "Model"]) -> None:
         )[:16],
         training=training,
         test=scores,
+        cv=_cross_validation(run, training.metric) if probe else None,
         val={name: round(value, 6) for name, value in on_val.items() if np.isfinite(value)},
         hints=hints(scores, training.history[-1], recipe, card, test.info, rounding),
     )
@@ -112,6 +116,24 @@ def _evaluate(run: RunName, model: Callable[[], "Model"]) -> None:
         print(f"{run}: {numerics.advice}")
 
 
+def _cross_validation(run: RunName, monitored: str) -> CrossValidation | None:
+    if (answers := OutOfFold.load(run.model_dir)) is None:
+        return None
+    # Copies that only the audit found may lie in different folds, where one gives the other away.
+    if DUPLICATES_FILE.is_file():
+        parts = [PackedSplit(PREPARED_DIR, name).files for name in SPLITS]
+        ids = {name: int(text, 16) for part in parts for name, text in zip(part.names, part.ids, strict=True)}
+        groups = dict(zip(answers.ids.tolist(), answers.groups.tolist(), strict=True))
+        with DUPLICATES_FILE.open(encoding="utf-8", newline="") as file:
+            pairs = [
+                [ids.get(as_written(row[key]), 0) for key in ("file_a", "file_b")]
+                for row in csv.DictReader(file)
+            ]
+        apart = [pair for pair in pairs if groups.get(pair[0]) != groups.get(pair[1])]
+        answers = answers.only(~np.isin(answers.ids, np.array(apart, np.uint64)))
+    return cross_validation(answers, monitored) if len(answers.ids) else None
+
+
 def _print(record: RunRecord) -> None:
     scores = record.test
     shown = {
@@ -121,6 +143,10 @@ def _print(record: RunRecord) -> None:
     if scores.plain_top1 is not None:
         shown["top1"] += f" ({scores.plain_top1:.2%} without test-time augmentation)"
     print(f"{record.run}: test {', '.join(shown.values())}, loss {scores.loss:.4f}, {scores.images:,} images")
+    if cv := record.cv:
+        label, images = metrics_of(record.task)[headline(record.task)], len(cv.outcomes.correct)
+        interval = f"95% interval {cv.score.low:.1%} to {cv.score.high:.1%}"
+        print(f"{record.run}: cross-validated {label} {cv.score.value:.2%} ({interval}), {images:,} images")
     if record.hints:
         print(f"warning: {record.run}:", *record.hints)
 

@@ -182,6 +182,43 @@ class Scores(Answers, extra="allow"):
     mistakes: list[Mistake]  # the most confident first
 
 
+class CurvePoint(BaseModel):
+    """The headline metric with so many training labels, and its 95 % interval."""
+
+    labels: int
+    value: float
+    low: float
+    high: float
+
+
+class ClassGain(BaseModel):
+    """A class's cross-validated recall or average precision, and its forecast at twice the labels."""
+
+    label: int
+    images: int
+    now: float
+    forecast: float
+
+
+class CrossValidation(Answers):
+    """A probe's out-of-fold answers, on the labels of all splits that no model chose."""
+
+    # The images' short ids, end to end.
+    ids: str
+    # Packed. None where no two images belong together.
+    groups: str | None
+    # The learning curve. Its last point is the cross-validated score.
+    curve: list[CurvePoint]
+    # At twice the probe's training labels. None with too few labels to tell.
+    forecast: CurvePoint | None
+    # The largest first.
+    gains: list[ClassGain]
+
+    @property
+    def score(self) -> CurvePoint:
+        return self.curve[-1]
+
+
 class RunRecord(Versioned):
     VERSION = 2
 
@@ -198,6 +235,8 @@ class RunRecord(Versioned):
     model_digest: str | None = None
     training: TrainingRecord
     test: Scores
+    # Only for a probe.
+    cv: CrossValidation | None = None
     # The saved model's metrics on validation, measured in the same way as on test.
     val: dict[str, float] = Field(default_factory=dict)
     # Likely causes of a result near chance.

@@ -17,9 +17,13 @@ WEIGHTS_FILE = "model.safetensors"
 # A custom network's source files.
 CODE_DIR = "code"
 REFERENCE_FILE = "reference.safetensors"
+OUT_OF_FOLD_FILE = "out_of_fold.safetensors"
 LOG_FILE = "train.log"
 SNAPSHOT_DIR = "snapshots"
-FOLDER_ENTRIES = (CARD_FILE, WEIGHTS_FILE, REFERENCE_FILE, TRAINING_FILE, LOG_FILE, CODE_DIR, SNAPSHOT_DIR)
+FOLDER_ENTRIES = (
+    *(CARD_FILE, WEIGHTS_FILE, REFERENCE_FILE, OUT_OF_FOLD_FILE, TRAINING_FILE, LOG_FILE),
+    *(CODE_DIR, SNAPSHOT_DIR),
+)
 
 
 class Backbone(BaseModel, frozen=True):

@@ -13,7 +13,7 @@ from halftone.data.data_report import DATA_REPORT_FILE, FULL_REPORT_FILE, DataRe
 from halftone.data.leaks import counted_split
 from halftone.data.packed import PREPARED_DIR, PackedSplit
 from halftone.evaluate.intervals import effective_images
-from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.run_record import CrossValidation, RunRecord
 from halftone.evaluate.seeds import SeedRuns
 from halftone.evaluate.wording import accuracy_interval
 from halftone.metrics import METRICS, headline
@@ -66,6 +66,11 @@ class Results:
         return sorted(
             self.variants.values(), key=lambda runs: -(runs.on_validation(headline(self.task)) or 0)
         )
+
+    @property
+    def cross_validated(self) -> tuple[RunRecord, CrossValidation] | None:
+        """The best probe's run, if there is one."""
+        return next(((runs.main, runs.main.cv) for runs in self.ranked if runs.main.cv), None)
 
     @property
     def task(self) -> Task:

@@ -8,6 +8,7 @@ from halftone.evaluate.seeds import SeedRuns
 from halftone.evaluate.wording import class_scope, precision_name, speed
 from halftone.metrics import headline, metrics_of
 from halftone.report import class_sections, data_sections, run_sections, trust_sections
+from halftone.report.more_labels import more_labels, with_interval
 from halftone.report.results import Results
 from halftone.report.run_sections import EMULATION_NOTE
 
@@ -17,9 +18,11 @@ FEW_GROUPS = 20
 
 def outline(results: Results) -> dict[str, list[Block]]:
     """The sections by title, without those that have nothing to show."""
+    probe = results.cross_validated
     return {
         "Result": leaderboard(results),
         **({"Precision": run_sections.precision_comparison(results)} if results.precision_runs else {}),
+        **({"More labels": more_labels(results, *probe)} if probe else {}),
         "Audit": data_sections.audit(results),
         "Classes": class_sections.classes(results),
         "Mistakes": class_sections.mistakes_overview(results),
@@ -59,6 +62,10 @@ def _score(results: Results) -> str:
     text = f"{lead}: {percent(best.headline)} on {counted(test.images, 'image')} of {classes}."
     if (leaked := len(results.leaked_rows)) and (clean := percent(results.without_leaks(best, name))):
         text += f" Without the {leaked:,} that have a copy in another split: {clean}."
+    if cv := best.main.cv:
+        text += (
+            f" Cross-validated on {counted(len(cv.outcomes.correct), 'image')}: {with_interval(cv.score)}."
+        )
     return text
 
 
@@ -128,6 +135,7 @@ def leaderboard(results: Results) -> list[Block]:
             "mAP": _with_scope(runs, "map"),
             labels["top1"].capitalize(): percent(runs.top1),
             "95 % interval": results.interval(*runs.records),
+            "Cross-validated": with_interval(runs.main.cv.score) if runs.main.cv else None,
             "Seed s.d.": f"{100 * stdev(record.test.top1 for record in runs.records):.2f}"
             if seeds > 1
             else None,
@@ -149,6 +157,11 @@ def leaderboard(results: Results) -> list[Block]:
     if seeds > 1:
         notes.append(f"Figures are means over {seeds} seeds; curves and mistakes are the main seed's.")
     notes += _split_notes(results)
+    if results.cross_validated:
+        notes.append(
+            f"“Cross-validated” is a probe's {labels[headline(results.task)]} on all splits. Each image is "
+            "answered by a head that never saw it or its group. Labels that the model chose are not scored."
+        )
     if any(row["Without TTA"] for row in rows):
         notes.append("Top-1 includes test-time augmentation (TTA) where the recipe has it.")
     blocks: list[Block] = [table(rows, ("Precision",)), paragraph(" ".join(notes))]

@@ -36,6 +36,8 @@ def _figures(results: Results, runs: SeedRuns) -> dict[str, float]:
     for name in ("top1", headline(results.task)):
         figures[f"val_{name}"] = runs.on_validation(name)
         figures[f"{name}_without_leaks"] = results.without_leaks(runs, name)
+    if runs.main.cv:
+        figures[f"cv_{headline(results.task)}"] = runs.main.cv.score.value
     return {name: round(value, 4) for name, value in figures.items() if value is not None}
 
 

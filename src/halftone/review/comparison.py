@@ -1,5 +1,6 @@
 """Two revisions compared, variant by variant."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from halftone.core.errors import HalftoneError
-from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.run_record import Answers, RunRecord
 from halftone.evaluate.seeds import SeedRuns
 from halftone.metrics import WITH_LOSS, class_counts
 from halftone.review.estimates import class_trading
@@ -35,13 +36,29 @@ class VariantReview:
     def metric(self) -> str:
         """The wanted one, unless a run did not keep what it needs of each image."""
         choices = (self.wanted, "map", "top1")
-        return next(name for name in choices if all(run.test.can_give(name) for run in self.records))
+        if self.merges_classes and self.wanted in WITH_LOSS and WITH_LOSS[self.wanted].from_logits:
+            return "top1"
+        return next(name for name in choices if all(self._scored(run).can_give(name) for run in self.records))
+
+    @property
+    def merges_classes(self) -> bool:
+        """Then the first revision's predictions are merged too, but its logits cannot be."""
+        change = self.pairing.change
+        return bool(change and change.merged_classes) and not self.after.main.task.multi_label
+
+    @property
+    def _class_names(self) -> tuple[list[str], list[str]]:
+        return self.pairing.old_classes(self.before.main), self.after.main.classes
+
+    def _scored(self, record: RunRecord) -> Answers:
+        return record.cv if record.cv and self.pairing.cross_validated else record.test
 
     def _paired(self, metric: str = "top1") -> list[list[tuple[np.ndarray, np.ndarray]]]:
         """For each revision and seed, the labels and answers of the paired images."""
+        rows, shared = (self.pairing.before, self.pairing.after), self.pairing.classes
         return [
-            [_answers(record, metric, rows, self.pairing.classes) for record in runs.records]
-            for runs, rows in ((self.before, self.pairing.before), (self.after, self.pairing.after))
+            [_answers(self._scored(record), metric, rows[at], names, shared) for record in runs.records]
+            for at, (runs, names) in enumerate(zip((self.before, self.after), self._class_names, strict=True))
         ]
 
     def scores(self, metric: str) -> list[float]:
@@ -77,7 +94,7 @@ class VariantReview:
 
     @property
     def top1_of_new(self) -> float | None:
-        correct = [record.test.outcomes.correct[self.pairing.new] for record in self.after.records]
+        correct = [self._scored(record).outcomes.correct[self.pairing.new] for record in self.after.records]
         return float(np.mean(correct)) if len(self.pairing.new) else None
 
     @property
@@ -86,27 +103,29 @@ class VariantReview:
 
         They are ranked by images gained or lost: by recall, a class of two images would always lead.
         """
-        counts = []
-        for runs, answers in zip((self.before, self.after), self._paired(), strict=True):
-            names = self.pairing.classes if runs.main.task.multi_label else runs.main.classes
-            by_seed = pd.concat(
-                pd.DataFrame(class_counts(*run, len(names))._asdict(), names) for run in answers
-            )
-            counts.append(by_seed.groupby(level=0).mean().loc[self.pairing.classes])
+        counts, shared = [], self.pairing.classes
+        for classes, runs in zip(self._class_names, self._paired(), strict=True):
+            names = shared if self.after.main.task.multi_label else classes
+            by_seed = pd.concat(pd.DataFrame(class_counts(*run, len(names))._asdict(), names) for run in runs)
+            counts.append(by_seed.groupby(level=0).sum().loc[shared] / len(runs))
         moved, images = (counts[1].found - counts[0].found).round(9), counts[0].images.astype(int)
         most = moved[moved != 0].abs().nlargest(CLASSES_LISTED).index
         return pd.DataFrame({"name": most, "delta": (moved / images)[most], "images": images[most]})
 
 
 def _answers(
-    record: RunRecord, metric: str, rows: np.ndarray, classes: list[str]
+    scored: Answers, metric: str, rows: np.ndarray, classes: list[str], shared: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The labels and answers of some images. For multi-label data, their columns are `classes`."""
-    labels, answers = record.test.outcomes.labels[rows], record.test.answers(metric)[rows]
-    if not record.task.multi_label:
+    """The labels and answers of some images. For multi-label data, their columns are the `shared` classes."""
+    labels, answers = scored.outcomes.labels[rows], scored.answers(metric)[rows]
+    numbers = {name: number for number, name in enumerate(classes)}
+    if labels.ndim == 2:
+        columns = [numbers[name] for name in shared]
+        return labels[:, columns], answers[:, columns] if answers.ndim == 2 else answers
+    if WITH_LOSS[metric].from_logits:
         return labels, answers
-    columns = [record.classes.index(name) for name in classes]
-    return labels[:, columns], answers[:, columns] if answers.ndim == 2 else answers
+    merged = np.array([numbers[name] for name in classes])
+    return merged[labels], merged[answers]
 
 
 @dataclass(frozen=True)
@@ -118,13 +137,16 @@ class Comparison:
     changes: dict[str, Change]
 
     @classmethod
-    def of(cls, before: RevisionResults, after: RevisionResults, margin: float) -> Self:
-        pairings, variants = dict[tuple[str | None, ...], Pairing](), {}
+    def of(
+        cls, before: RevisionResults, after: RevisionResults, margin: float, test_only: bool = False
+    ) -> Self:
+        pairings, variants = dict[tuple[object, ...], Pairing](), {}
         for name in filter(before.records.__contains__, after.records):
             old, new = SeedRuns(before.records[name]), SeedRuns(after.records[name])
-            key = tuple(d for run in old.records + new.records for d in (run.data_digest, run.test_digest))
+            records = old.records + new.records
+            key = tuple((run.data_digest, run.test_digest, run.cv and run.cv.ids) for run in records)
             if key not in pairings:
-                pairings[key] = pair(name, before, after)
+                pairings[key] = pair(name, before, after, test_only or not all(run.cv for run in records))
             variants[name] = VariantReview(old, new, pairings[key], after.metric_of(new.main))
         if not variants:
             raise HalftoneError(
@@ -132,6 +154,13 @@ class Comparison:
                 f"and {after.name} for {', '.join(after.records)}"
             )
         changes = judge({name: variant.evidence() for name, variant in variants.items()}, margin)
+        # The data's own test split may differ from its training images, which would hide a loss on it.
+        own_test = after.data is not None and "test" not in after.data.cut
+        if own_test and any(variant.pairing.cross_validated for variant in variants.values()):
+            with suppress(HalftoneError):  # the revisions share no test image
+                on_test = cls.of(before, after, margin, test_only=True)
+                for name in on_test.failing:
+                    variants[name], changes[name] = on_test.variants[name], on_test.changes[name]
         return cls(before, after, margin, variants, changes)
 
     @property

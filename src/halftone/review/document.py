@@ -7,6 +7,7 @@ from typing import Any
 
 from halftone.core.markup.blocks import BLANK, Block, Code, Heading, Paragraph, paragraph, table, warning
 from halftone.core.markup.numbers import counted, first_few, percent
+from halftone.data.data_report import DataReport
 from halftone.evaluate.seeds import SeedRuns
 from halftone.metrics import headline, metrics_of
 from halftone.review.comparison import Comparison, VariantReview
@@ -28,6 +29,7 @@ def as_json(comparison: Comparison) -> dict[str, dict[str, Any]]:
             **asdict(comparison.changes[name]),
             "covers_seed_noise": comparison.changes[name].covers_seed_noise,
             "metric": variant.metric,
+            "scored_on": "cross_validation" if variant.pairing.cross_validated else "test",
             "paired": len(variant.pairing.after),
             "scores": variant.scores(variant.metric),
             "top1": variant.scores("top1"),
@@ -55,13 +57,28 @@ def as_document(comparison: Comparison) -> list[Block]:
     ]
 
 
-def first_results(baseline: str, after: RevisionResults) -> list[Block]:
+def first_results(baseline: str, old_data: DataReport | None, after: RevisionResults) -> list[Block]:
     rows = []
     for name, records in after.records.items():
         label = metrics_of(records[0].task)[headline(records[0].task)]
-        rows.append({"Variant": name, f"Test {label}": percent(SeedRuns(records).headline)})
+        cv = percent(records[0].cv.score.value) if records[0].cv else None
+        rows.append(
+            {"Variant": name, f"Test {label}": percent(SeedRuns(records).headline), "Cross-validated": cv}
+        )
     text = f"{baseline} has no results, so there is nothing to compare. Those of {after.name} are the first."
-    return [Heading(f"Review: {baseline} → {after.name}"), *_staleness(after), paragraph(text), table(rows)]
+    blocks: list[Block] = [
+        Heading(f"Review: {baseline} → {after.name}"),
+        *_staleness(after),
+        paragraph(text),
+        table(rows),
+    ]
+    if after.data:
+        labels = sum(after.data.images.values()) - (sum(old_data.images.values()) if old_data else 0)
+        classes = [name for name in after.data.classes if name not in (old_data.classes if old_data else ())]
+        parts = [f"+{counted(labels, 'labelled photo')}"] if labels > 0 else []
+        if parts := parts + ([_classes_in_words("new", classes)] if classes else []):
+            blocks += [Heading("Changed data", 3), paragraph(f"{', '.join(parts)}.")]
+    return blocks
 
 
 def warnings(comparison: Comparison) -> list[Paragraph]:
@@ -131,17 +148,25 @@ def verdicts(comparison: Comparison) -> list[Block]:
 
 
 def _scope(comparison: Comparison, labels: list[str]) -> Iterator[str]:
-    variants, pairing = list(comparison.variants.values()), _pairing(comparison)
+    variants = list(comparison.variants.values())
     changed = [change for change in comparison.changes.values() if not change.identical]
-    images = counted(len(pairing.after), "shared image")
-    if pairing.groups is not None:
-        images += f" in {counted(len(set(pairing.groups.tolist())), 'group')}"
+    names_by_scope = defaultdict(list)
+    for name, variant in comparison.variants.items():
+        pairing = variant.pairing
+        images = counted(len(pairing.after), "shared image")
+        if pairing.groups is not None:
+            images += f" in {counted(len(set(pairing.groups.tolist())), 'group')}"
+        kind = "Cross-validated" if pairing.cross_validated else "Test"
+        names_by_scope[f"{kind} {', '.join(labels)} on {images}"].append(name)
+    for scope, names in names_by_scope.items():
+        yield f"{scope} for {', '.join(names)}." if len(names_by_scope) > 1 else f"{scope}."
     units = "points, which for the loss are hundredths" if "loss" in labels else "points"
-    yield f"Test {', '.join(labels)} on {images}."
     yield f"Changes are in {units}, and the margin is {100 * comparison.margin:g}."
     if unmet := [variant for variant in variants if variant.metric != variant.wanted]:
         wanted = _label(unmet[0], unmet[0].wanted)
-        yield f"The verdict would follow {wanted}, but {comparison.before.name} did not record it by image."
+        why = f"{comparison.before.name} did not record it by image"
+        why = "classes were merged" if unmet[0].merges_classes else why
+        yield f"The verdict would follow {wanted}, but {why}."
     if len(changed) > 1:
         yield f"The intervals are widened to hold for the {len(changed)} changed variants together."
     if any(change.assumed_noise is not None for change in changed):
@@ -165,58 +190,74 @@ def _advice(comparison: Comparison) -> list[Block]:
         command = Code(f"dvc exp run -S 'extra_seeds=[{','.join(seeds)}]'")
         text = f"To settle {', '.join(within_reach)}, train about {count} seeds: run "
         return [paragraph(text, command, " on both revisions.")]
-    return [paragraph(f"To settle {', '.join(undecided)}, add test images.")] if undecided else []
+    on_all = all(comparison.variants[name].pairing.cross_validated for name in undecided)
+    remedy = "label more photos at random, in both revisions" if on_all else "add test images"
+    return [paragraph(f"To settle {', '.join(undecided)}, {remedy}.")] if undecided else []
 
 
 def _pairing(comparison: Comparison) -> Pairing:
     return next(iter(comparison.variants.values())).pairing
 
 
-def _in_words(change: DataChange) -> str:
-    def classes(verb: str, names: list[str]) -> str:
-        return f"{verb} {'classes' if len(names) > 1 else 'class'} {first_few(names)}"
+def _classes_in_words(adjective: str, names: list[str]) -> str:
+    return f"{adjective} {'classes' if len(names) > 1 else 'class'} {first_few(names)}"
 
+
+def _in_words(change: DataChange) -> str:
     parts = (
+        (change.labelled, f"{counted(change.labelled, 'photo')} labelled"),
         (change.added, f"+{counted(change.added, 'photo')}"),
         (change.removed, f"−{change.removed:,}" if change.added else f"−{counted(change.removed, 'photo')}"),
+        (change.added_unlabelled, f"+{counted(change.added_unlabelled, 'unlabelled photo')}"),
         (change.relabelled, f"{change.relabelled:,} relabelled"),
+        (change.unlabelled, f"{counted(change.unlabelled, 'label')} taken away"),
         (change.moved, f"{change.moved:,} moved to another split"),
-        (change.new_classes, classes("new", change.new_classes)),
-        (change.removed_classes, classes("dropped", change.removed_classes)),
+        (
+            change.renamed_classes,
+            first_few([f"{a} renamed to {b}" for a, b in change.renamed_classes.items()]),
+        ),
+        (
+            change.merged_classes,
+            first_few([f"{a} merged into {b}" for a, b in change.merged_classes.items()]),
+        ),
+        (change.new_classes, _classes_in_words("new", change.new_classes)),
+        (change.removed_classes, _classes_in_words("dropped", change.removed_classes)),
     )
-    return (
-        ", ".join(text for happened, text in parts if happened)
-        or "the same photos and labels in another order"
-    )
+    return ", ".join(text for happened, text in parts if happened) or "the same labelled photos and labels"
 
 
 def _data(comparison: Comparison) -> list[Block]:
-    pairing, sentences = _pairing(comparison), []
-    if pairing.change is None:
+    variants = comparison.variants
+    if (change := _pairing(comparison).change) is None:
         return []
-    if pairing.relabelled:
-        sentences.append(f"The verdict leaves out {counted(pairing.relabelled, 'relabelled test image')}.")
-    if pairing.trained_on:
-        images = counted(pairing.trained_on, "test image")
-        sentences.append(f"The verdict leaves out {images} that one revision trained on.")
-    if (
-        pairing.change.new_classes
-        and not next(iter(comparison.variants.values())).after.main.task.multi_label
-    ):
-        sentences.append("An old image that is taken for a new class counts as wrong.")
-    blocks: list[Block] = [
-        Heading("Changed data", 3),
-        paragraph(" ".join([f"{_in_words(pairing.change)}.", *sentences])),
-    ]
+    sentences = [f"{_in_words(change)}."]
+    for variant in variants.values():
+        pairing = variant.pairing
+        verdict, image = (
+            ("The cross-validated verdict", "image")
+            if pairing.cross_validated
+            else ("The verdict", "test image")
+        )
+        if pairing.relabelled:
+            sentences.append(f"{verdict} leaves out {counted(pairing.relabelled, f'relabelled {image}')}.")
+        if pairing.trained_on:
+            sentences.append(
+                f"{verdict} leaves out {counted(pairing.trained_on, image)} that one revision trained on."
+            )
+        if variant.merges_classes:
+            sentences.append("Both revisions are scored on the merged classes.")
+        if change.new_classes and not variant.after.main.task.multi_label:
+            sentences.append("An old image that is taken for a new class counts as wrong.")
+    blocks: list[Block] = [Heading("Changed data", 3), paragraph(" ".join(dict.fromkeys(sentences)))]
     rows = [
         {
             "Variant": name,
-            "New test images": f"{len(variant.pairing.new):,}",
+            "Newly scored images": f"{len(variant.pairing.new):,}",
             f"{_label(variant, 'top1').capitalize()} on them, outside the verdict": percent(
                 variant.top1_of_new
             ),
         }
-        for name, variant in comparison.variants.items()
+        for name, variant in variants.items()
         if len(variant.pairing.new)
     ]
     return [*blocks, table(rows)] if rows else blocks

@@ -26,6 +26,7 @@ class RevisionResults:
     params: Params
     records: dict[str, list[RunRecord]]  # by variant, the main seed first
     stale: dict[str, list[str]]  # by variant, why its results may not be those of the parameters
+    data: DataReport | None
     images: ImageList | None
     pins: dict[str, str]  # by name on the hub, its commit
 
@@ -58,7 +59,7 @@ class RevisionResults:
                 "run `dvc repro`, and commit metrics/ to make it a baseline"
             )
         images, pins = revision.parsed(ImageList, IMAGE_LIST_FILE), revision.parsed(Pins, PINS_FILE) or Pins()
-        return cls(revision.name, params, records, stale, images, pins.commits)
+        return cls(revision.name, params, records, stale, data, images, pins.commits)
 
     def main_run(self, variant: str) -> RunRecord:
         main, *others = self.records[variant]

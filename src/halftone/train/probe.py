@@ -10,14 +10,15 @@ from safetensors.numpy import save
 from halftone.core.files import scratch_dir, write_cache_file
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.packed import INFO_FILE, DatasetInfo
-from halftone.features.tables import TableList, tables_of
+from halftone.features.tables import FeatureTable, TableList, tables_of
 from halftone.inference.split_outputs import ProbeOutputs
-from halftone.models.model_card import LOG_FILE
+from halftone.models.model_card import LOG_FILE, OUT_OF_FOLD_FILE
 from halftone.models.training_record import TRAINING_FILE, TrainingRecord
-from halftone.task import TASKS
+from halftone.task import TASKS, Task
 from halftone.train.calibration import calibrate
+from halftone.train.cross_validation import HeadSettings, Pool, cross_validate
 from halftone.train.display import logging_to, results_line
-from halftone.train.fitted_head import fit_head
+from halftone.train.fitted_head import PATIENCE, fit_head
 from halftone.train.job import Job
 from halftone.train.model_folder import as_stored, write_model
 
@@ -29,7 +30,25 @@ def train_probe(job: Job) -> None:
     (job.model_dir / LOG_FILE).unlink(missing_ok=True)
     with logging_to(job.model_dir / LOG_FILE):
         _train(job)
+    _cross_validate(job)
     calibrate(job.model_dir, job.data_dir, ProbeOutputs(job.model_dir))
+
+
+def _cross_validate(job: Job) -> None:
+    recipe = job.recipe
+    pool = Pool.of(
+        job.data_dir, [FeatureTable.load(path) for path in TableList.load(tables_of(job.name)).paths()]
+    )
+    settings = HeadSettings(
+        metric=recipe.monitor(Task.of_labels(pool.labels).name),
+        decay=recipe.init.head_decay,
+        patience=recipe.patience or PATIENCE,
+        balanced=recipe.balance != "none",
+        loss=recipe.loss,
+    )
+    (job.model_dir / OUT_OF_FOLD_FILE).unlink(missing_ok=True)
+    if answers := cross_validate(pool, settings):
+        answers.save(job.model_dir)
 
 
 def _backbone(job: Job, classes: list[str], size: int) -> tuple[dict[str, np.ndarray], int]:

@@ -50,7 +50,8 @@ def conclusion(outcome: Outcome, margin: float) -> list[Block]:
     keep = paragraph(apply, " takes these values, and cuts ", Code("variants"), " down to this one.")
     if baseline.side is None:
         return [cost, warning(f"The baseline failed: {baseline.error}"), keep]
-    comparison = Comparison.of(baseline.side, winner.side, margin)
+    # Validation chose the winner, and cross-validation would score on it too.
+    comparison = Comparison.of(baseline.side, winner.side, margin, test_only=True)
     own, other = (each.validation(outcome.metric) or 0 for each in (winner, baseline))
     if comparison.failing or (own >= other if outcome.metric == "loss" else own <= other):
         keep = paragraph("The search found nothing better. Keep your settings.")

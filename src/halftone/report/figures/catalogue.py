@@ -8,6 +8,7 @@ from halftone.report.figures.accuracy_speed import accuracy_speed_figure
 from halftone.report.figures.calibration import calibration_figure, coverage_figure
 from halftone.report.figures.confusion import confusion_figure
 from halftone.report.figures.curves import curves_figure, loss_scale_figure
+from halftone.report.figures.learning_curve import learning_curve_figure
 from halftone.report.figures.numerics import numerics_figure
 from halftone.report.figures.precision import precision_figure
 from halftone.report.figures.predictions import predictions_figure
@@ -29,6 +30,8 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
     if probes and not only_probes:
         yield "regularisation", curves_figure(results.main_runs, of_probes=True)
     yield "accuracy-speed", accuracy_speed_figure(list(results.variants.values()))
+    if probe := results.cross_validated:
+        yield "learning-curve", learning_curve_figure(*probe)
     yield "calibration", calibration_figure(results.main_runs)
     if any(record.test.coverage for record in results.main_runs):
         yield "coverage", coverage_figure(results.main_runs)

@@ -1,0 +1,59 @@
+"""The reports' part on whether more labels would help."""
+
+from halftone.core.markup.blocks import Block, Code, paragraph, table
+from halftone.core.markup.numbers import counted, percent
+from halftone.evaluate.learning_curve import FEWEST_OF_A_CLASS
+from halftone.evaluate.run_record import CrossValidation, CurvePoint, RunRecord
+from halftone.metrics import headline, metrics_of
+from halftone.report.results import Results
+
+
+def with_interval(point: CurvePoint) -> str:
+    return f"{percent(point.value, 1)} ({100 * point.low:.1f} to {100 * point.high:.1f})"
+
+
+def more_labels(results: Results, record: RunRecord, cv: CrossValidation) -> list[Block]:
+    metric = metrics_of(record.task)[headline(record.task)]
+    text = f"Cross-validated, {record.variant} has a {metric} of {with_interval(cv.score)}. "
+    if cv.forecast:
+        text += (
+            f"With {cv.forecast.labels:,} training labels, twice as many as now, expect "
+            f"{with_interval(cv.forecast)}. That supposes that the new labels are like those so far, and "
+            "that the error goes on falling as a power of their number."
+        )
+    else:
+        text += "There are too few labels for a forecast."
+    blocks: list[Block] = [paragraph(text)]
+    if results.data.unlabelled:
+        waiting = counted(results.data.unlabelled, "photo has", "photos have")
+        blocks.append(
+            paragraph(f"{waiting} no label yet. ", Code("halftone label"), " picks the most useful.")
+        )
+    points = {f"{point.labels:,}": point for point in cv.curve}
+    if cv.forecast:
+        points[f"{cv.forecast.labels:,} (forecast)"] = cv.forecast
+    column = f"Cross-validated {metric}, 95 % interval"
+    blocks.append(
+        table([{"Training labels": size, column: with_interval(at)} for size, at in points.items()])
+    )
+    return blocks + _class_gains(record, cv) if cv.forecast else blocks
+
+
+def _class_gains(record: RunRecord, cv: CrossValidation) -> list[Block]:
+    rule = (
+        f"A class is named only if at least {FEWEST_OF_A_CLASS} of its images are scored, and its curve has "
+        "risen by more than chance explains."
+    )
+    if not cv.gains:
+        return [paragraph(f"The labels do not show which class would gain most. {rule}")]
+    measure = "Average precision" if record.task.multi_label else "Recall"
+    rows = [
+        {
+            "Class that would gain most": record.classes[gain.label],
+            "Images": f"{gain.images:,}",
+            f"{measure} now": percent(gain.now, 1),
+            "Gain at twice the labels, in points": f"{100 * (gain.forecast - gain.now):+.1f}",
+        }
+        for gain in cv.gains
+    ]
+    return [table(rows), paragraph(rule)]
