@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -5,7 +7,10 @@ from typer.testing import CliRunner
 
 from halftone import api
 from halftone.cli import app
+from halftone.data.packed import PREPARED_DIR, PackedSplit
 from halftone.inference.heat_maps import heat_map
+from halftone.inference.patch_maps import patch_maps
+from halftone.inference.split_outputs import ProbeOutputs
 from tests.support import run_stages, small, with_backbone
 
 SIDE, PATCH = 70, 14
@@ -19,10 +24,7 @@ def planted(random, label):
     return pixels, place
 
 
-@pytest.mark.parametrize("variant", ["tiny", "probe"])
-def test_the_heat_lies_on_the_patch_that_decides(tmp_path, monkeypatch, tiny_dinov2, variant):
-    random = np.random.default_rng(0)
-    monkeypatch.chdir(tmp_path)
+def trained_on_patches(tmp_path, tiny_dinov2, variant, random):
     for number in range(120):
         (folder := tmp_path / f"photos/{number % 3}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(planted(random, number % 3)[0]).save(folder / f"{number}.png")
@@ -32,7 +34,28 @@ def test_the_heat_lies_on_the_patch_that_decides(tmp_path, monkeypatch, tiny_din
     changes["recipes.probe.init.head_decay"] = 1
     params = small(changes) if variant == "tiny" else with_backbone(tiny_dinov2, "", changes)
     run_stages(params, "download", "preprocess", "features", f"train@{variant}")
-    model = api.load_model(f"models/{variant}")
+    return api.load_model(f"models/{variant}")
+
+
+def test_a_probes_maps_in_the_report_find_the_patch_and_need_the_network_once(
+    tmp_path, monkeypatch, tiny_dinov2
+):
+    monkeypatch.chdir(tmp_path)
+    model = trained_on_patches(tmp_path, tiny_dinov2, "probe", np.random.default_rng(0))
+    probe, test = ProbeOutputs(Path("models/probe")), PackedSplit(PREPARED_DIR, "test")
+    labels = dict(enumerate(test.targets.tolist()))
+    maps = patch_maps(probe, lambda: model, test, labels)
+    for row, heat in maps.items():
+        colourful = np.ptp(np.asarray(test.image(row))[PATCH // 2 :: PATCH, PATCH // 2 :: PATCH], axis=2)
+        assert heat.argmax() == colourful.argmax()
+    again = patch_maps(probe, None, test, labels)
+    assert len(maps) > 10 and all((again[row] == maps[row]).all() for row in labels)
+
+
+@pytest.mark.parametrize("variant", ["tiny", "probe"])
+def test_the_heat_lies_on_the_patch_that_decides(tmp_path, monkeypatch, tiny_dinov2, variant):
+    monkeypatch.chdir(tmp_path)
+    model = trained_on_patches(tmp_path, tiny_dinov2, variant, random := np.random.default_rng(0))
     for number in range(9):
         pixels, place = planted(random, number % 3)
         heat = heat_map(model, pixels, number % 3)

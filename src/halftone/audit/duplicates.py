@@ -4,6 +4,8 @@ Whitening removes what the images share, such as a class or a plain background. 
 if it is far more similar than its two images are to their other neighbours.
 """
 
+import hashlib
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,8 +16,10 @@ from PIL import Image
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from halftone.core.files import scratch_dir, write_cache_file
 from halftone.core.progress import progress, track
-from halftone.data.copies.alignment import are_copies
+from halftone.data.copies import alignment
+from halftone.features.linear import principal_axes
 
 # Each image is paired with at most this many. A larger group of copies is still joined through them.
 NEAREST = 5
@@ -43,8 +47,18 @@ def find_copies(features: np.ndarray, ids: np.ndarray, image: Callable[[int], Im
     return [
         pair
         for pair in track(likely_copies(features, ids), "Comparing possible copies")
-        if ids[pair.first] == ids[pair.second] or are_copies(image(pair.first), image(pair.second))
+        if ids[pair.first] == ids[pair.second] or _pixels_agree(image(pair.first), image(pair.second))
     ]
+
+
+def _pixels_agree(first: Image.Image, second: Image.Image) -> bool:
+    """Cached by the pixels and the code, since a corrected label would repeat every comparison."""
+    key = hashlib.sha256(f"{inspect.getsource(alignment)}{first.size}{second.size}".encode())
+    key.update(first.tobytes() + second.tobytes())
+    file = scratch_dir() / "compared" / key.hexdigest()
+    if not file.is_file() or (verdict := file.read_bytes()) not in (b"0", b"1"):
+        write_cache_file(file, verdict := b"%d" % alignment.are_copies(first, second))
+    return verdict == b"1"
 
 
 def families(images: int, pairs: Sequence[Pair], groups: Sequence[int] = ()) -> np.ndarray:
@@ -78,12 +92,12 @@ def _whitened(features: np.ndarray) -> np.ndarray:
     features -= features.mean(0, np.float64).astype(np.float32)
     spread = np.sqrt(np.einsum("ij,ij->j", features, features, dtype=np.float64) / (images - 1))
     features /= np.maximum(spread, max(1e-6, 0.1 * spread.mean())).astype(np.float32)
-    variances, axes = np.linalg.eigh((features.T @ features).astype(np.float64) / images)
+    variances, axes = principal_axes(features)
     # With few images, the difference within one pair would be an axis of its own, and be blown up.
     floor = max(0.5, width / images)
-    whitening = (axes / np.sqrt(variances.clip(0) + floor)).astype(np.float32)
-    for block in _blocks(features):
-        block[:] = block @ whitening
+    whitening = axes / np.sqrt(variances + floor)
+    for block in _blocks(features):  # few images span fewer axes than there are features
+        block[:] = np.pad(block @ whitening, ((0, 0), (0, width - len(variances))))
     faiss.normalize_L2(features)
     return features
 

@@ -70,7 +70,7 @@ class Regression:
         # A feature that hardly varies here would otherwise blow up on an image where it does.
         self._spread = np.maximum(spread, max(1e-6, 0.1 * spread.mean())).astype(np.float32)
         values /= self._spread
-        self._variances, self._axes = _principal_axes(values)
+        self._variances, self._axes = principal_axes(values)
         self._rotated = values[:, : len(self._variances)]
         for block in _blocks(*values.shape):  # in place, so that only one copy of the features is held
             self._rotated[block] = values[block] @ self._axes
@@ -157,7 +157,7 @@ def _blocks(rows: int, width: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, rows, size)]
 
 
-def _principal_axes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def principal_axes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The variances (axes,) and the axes (features, axes) of centred values."""
     images, width = values.shape
     if images >= width:
