@@ -51,11 +51,11 @@ def test_the_grid_shows_each_class_in_turn_with_its_own_pixels(tmp_path):
     assert from_each_class(np.array([1, 1, 1, 0, 0, 2]), 5).tolist() == [3, 0, 5, 4, 1]
     write_project(tmp_path, ["x", "y"])
     split = PackedSplit(tmp_path / PREPARED_DIR, "test")
-    (axes,) = predictions_figure(run_record("a", ["x", "y"]), split).axes
-    sheet = axes.images[0].get_array()
-    for row, caption in enumerate(axes.texts[1:7:2]):
+    figure = predictions_figure(run_record("a", ["x", "y"]), split)
+    sheet = figure.images[0].get_array()
+    for row, caption in enumerate(figure.texts[1:7:2]):
         assert caption.get_text() == "xy"[row % 2]
-        shown = sheet[TITLE_HEIGHT + TILE // 2, caption.get_position()[0] + TILE // 2]
+        shown = sheet[TITLE_HEIGHT + TILE // 2, round(caption.get_position()[0] * sheet.shape[1]) + TILE // 2]
         assert shown.tolist() == split.pixels(row)[0, 0].tolist()
 
 

@@ -1,19 +1,22 @@
 """Whether a model that says 80 % is right 80 % of the time, and how much better it does by answering less."""
 
+import math
+
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from halftone.evaluate.run_record import Calibration, RunRecord
-from halftone.report.figures.style import SOFT, percent_tick, series, shortened
+from halftone.report.figures.style import SOFT, percent_tick, series, shortened, sized_figure
 
 # A bin with fewer images shows chance, not calibration.
 FEWEST_IMAGES = 10
+LEGEND_COLUMNS = 5
 
 
 def calibration_figure(records: list[RunRecord]) -> Figure:
-    figure = Figure((9.6, 4.2), layout="constrained")
-    before, after = figure.subplots(1, 2, sharey=True)
+    figure = sized_figure(9.6, 3.9, math.ceil(len(records) / LEGEND_COLUMNS))
+    before, after = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.12})
     _reliability(
         before, "Before calibration", [run.test.uncalibrated or run.test.calibration for run in records]
     )
@@ -37,8 +40,8 @@ def _reliability(axes: Axes, title: str, runs: list[Calibration]) -> list[Line2D
 
 
 def coverage_figure(records: list[RunRecord]) -> Figure:
-    figure = Figure((9.6, 3.8), layout="constrained")
-    by_distance, by_confidence = figure.subplots(1, 2, sharey=True)
+    figure = sized_figure(9.6, 3.5, math.ceil(len(records) / LEGEND_COLUMNS))
+    by_distance, by_confidence = figure.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.12})
     lines = []
     for index, record in enumerate(records):
         if coverage := record.test.coverage:
@@ -57,5 +60,7 @@ def _with_legend(figure: Figure, lines: list[Line2D], records: list[RunRecord]) 
         axes.xaxis.set_major_formatter(percent_tick)
         axes.yaxis.set_major_formatter(percent_tick)
         axes.grid()
-    figure.legend(lines, [shortened(run.variant, 18) for run in records], loc="outside lower center", ncols=6)
+    figure.legend(
+        lines, [shortened(run.variant, 18) for run in records], loc="lower center", ncols=LEGEND_COLUMNS
+    )
     return figure

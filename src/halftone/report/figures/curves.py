@@ -11,7 +11,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, StrMethod
 from halftone.core.markup.numbers import counted
 from halftone.evaluate.run_record import RunRecord
 from halftone.metrics import headline, metrics_of
-from halftone.report.figures.style import percent_tick, series, shortened
+from halftone.report.figures.style import percent_tick, series, shortened, sized_figure
 
 SPLIT_NAMES = {"train": "Training", "val": "Validation"}
 
@@ -28,7 +28,7 @@ def curves_figure(records: list[RunRecord], of_probes: bool = False) -> Figure:
         layout = [[*(row[column] for column in (0, 1) for row in layout), "legend"]]
     else:
         layout = [[*layout[0], "lr"], [*(layout[1] if validated else ".."), "legend"]]
-    figure = Figure((11, 2.8 * len(layout)), layout="constrained")
+    figure = sized_figure(11, 2.7 * len(layout))
     panels: dict[Any, Axes] = figure.subplot_mosaic(layout)  # type: ignore[arg-type]
     legend = panels.pop("legend")
     for name in ("loss", lead):

@@ -6,12 +6,12 @@ from matplotlib.ticker import NullLocator
 
 from halftone.evaluate.run_record import CrossValidation, RunRecord
 from halftone.metrics import headline, metrics_of
-from halftone.report.figures.style import COLOURS, percent_tick, shortened
+from halftone.report.figures.style import COLOURS, percent_tick, shortened, sized_figure
 
 
 def learning_curve_figure(record: RunRecord, cv: CrossValidation) -> Figure:
-    figure = Figure((7, 3.8))
-    axes = figure.add_axes((0.11, 0.13, 0.86, 0.78))
+    figure = sized_figure(7, 3.7)
+    axes = figure.subplots()
     sizes, values, lows, highs = np.array([(at.labels, at.value, at.low, at.high) for at in cv.curve]).T
     axes.fill_between(sizes, lows, highs, color=COLOURS[0], alpha=0.15, linewidth=0)
     axes.plot(sizes, values, marker="o", color=COLOURS[0], label="cross-validated")

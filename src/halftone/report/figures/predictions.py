@@ -1,6 +1,7 @@
 """A grid of test images with their true and predicted classes."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -31,18 +32,20 @@ def predictions_figure(record: RunRecord, split: PackedSplit) -> Figure:
     width, height = COLUMNS * CELL_WIDTH, TITLE_HEIGHT + math.ceil(len(rows) / COLUMNS) * CELL_HEIGHT
     sheet = Image.new("RGB", (width, height), "white")
     figure = Figure((width / 120, height / 120), dpi=120)
-    axes = figure.add_axes((0, 0, 1, 1))
-    axes.set_axis_off()
+
+    def write(left: int, top: int, text: str, **style: Any) -> None:
+        figure.text(left / width, 1 - top / height, text, **style)
+
     title = f"{record.variant} on test images: the true class, then the prediction"
-    axes.text(8, 22, title, size=10, weight="bold")
+    write(8, 22, title, size=10, weight="bold")
     for place, row in enumerate(rows):
         left, top = 8 + place % COLUMNS * CELL_WIDTH, TITLE_HEIGHT + place // COLUMNS * CELL_HEIGHT
         sheet.paste(_tile(thumbnail(split, row)), (left, top))
         mark, colour = ("✓", RIGHT) if np.array_equal(labels[row], predictions[row]) else ("✗", WRONG)
-        axes.text(left, top + TILE + 16, _label(record.classes, labels[row], 15), size=8)
+        write(left, top + TILE + 16, _label(record.classes, labels[row], 15), size=8)
         answer = f"{mark} {_label(record.classes, predictions[row], 13)}"
-        axes.text(left, top + TILE + 33, answer, size=8, color=colour)
-    axes.imshow(np.asarray(sheet), interpolation="none")
+        write(left, top + TILE + 33, answer, size=8, color=colour)
+    figure.figimage(np.asarray(sheet))
     return figure
 
 

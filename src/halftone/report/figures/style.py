@@ -46,6 +46,16 @@ def house_style() -> AbstractContextManager[None]:
     return matplotlib.rc_context({**matplotlib.rcParamsDefault, **settings})
 
 
+def sized_figure(width: float, height: float, legend_rows: int = 0) -> Figure:
+    """In inches, with fixed margins for short tick labels. Matplotlib's layout engines double the cost."""
+    height += (legend := 0.22 * legend_rows + 0.1)
+    figure = Figure((width, height))
+    figure.subplots_adjust(
+        0.75 / width, (0.45 + legend) / height, 1 - 0.25 / width, 1 - 0.32 / height, 0.4, 0.4
+    )
+    return figure
+
+
 def series(index: int) -> dict[str, Any]:
     """A variant's colour and marker, the same in every figure."""
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
@@ -72,5 +82,5 @@ def to_png(figure: Figure) -> bytes:
     canvas, png = FigureCanvasAgg(figure), io.BytesIO()
     canvas.draw()  # savefig would draw everything twice
     image = Image.frombuffer("RGBA", canvas.get_width_height(), bytes(canvas.buffer_rgba()))
-    image.convert("RGB").save(png, "png")
+    image.convert("RGB").save(png, "png", compress_level=3)
     return png.getvalue()
