@@ -82,14 +82,19 @@ def write_project(folder: Path, images: int) -> set[tuple[int, int]]:
         uniform=False,
         digests=dict.fromkeys(packed.SPLITS, "made up"),
     ).save(prepared / packed.INFO_FILE)
+    write_features(folder, keys ^ index["encoding"], features)
+    return planted
+
+
+def write_features(folder: Path, keys: np.ndarray, features: np.ndarray) -> None:
+    """As the audit's table."""
     hardware = Hardware(
         device="cpu", name="", threads=1, workers=1, emulated=False, tf32=False, compiled=False, torch=""
     )
-    extraction = Extraction(hardware=hardware, images=images, seconds=0, peak_memory_mb=0)
+    extraction = Extraction(hardware=hardware, images=len(keys), seconds=0, peak_memory_mb=0)
     (tables := TableList(tables=["synthetic"])).save(folder / AUDIT_TABLES)
-    table = FeatureTable(keys ^ index["encoding"], features.astype(np.float16), extraction)
-    table.save(folder / tables.paths()[0])
-    return planted
+    keys, rows = np.unique(keys, return_index=True)
+    FeatureTable(keys, features.astype(np.float16)[rows], extraction).save(folder / tables.paths()[0])
 
 
 def _jpeg(random: np.random.Generator) -> bytes:

@@ -32,7 +32,7 @@ CERTAIN = 0.8
 # Up to this many images, comparing all pairs is as quick as building an index.
 EXACT_UP_TO = 10_000
 # Of the index's 2√n cells, a search visits this many.
-CELLS_VISITED = 48
+CELLS_VISITED = 128
 ROWS_AT_A_TIME = 4096
 
 
