@@ -49,6 +49,12 @@ stages:
     - metrics/audit/suspect_labels.csv
     - metrics/audit/near_duplicates.csv
 
+  # Trains the teachers of any students, among the variants or not. It does nothing while there is no student.
+  teach:
+    cmd: python stages/teach.py
+    deps: [data/plans/stages/teach.json, data/features/runs, data/prepared, data/leaks.json]
+    outs: [data/teachers]
+
   # Outputs are single files wherever people keep their own, since DVC deletes all that a declared folder holds.
   train:
     foreach: ${variants}
@@ -58,6 +64,7 @@ stages:
       - data/plans/stages/train.json
       - data/plans/${item}.json
       - data/features/runs/${item}.json
+      - data/teachers/runs/${item}.json
       - data/prepared
       - data/leaks.json
       outs:
@@ -99,6 +106,7 @@ stages:
     - data/plans/stages/train.json
     - data/plans/${item.variant}${infix}${item.extra}.json
     - data/features/runs/${item.variant}${infix}${item.extra}.json
+    - data/teachers/runs/${item.variant}${infix}${item.extra}.json
     - data/prepared
     - data/leaks.json
     outs:

@@ -111,6 +111,15 @@ class Stop(Settings):
     extra_epochs: NonNegativeInt = 0
 
 
+class Distil(Settings):
+    temperature: PositiveFloat = 2.0
+    """Softens the probabilities of teacher and student before they are compared."""
+    label_weight: NonNegativeFloat = 0.3
+    """The weight of the usual loss, on the images that have a label."""
+    feature_weight: NonNegativeFloat = 8.0
+    """The weight of the cosine distance to the teacher's features."""
+
+
 class Recipe(Settings):
     network: NetworkConfig
     width: PositiveFloat = 1.0
@@ -139,6 +148,10 @@ class Recipe(Settings):
     normalize: Normalize = Normalize()
     evaluation: Evaluation = Evaluation()
     stop: Stop = Stop()
+    teacher: str | None = None
+    """The variant to learn from, on labelled and unlabelled images. It is trained first."""
+    distil: Distil = Distil()
+    """The loss of a recipe that has a teacher."""
 
     @property
     def schedule_epochs(self) -> int:
@@ -177,7 +190,8 @@ class Recipe(Settings):
 
     @model_serializer(mode="wrap")
     def _without_stand_ins(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in dump(self).items() if not (self.is_probe and key in STEP_KEYS)}
+        unused = (*(STEP_KEYS if self.is_probe else ()), *(() if self.teacher else ("teacher", "distil")))
+        return {key: value for key, value in dump(self).items() if key not in unused}
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -187,6 +201,14 @@ class Recipe(Settings):
             raise ValueError("a probe sees each image's stored features, so it takes no mixup, cutmix or tta")
         if self.init.head_decay and not self.fits_head:
             raise ValueError("init.head_decay needs network.head: fitted")
+        if self.teacher is not None and (self.is_probe or not self.fits_head):
+            raise ValueError(
+                "teacher: a student is a pretrained network with head: fitted, and frozen below 1"
+            )
+        if self.teacher and self.init.head_decay:
+            raise ValueError("init.head_decay: a student's head is fitted to its teacher, and takes none")
+        if self.teacher is None and self.distil != Distil():
+            raise ValueError("distil needs a teacher")
         length = self.schedule_epochs
         starts = [phase.from_epoch for phase in self.phases]
         if starts and (starts[0] != 0 or any(a >= b for a, b in pairwise([*starts, length]))):

@@ -206,6 +206,13 @@ class PackedSplit:
         if self._split != "unlabelled":
             self.info.images[self._split] = len(kept)
 
+    def extend(self, other: "PackedSplit", targets: np.ndarray) -> None:
+        """Appends the images of another part, with `targets` as their labels."""
+        names, ids = self.files.names + other.files.names, self.files.ids + other.files.ids
+        self.targets, self.files = np.concatenate([self.targets, targets]), Files(names=names, ids=ids)
+        self.index, self._paths = np.concatenate([self.index, other.index]), self._paths | other._paths
+        self.labels = self.targets if self.targets.ndim == 1 else self.index["label"].astype(np.int64)
+
     def part(self, rows: Sequence[int] | np.ndarray, with_records: bool = False) -> Self:
         """The images of some rows, small enough to send to another process.
 

@@ -22,6 +22,7 @@ from halftone.models.build import build_network, to_device
 from halftone.models.start_weights import load_start_weights
 from halftone.models.whitening import Whitening
 from halftone.task import TASKS
+from halftone.train.distil import Distillation, Lesson
 from halftone.train.distributed import Distributed
 from halftone.train.job import Job
 from halftone.train.runner import StepRunner, resident_mb_at_first
@@ -70,7 +71,9 @@ def build_run(
     precision = began.precision if began else "fp16" if "fp16" in possible else possible[0]
     job = job.model_copy(update={"settled_precision": precision})
     recipe = job.recipe
-    train, val = PackedSplit(job.data_dir, "train"), counted_split(job.data_dir, "val")
+    lesson = Lesson.load(file) if (file := job.inputs.first("teacher")) else None
+    train = lesson.images(job.data_dir) if lesson else PackedSplit(job.data_dir, "train")
+    val = counted_split(job.data_dir, "val")
     recipe.check_possible(job.variant, len(val) > 0)
     check_recipe(job.variant, recipe, TASKS[train.info.task])
     phases = fit_phases(recipe, train.info, job.plan.image_size)
@@ -82,7 +85,8 @@ def build_run(
     if began and began.workers == distributed.size:
         loader.set_accumulation(began.accumulation)
     network = start_network(job, recipe, loader)
-    step = TrainStep(network, recipe, precision, loader, distributed)
+    distillation = Distillation(loader.task, lesson, recipe, device) if lesson else None
+    step = TrainStep(network, recipe, precision, loader, distributed, distillation)
     runner = StepRunner(step, job.runtime)
     return Run(job, recipe, device, distributed, train, val, phases, schedule, loader, step, runner)
 

@@ -48,7 +48,7 @@ def first_non_finite(train_step: TrainStep, batches: Sequence[Batch], images: in
     ]
     for batch in batches:
         with train_step.policy.forward():
-            loss = train_step.loader.task.loss(network(batch.images), batch)
+            loss, _ = train_step.loss(network, batch)
         note("the loss", loss)
         (loss * train_step.scale.value / images).backward()
     for hook in hooks:

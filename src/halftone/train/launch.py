@@ -19,6 +19,7 @@ from halftone.core.runs import LIVE_DIR, RunName
 from halftone.inference.model import load_model
 from halftone.inference.split_outputs import split_outputs
 from halftone.train.calibration import calibrate
+from halftone.train.distil import with_lesson
 from halftone.train.fitted_head import fit_head
 from halftone.train.job import Job
 from halftone.train.launchers.finished import keep_finished, restore_finished
@@ -57,13 +58,17 @@ def _train(job: Job, run: RunName, key: str) -> bool:
             shutil.rmtree(job.work_dir / "checkpoints", ignore_errors=True)
     else:
         with locked(job):
-            if not restore_finished(run, key):
+            if job.model_dir != run.model_dir.resolve():  # a teacher, of which `teach` keeps a copy
+                _start_workers(_with_head(job))
+            elif not restore_finished(run, key):
                 _start_workers(_with_head(job))
                 keep_finished(run, key)
     return is_main
 
 
 def _with_head(job: Job) -> Job:
+    if job.recipe.teacher:
+        return with_lesson(job)
     if not job.recipe.fits_head:
         return job
     write_bytes(file := job.work_dir / "head.safetensors", save(fit_head(job).head.weights()))

@@ -57,7 +57,10 @@ class TrainStep:
         precision: str,
         loader: TrainLoader,
         distributed: Distributed,
+        loss: Callable[[Any, Batch], tuple[Tensor, Tensor]] | None = None,
     ) -> None:
+        """`loss` gives a network's summed loss and its logits for a batch. The default is the task's."""
+        self.loss = loss or self._task_loss
         self.network, self.recipe, self.loader, self.distributed = network, recipe, loader, distributed
         self.device = device = loader.device
         self.policy = PrecisionPolicy(precision, device)
@@ -147,12 +150,14 @@ class TrainStep:
         usual = shape.size == min(self.loader.phases[shape.phase].batch_size, len(self.loader.split))
         return self._compiled if self._compiled and usual else self._eager
 
+    def _task_loss(self, network: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+        logits, settings = network(batch.images), self.recipe.loss
+        return self.loader.task.loss(logits, batch, settings.smoothing, settings.smoothing_over), logits
+
     def _forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        logits = self.network(batch.images)
-        task, settings = self.loader.task, self.recipe.loss
-        loss = task.loss(logits, batch, settings.smoothing, settings.smoothing_over)
+        loss, logits = self.loss(self.network, batch)
         logits, labels = logits.detach()[batch.counted], batch.labels[batch.counted]
-        hits = [task.tensor_hits(logits, labels, k).sum().float() for k in (1, 5)]
+        hits = [self.loader.task.tensor_hits(logits, labels, k).sum().float() for k in (1, 5)]
         return loss, torch.stack([loss.detach(), *hits])
 
     def _update(self, sums: Tensor) -> None:

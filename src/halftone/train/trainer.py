@@ -163,10 +163,14 @@ class Trainer:
         candidate = val.as_best(epoch, last.phase, run.metric)
         # An epoch that meets the target counts as the best, unless the run started better.
         reached &= not (progress.start and progress.start.beats(candidate))
-        if progress.best is None or reached or not len(run.val) or candidate.beats(progress.best):
+        # A student hardly overfits, and may have only a few validation labels, which would pick an epoch by
+        # chance. So it keeps its latest epoch that is not below its start, unless it is to stop early.
+        rival = progress.start if self.recipe.teacher and not self.recipe.patience else progress.best
+        if rival is None or reached or not len(run.val) or candidate.beats(rival):
             progress.best = candidate
             for name, tensor in run.step.result.state_dict().items():
                 self.best_weights[name].copy_(tensor)
+        assert progress.best is not None
         if due and self.recipe.patience and epoch - progress.best.epoch >= self.recipe.patience:
             progress.out_of_patience = True
             log.info(

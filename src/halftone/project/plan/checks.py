@@ -27,7 +27,7 @@ from halftone.project.plan.sources import CUSTOM_DIR
 
 
 def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
-    """Validates all of params.yaml, and resolves each selected run."""
+    """Validates all of params.yaml, and resolves each selected run and teacher."""
     for key in params:
         if key not in TOP_LEVEL_KEYS:
             raise HalftoneError(f"{PARAMS_FILE}: {unknown_choice('key', key, TOP_LEVEL_KEYS)}")
@@ -47,12 +47,13 @@ def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
             f"{link} is a link to a folder. DVC takes that for an empty one, and would never see a change "
             f"in it. Put the folder itself there, or link its files one by one, as `cp -rs` does"
         )
-    runs = {run: LivePlan(params).run(run) for run in selection.runs()}
-    for variant in selection.variants:
+    plan = LivePlan(params)
+    runs = {run: plan.run(run) for run in plan.trained_runs()}
+    for variant in dict.fromkeys(run.variant for run in runs):
         recipe = runs[RunName(variant)].plan.recipe
         recipe.check_possible(variant, validates=data.data.val_fraction > 0)
         check_recipe(variant, recipe)
-    LivePlan(params).audit_run()
+    plan.audit_run()
     _check_probes(params, [name for name in selection.variants if runs[RunName(name)].recipe.is_probe])
     return runs
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from halftone.config.audit import AuditSettings
 from halftone.config.data import DataParams
 from halftone.config.plan import PlannedRun
-from halftone.config.resolve import quick_keys, resolve_run
+from halftone.config.resolve import quick_keys, resolve_run, teachers_of
 from halftone.config.runtime import TRAINING_KEYS, RuntimeSettings
 from halftone.config.selection import Runs, Selection
 from halftone.core.errors import HalftoneError
@@ -52,9 +52,16 @@ class LivePlan:
             self._planned[name] = with_sources(resolve_run(self.params, name), name.variant)
         return self._planned[name]
 
-    def feature_runs(self) -> list[RunName]:
-        """The runs that `features` writes a list of tables for."""
-        return self.runs.runs()
+    @cached_property
+    def teachers(self) -> list[RunName]:
+        """Each comes after its own teacher. A student's extra seeds and precisions share one teacher."""
+        students = [name for name in self.runs.variants if self.run(RunName(name)).recipe.teacher is not None]
+        names = (teacher for student in students for teacher in teachers_of(self.params, student))
+        return [RunName(name) for name in dict.fromkeys(names)]
+
+    def trained_runs(self) -> list[RunName]:
+        """The runs that params.yaml selects, and the teachers that they need."""
+        return list(dict.fromkeys([*self.runs.runs(), *self.teachers]))
 
     @staticmethod
     def feature_request(run: PlannedRun | None) -> Params | None:
@@ -73,7 +80,7 @@ class LivePlan:
         return run
 
     def store(self) -> None:
-        for run in self.runs.runs():
+        for run in self.trained_runs():
             write_json(PLANS_DIR / f"{run}.json", self.run(run).model_dump(mode="json"))
         for stage in STAGES:
             write_json(PLANS_DIR / f"stages/{stage}.json", self.settings(stage))

@@ -42,7 +42,7 @@ def _features(plan: LivePlan) -> dict[str, Any]:
         "halftone.features.augmented",
     )
     return _device(plan) | {
-        "runs": {str(run): plan.feature_request(plan.run(run)) for run in plan.feature_runs()},
+        "runs": {str(run): plan.feature_request(plan.run(run)) for run in plan.trained_runs()},
         "audit": plan.feature_request(plan.audit_run()),
         "extractor": cache_digest(*modules, without=[augmenter]),
         "augmenter": cache_digest(augmenter),
@@ -52,6 +52,14 @@ def _features(plan: LivePlan) -> dict[str, Any]:
 def _audit(plan: LivePlan) -> dict[str, Any]:
     run = plan.audit_run()
     return {"backbone": run and run.recipe.network.model_dump()["model"]}
+
+
+def _teach(plan: LivePlan) -> dict[str, Any]:
+    return {
+        "runs": {str(run): plan.run(run).recipe.teacher for run in plan.runs.runs()},
+        "teachers": [[str(run), json_sha256(plan.run(run).model_dump(mode="json"))] for run in plan.teachers],
+        "runtime": plan.training_runtime,
+    }
 
 
 def _device(plan: LivePlan) -> dict[str, Any]:
@@ -74,6 +82,7 @@ STAGES = {
     "preprocess": Stage("halftone.data.preprocess", _preprocess),
     "features": Stage("halftone.features.main", _features, needs_plan=True),
     "audit": Stage("halftone.audit.main", _audit),
+    "teach": Stage("halftone.train.teach", _teach, needs_plan=True),
     "train": Stage("halftone.train.main", lambda plan: {"runtime": plan.training_runtime}, needs_plan=True),
     "evaluate": Stage("halftone.evaluate.main", _device, needs_plan=True),
     "profile": Stage("halftone.train.profile_main", _profile, needs_plan=True),

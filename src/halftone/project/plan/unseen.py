@@ -5,7 +5,7 @@ from pathlib import Path
 
 from halftone.config.audit import AuditSettings
 from halftone.config.data import DataParams
-from halftone.config.resolve import resolve_run
+from halftone.config.resolve import resolve_run, teachers_of
 from halftone.config.selection import Selection
 from halftone.core.errors import HalftoneError
 from halftone.core.params import Params, validate
@@ -24,6 +24,7 @@ def named_files(params: Params) -> list[Path]:
     files = set[Path]()
     for name in names:
         with suppress(HalftoneError):  # `plan` names the cause, unless DVC has pulled the file by then
-            files.update(user_files(resolve_run(params, RunName(name)).recipe))
+            for needed in (name, *teachers_of(params, name)):
+                files.update(user_files(resolve_run(params, RunName(needed)).recipe))
     outside = sorted(file for file in files if CUSTOM_DIR.absolute() not in file.absolute().parents)
     return [Path(corrections), *outside] if corrections else outside
