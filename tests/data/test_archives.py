@@ -25,7 +25,9 @@ def test_an_archive_gives_the_same_as_its_folder(project, photos, archive_of, ki
     project.run(photos)
     # The archive has a folder around everything, which is part of each name.
     expected = {
-        name: re.sub(rb'"(ca[^"]*/)', rb'"my photos/\1', content) if "files" in name else content
+        name: re.sub(rb'"(ca[^"]*/)', rb'"my photos/\1', content)
+        if name.endswith(("files.json", "labels.json"))
+        else content
         for name, content in snapshot("data/prepared").items()
     }
     assert project.run(archive.rename(archive.with_name("download"))).ignored_files == 1

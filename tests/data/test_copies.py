@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from halftone.core.errors import HalftoneError
 from halftone.data.copies import families
 from halftone.data.copies.families import find_families
-from halftone.data.copies.sketches import sketch, sketched
+from halftone.data.copies.sketches import read_sketch, sketch
 from tests.data.copies import ALTERATIONS, frames, save, textured
 from tests.data.datasets import REPOSITORY, write, write_folders
 
@@ -23,7 +23,7 @@ def homes(project, key="file"):
 
 
 def families_of(images):
-    pictures = [sketched(sketch(np.asarray(image.convert("RGB")))) for image in images]
+    pictures = [read_sketch(sketch(np.asarray(image.convert("RGB")))) for image in images]
     return find_families([number.to_bytes(4) for number in range(len(images))], pictures.__getitem__)
 
 

@@ -107,7 +107,7 @@ def test_a_split_that_follows_from_the_id_costs_no_second_decoding(project, monk
     assert len(decoded) == 12 and all(splits.values())
     moved = splits["train"][0]
     stored = Image.open(io.BytesIO(result.record(moved, "test").content))
-    assert len(decoded) == 13 and stored.tobytes() == result.fingerprints[moved]
+    assert len(decoded) == 13 and stored.tobytes() == result.fingerprint(moved)
 
 
 def test_the_items_in_work_never_outweigh_the_budget(monkeypatch):

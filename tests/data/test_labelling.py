@@ -12,6 +12,7 @@ from PIL import Image
 
 from halftone.core.errors import HalftoneError
 from halftone.core.spreadsheets import csv_text
+from halftone.data.copies import families
 from halftone.data.corrections import LABELS_FILE, GivenLabels
 from halftone.data.packed import PARTS, PREPARED_DIR, unlabelled_training
 from halftone.data.prepare import conversion
@@ -309,3 +310,14 @@ def test_damage_to_the_corrections_is_named(project, photos, content, cause):
     write_pictures(photos, FLAT[:3])
     with pytest.raises(HalftoneError, match=f"corrections.csv .*{cause}"):
         project.run(photos, corrections=str(write(Path("corrections.csv"), content)))
+
+
+def test_the_search_for_copies_runs_again_only_for_other_images(project, photos, monkeypatch):
+    write_folders(photos, {"ant": 5, "bee": 5})
+    searches, search = [], families.find_families
+    monkeypatch.setattr(families, "find_families", lambda *given: searches.append(1) or search(*given))
+    project.run(photos, corrections=fixes())
+    project.run(photos, corrections=fixes(("ant/000.png", "bee")))
+    assert len(searches) == 1
+    write(photos / "ant/000.png", encoded(picture("ant/001.png")[:, ::-1]))
+    assert project.run(photos).altered_copies == 1 and len(searches) == 2

@@ -26,7 +26,8 @@ def add(
     if added.repeats:
         lines.append(f"Left out {len(added.repeats):,} photo(s) that the data holds already:")
         lines += [f"  {photo} is {name}" for photo, name in list(added.repeats.items())[:SHOWN]]
-        lines += ["To give one of them another label, use data.corrections."] * bool(label)
+        if label:
+            lines.append("To give one of them another label, use `halftone label` or data.corrections.")
     if added.new_classes:
         lines.append(f"New class(es): {', '.join(added.new_classes)}. Check their spelling.")
     if added.copies:

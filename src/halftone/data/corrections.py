@@ -32,7 +32,7 @@ from halftone.data.tables.columns import (
     plain,
     words,
 )
-from halftone.data.tables.file_index import FileIndex, has_image_suffix
+from halftone.data.tables.file_index import FileIndex, has_image_suffix, image_stem
 from halftone.data.tables.formats import read_grids
 from halftone.data.tables.table import Row, Table, find_table
 
@@ -391,7 +391,7 @@ class _Paths:
         self._top_folders = {_top_folder(name.casefold()) for name in names}
         self._by_stem = defaultdict(list)
         for name in names:
-            self._by_stem[_stem(name.casefold()).rpartition("/")[2]].append(name)
+            self._by_stem[image_stem(name.casefold()).rpartition("/")[2]].append(name)
         self.index = FileIndex([SourceFile(name, InMemory(b"")) for name in names])
 
     def find(self, cell: str, where: str, is_export: bool) -> str:
@@ -414,8 +414,8 @@ class _Paths:
         path = path.casefold()
         # The images of that file name, each with and without its extension.
         candidates = {
-            name: (name.casefold(), _stem(name.casefold()))
-            for name in self._by_stem.get(_stem(path).rpartition("/")[2], [])
+            name: (name.casefold(), image_stem(name.casefold()))
+            for name in self._by_stem.get(image_stem(path).rpartition("/")[2], [])
         }
         found = [name for name, spellings in candidates.items() if path in spellings]
         if not found and self._root:  # a path that starts above the dataset's folder
@@ -436,7 +436,3 @@ class _Paths:
 
 def _top_folder(path: str) -> str:
     return path.partition("/")[0] if "/" in path else ""
-
-
-def _stem(path: str) -> str:
-    return path.rpartition(".")[0] if has_image_suffix(path) else path

@@ -1,4 +1,4 @@
-"""The `download` stage: fetch what a descriptor pins, or take stock of local data."""
+"""The `download` stage: fetch what a descriptor pins, or hash the local files."""
 
 from pathlib import Path
 

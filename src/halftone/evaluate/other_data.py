@@ -23,7 +23,6 @@ from halftone.data.prepare.conversion import pixel_digest
 from halftone.data.prepare.records import content_id, decode_sample, read_content
 from halftone.data.readers.samples import Sample, Source, some_of
 from halftone.data.readers.source import read_source
-from halftone.data.sources.files import Spool
 from halftone.data.sources.location import check_exists
 from halftone.data.sources.scan import build_manifest
 from halftone.evaluate.run_record import Scores
@@ -105,7 +104,7 @@ def _read(data: Path, settings: DataSettings, classes: list[str], cleanup: ExitS
     if len(entries) == 1 and _numbers({entries[0].name}, classes) and not settings.layout:
         settings = settings.model_copy(update={"layout": [Part()]})
     manifest = build_manifest(data, Path(cleanup.enter_context(TemporaryDirectory())))
-    source = read_source(manifest, settings, Spool(), cleanup)
+    source = read_source(manifest, settings, cleanup)
     file = Path(settings.corrections) if settings.corrections else None
     if file and not file.is_file():
         raise HalftoneError(f"data.corrections: {file} not found")

@@ -1,4 +1,4 @@
-"""Whether one picture lies within another, pixel by pixel. Features alone take two churches for copies."""
+"""Whether one picture lies within another, pixel by pixel. Features alone confuse similar scenes."""
 
 import math
 from collections.abc import Iterator
@@ -9,13 +9,13 @@ from PIL import Image, ImageOps
 from scipy import fft, ndimage
 
 SIDE = 48
-# Of the smaller picture, the middle that is looked for.
+# The central share of the smaller picture that is searched for in the larger.
 MIDDLE = 0.8
 # From equal size down to a crop of a third of the area.
 SCALES = 1.07 ** -np.arange(9)
 # The correlation of their fine detail from which two pictures are copies.
 LEAST_MATCH = 0.76
-# Around a scale that is roughly known, as the logarithm of a ratio.
+# How far the search strays from a scale that is roughly known, as the logarithm of their ratio.
 SCALE_REACH = 0.11
 # The correlation of their grey values from which two pictures are the same as they stand.
 LEAST_PLAIN_MATCH = 0.988
@@ -28,10 +28,10 @@ LEAST_UNEVEN = 0.02
 
 
 def are_copies(first: Image.Image, second: Image.Image, scale: float | None = None) -> bool:
-    """`scale` shortens the search: about which share of the first's side the second shows."""
+    """`scale`, if known, shortens the search: about what share of the first's width the second shows."""
     first, second = first.convert("L"), second.convert("L")
     # So small a copy has lost the detail that would be compared.
-    tiny = min(own.width * own.height for own in (first, second)) < (SIDE / 2) ** 2
+    tiny = min(image.width * image.height for image in (first, second)) < (SIDE / 2) ** 2
     return (tiny and are_the_same(first, second)) or any(
         match >= LEAST_MATCH for match in _matches(first, second, scale)
     )
@@ -56,8 +56,8 @@ def is_plain(sketch: Image.Image) -> bool:
 
 
 def are_the_same(first: Image.Image, second: Image.Image) -> bool:
-    """Of grey pictures: but for their size, brightness and mirroring."""
-    return max(_plain_match(first, own) for own in (second, ImageOps.mirror(second))) >= LEAST_PLAIN_MATCH
+    """Whether two grey pictures are equal apart from size, brightness and mirroring."""
+    return max(_plain_match(first, side) for side in (second, ImageOps.mirror(second))) >= LEAST_PLAIN_MATCH
 
 
 def _plain_match(*images: Image.Image) -> float:
@@ -73,7 +73,7 @@ def _plain_match(*images: Image.Image) -> float:
 
 
 def _matches(first: Image.Image, second: Image.Image, near: float | None) -> Iterator[float]:
-    """The likeliest alignments first. The very first takes one picture for the other, stretched."""
+    """The correlation at each scale, the likeliest first. The very first is for a resized copy."""
     first, second = (_scaled(image, 2 * SIDE) for image in (first, second))
     both = [(_detail(_scaled(whole, SIDE)), part) for whole, part in ((first, second), (second, first))]
     yield _best_match(both[0][0], _detail(second.resize(both[0][0].shape[::-1])))
@@ -84,7 +84,7 @@ def _matches(first: Image.Image, second: Image.Image, near: float | None) -> Ite
 
 
 def _scaled(image: Image.Image, side: float) -> Image.Image:
-    """To the area of a square of that side."""
+    """Resized to the area of a square of that side."""
     factor = side / math.sqrt(image.width * image.height)
     return image.resize(
         [min(max(4, round(length * factor)), 8 * SIDE) for length in image.size], Image.Resampling.BILINEAR
@@ -92,7 +92,7 @@ def _scaled(image: Image.Image, side: float) -> Image.Image:
 
 
 def _detail(image: Image.Image) -> np.ndarray:
-    """Of even contrast, so that an outline against a plain background counts for no more than texture."""
+    """A band-pass filter with local contrast normalisation, so that outlines count no more than texture."""
     grey = np.asarray(image, np.float32)
     edges = _blurred(grey, 0.7) - _blurred(grey, 2)
     return edges / np.sqrt(_blurred(edges**2, 2) + 1)

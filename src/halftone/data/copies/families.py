@@ -23,11 +23,11 @@ WINDOWS = np.array(
     + [(side, *corner) for side in (0.9, 0.8) for corner in product(np.linspace(0, 1 - side, 3), repeat=2)]
 )
 FREQUENCIES = 7
-# Whole numbers, whose products are exact in float32, so that every machine finds the same pairs.
+# The norm of a descriptor. Its integers multiply exactly in float32, so every machine finds the same pairs.
 LENGTH = 127
 TREES, LEAF = 4, 512
 LEAST_SIMILARITY = 0.83
-# For each picture and search.
+# The most candidates for one picture in one round of the search.
 NEAREST = 2
 
 _DOWN, _ACROSS = np.indices((FREQUENCIES, FREQUENCIES)).reshape(2, -1)[:, 1:]
@@ -40,25 +40,25 @@ def find_families(digests: Sequence[bytes], picture: Callable[[int], np.ndarray]
     rows = list(row_of.values())
     windows = np.stack([describe(picture(row)) for row in rows])
     joined, tried = DisjointSet(range(len(rows))), set[tuple[int, int]]()
-    families, asking = np.arange(len(rows)), np.ones(len(rows), bool)
+    families, searching = np.arange(len(rows)), np.ones(len(rows), bool)
     # The frames of a clip are each other's nearest, so a family that has grown looks again beyond itself.
-    while asking.any():
+    while searching.any():
         grown = []
-        for first, second, scale in lookalikes(windows, families, asking):
+        for first, second, scale in lookalikes(windows, families, searching):
             if joined.connected(first, second) or (pair := (min(first, second), max(first, second))) in tried:
                 continue
             tried.add(pair)
             if _confirmed(picture(rows[first]), picture(rows[second]), scale):
                 joined.merge(first, second)
                 grown.append(first)
-        families = np.array([joined[one] for one in range(len(rows))])
-        asking = np.isin(families, families[grown])
+        families = np.array([joined[member] for member in range(len(rows))])
+        searching = np.isin(families, families[grown])
     numbers = dict(zip(row_of, families.tolist(), strict=True))
     return [numbers[digest] for digest in digests]
 
 
 def _confirmed(first: np.ndarray, second: np.ndarray, scale: float) -> bool:
-    """Any two trousers have outlines that fit at some scale and place, so those must match as they stand."""
+    """Plain shapes, such as two trousers, fit at some scale and place, so they must match unaligned."""
     images = Image.fromarray(first), Image.fromarray(second)
     return are_the_same(*images) if any(map(is_plain, images)) else are_copies(*images, scale)
 
@@ -74,7 +74,7 @@ def describe(picture: np.ndarray) -> np.ndarray:
     """Windows × the lowest cosine terms of a grey picture. Brightness and mirroring change nothing."""
     down, across = _waves(len(picture), 1), _waves(picture.shape[1], 2)
     terms = (down @ picture @ across.transpose(0, 2, 1))[:, _DOWN, _ACROSS]
-    # Photos have ever less of the finer terms, which tell them apart best.
+    # Higher frequencies are weaker in photos but tell them apart best, so they get more weight.
     terms *= np.hypot(_DOWN, _ACROSS)
     terms[:, _ACROSS % 2 == 1] *= np.where(terms[:, :1] < 0, -1, 1)
     return np.rint(LENGTH * terms / (np.linalg.norm(terms, axis=1, keepdims=True) + 1e-2)).astype(np.int8)
@@ -89,17 +89,17 @@ def _waves(length: int, axis: int) -> np.ndarray:
     return np.diff(edges * np.sinc(frequencies * edges))
 
 
-def lookalikes(windows: np.ndarray, families: np.ndarray, asking: np.ndarray) -> list[Lookalike]:
-    """For the pictures that are `asking`, the most alike in other families. The likeliest come first."""
+def lookalikes(windows: np.ndarray, families: np.ndarray, searching: np.ndarray) -> list[Lookalike]:
+    """For each picture in the mask `searching`, the most alike in other families, best first."""
     vectors = windows.reshape(-1, windows.shape[2])
     best, partners = np.zeros(len(vectors), np.float32), np.zeros(len(vectors), np.int64)
     for leaf in _leaves(vectors):
         owners = leaf // len(WINDOWS)
-        if not (asks := asking[owners]).any():
+        if not (queries := searching[owners]).any():
             continue
-        own, kin, rows = vectors[leaf].astype(np.float32), families[owners], leaf[asks]
-        products = own[asks] @ own.T
-        products[kin[asks, None] == kin] = 0
+        members, family, rows = vectors[leaf].astype(np.float32), families[owners], leaf[queries]
+        products = members[queries] @ members.T
+        products[family[queries, None] == family] = 0
         nearest = products.argmax(1)
         values = products[np.arange(len(rows)), nearest]
         better = values > best[rows]
@@ -111,10 +111,8 @@ def lookalikes(windows: np.ndarray, families: np.ndarray, asking: np.ndarray) ->
     for place in np.sort(np.unique(firsts * len(windows) + seconds, return_index=True)[1]).tolist():
         listed[first := int(firsts[place])] += 1
         if listed[first] <= NEAREST:
-            own, other = (
-                WINDOWS[window % len(WINDOWS), 0] for window in (found[place], partners[found[place]])
-            )
-            pairs.append(Lookalike(first, int(seconds[place]), float(own / other)))
+            sides = WINDOWS[np.array([found[place], partners[found[place]]]) % len(WINDOWS), 0]
+            pairs.append(Lookalike(first, int(seconds[place]), float(sides[0] / sides[1])))
     return pairs
 
 

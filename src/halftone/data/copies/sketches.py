@@ -18,6 +18,6 @@ def sketch(pixels: np.ndarray) -> bytes:
     return width.to_bytes(2) + image.resize((width, height), Image.Resampling.BILINEAR, None, 3).tobytes()
 
 
-def sketched(content: bytes) -> np.ndarray:
+def read_sketch(content: bytes) -> np.ndarray:
     """Height × width."""
     return np.frombuffer(content, np.uint8, offset=2).reshape(-1, int.from_bytes(content[:2]))

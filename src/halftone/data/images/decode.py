@@ -19,9 +19,9 @@ from halftone.core.machine import require_extra
 from halftone.data.images.deep import (
     ValueRange,
     colour_values,
+    fix_raw_modes,
     is_deep_colour,
     is_deep_grey,
-    mend_raw_modes,
     to_bytes,
     whole_range,
 )
@@ -61,7 +61,7 @@ class Decoded:
     image: Image.Image
     # A plain JPEG decoder gives these very pixels: no rotation or colour conversion was needed.
     plain_jpeg: bool = False
-    # How the pixels may misrepresent the file, to follow "These images".
+    # How the pixels may misrepresent the file, as the end of a sentence that begins "3 image(s)".
     remark: str | None = None
 
     @property
@@ -85,8 +85,8 @@ def decode_image(content: bytes, value_range: ValueRange | None = None) -> Decod
 
 
 def decode_opened(image: Image.Image, value_range: ValueRange | None = None) -> Decoded:
-    with _blaming_the_image():
-        mend_raw_modes(image)
+    with _as_bad_image():
+        fix_raw_modes(image)
         remark, wide = _remark(image), any(";16" in str(tile.args) for tile in getattr(image, "tile", []))
         if is_deep_grey(image) or (value_range and is_deep_colour(image)):
             image, values = deep_values(image)
@@ -107,7 +107,7 @@ def decode_opened(image: Image.Image, value_range: ValueRange | None = None) -> 
 
 def deep_values(image: Image.Image) -> tuple[Image.Image, np.ndarray]:
     """A deep image once it is loaded, and its values as the file holds them."""
-    with _blaming_the_image():
+    with _as_bad_image():
         if is_deep_grey(image):
             return image, np.asarray(image)
         assert isinstance(image, ImageFile.ImageFile) and image.fp
@@ -117,7 +117,7 @@ def deep_values(image: Image.Image) -> tuple[Image.Image, np.ndarray]:
 
 
 @contextmanager
-def _blaming_the_image() -> Iterator[None]:
+def _as_bad_image() -> Iterator[None]:
     try:
         yield
     except (HalftoneError, MemoryError):
@@ -170,7 +170,7 @@ def _to_srgb(profile: bytes, mode: str) -> "ImageCms.ImageCmsTransform | None":
         return ImageCms.buildTransform(
             source, ImageCms.createProfile("sRGB"), mode, target, flags=ImageCms.Flags.NOCACHE
         )
-    except (OSError, ImageCms.PyCMSError):  # viewers pass over a broken profile too
+    except (OSError, ImageCms.PyCMSError):  # viewers ignore a broken profile too
         return None
 
 
@@ -193,7 +193,7 @@ def open_image(content: bytes) -> ImageFile.ImageFile:
     except Exception as error:
         raise BadImage(f"damaged image ({error})") from None
     check_size(*image.size)
-    mend_raw_modes(image)
+    fix_raw_modes(image)
     return image
 
 

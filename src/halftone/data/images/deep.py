@@ -15,7 +15,7 @@ _WIDE_COLOUR = re.compile(r"(RGB[AX]?|LA|R);16[BLN]")
 _NATIVE = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
 
 
-def mend_raw_modes(image: Image.Image) -> None:
+def fix_raw_modes(image: Image.Image) -> None:
     """Two kinds of deep TIFF that Pillow would read as noise, with no error."""
     if not isinstance(image, TiffImageFile) or not image.tile:
         return

@@ -14,7 +14,7 @@ from halftone.data.images.decode import identify
 
 MAX_DEPTH = 64
 
-# Most of these cannot be decoded. They count as images, to be reported and not passed over.
+# Most of these cannot be decoded. They count as images, so that they are reported and not ignored.
 _UNSUPPORTED_SUFFIXES = {".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"}
 IMAGE_SUFFIXES = _UNSUPPORTED_SUFFIXES | {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),

@@ -37,10 +37,10 @@ class Annotation:
     is_blank: bool = False
 
 
-def table_claims(
+def table_annotations(
     part: Part, inventory: Inventory, scope: Scope
 ) -> tuple[list[Annotation], dict[tuple[str, int], str]]:
-    """The claims on files in `scope`, and a line for each row that names none of them."""
+    """The annotations on files in `scope`, and a line for each row that names none of them."""
     assert part.table is not None
     table = inventory.catalog.only(part.table, "layout: table")
 
@@ -57,7 +57,7 @@ def table_claims(
     ]
     labels_of = label_reader(table, label_columns, part.label_separator, inventory.uncertain)
     split_of, group_column = _split_reader(table, column("split_column")), column("group_column")
-    claims, missing, in_scope = [], {}, f"in {part.images} without {part.exclude}, {part.rest}"
+    annotations, missing, in_scope = [], {}, f"in {part.images} without {part.exclude}, {part.rest}"
     for row in table.rows:
         cell = table.value(row, file_column)
         where, match = f"{table.name} line {row.line}", inventory.index.match(cell)
@@ -68,10 +68,10 @@ def table_claims(
         labels = labels_of(row)
         split = split_of(row) or (None if part.split == "folders" else part.split)
         label = labels[0] if len(labels) == 1 else ""
-        file, *namesakes = _narrowed(files, inventory, cell, table, row, split, label)
-        if namesakes:
+        file, *others = _narrowed(files, inventory, cell, table, row, split, label)
+        if others:
             raise HalftoneError(
-                f"{where}: {cell!r} could be any of {some_of([one.name for one in (file, *namesakes)])}. "
+                f"{where}: {cell!r} could be any of {some_of([other.name for other in (file, *others)])}. "
                 f"Give the folder and the extension in that column, or leave some out with data.exclude"
             )
         if not label_columns and (label := scope[file.name][1]):
@@ -80,14 +80,14 @@ def table_claims(
             split = inventory.root.split_along(file.parts[:-1], label)
         group = table.value(row, group_column) if group_column else ""
         is_blank = len(label_columns) == 1 and not table.value(row, label_columns[0])
-        claims.append(
+        annotations.append(
             Annotation(file, labels, split, part, group or None, f"{where}: {cell}", match.strength, is_blank)
         )
-    return claims, missing
+    return annotations, missing
 
 
 def named_files(table: Table, part: Part, inventory: Inventory) -> Iterator[tuple[Row, SourceFile]]:
-    """Each row that names a file, with the likeliest of its namesakes."""
+    """Each row that names a file, with the likeliest of the files of that name."""
     for row in table.rows:
         if match := inventory.index.match(cell := table.value(row, part.file_column or "")):
             yield row, _narrowed(match.files, inventory, cell, table, row, part.split, "")[0]
@@ -167,23 +167,28 @@ def _narrowed(
     # Another cell, such as a patient's number, may name the folder. Two that differ settle nothing.
     others = set(row.cells) - {cell}
     found = [inventory.index.narrowed(files, "folders", lambda f: f.parts[:-1], other) for other in others]
-    single = {own[0].name: own for own in found if len(own) == 1}
+    single = {matches[0].name: matches for matches in found if len(matches) == 1}
     return single.popitem()[1] if len(single) == 1 else files
 
 
 def join_tables(
-    claims: list[Annotation], part: Part, inventory: Inventory, scope: Scope, findings: Findings
+    annotations: list[Annotation], part: Part, inventory: Inventory, scope: Scope, findings: Findings
 ) -> list[Annotation]:
-    """The part's claims, with what its joined tables say of the same files."""
+    """The part's annotations, with what its joined tables say of the same files."""
     said: dict[str, list[Annotation]] = {}
     for join in part.join:
-        found, _ = table_claims(Part(images=part.images, **join.model_dump()), inventory, scope)
-        strongest = {claim.file.name: claim.strength for claim in sorted(found, key=lambda c: c.strength)}
-        for claim in found:
-            if claim.strength == strongest[claim.file.name]:
-                said.setdefault(claim.file.name, []).append(claim)
-    joined = [_with(claim, said.get(claim.file.name, [])) for claim in claims]
-    unlisted = [claim.file.name for claim in joined if claim.split is None and claim.labels]
+        found, _ = table_annotations(Part(images=part.images, **join.model_dump()), inventory, scope)
+        strongest = {
+            annotation.file.name: annotation.strength
+            for annotation in sorted(found, key=lambda c: c.strength)
+        }
+        for annotation in found:
+            if annotation.strength == strongest[annotation.file.name]:
+                said.setdefault(annotation.file.name, []).append(annotation)
+    joined = [_with(annotation, said.get(annotation.file.name, [])) for annotation in annotations]
+    unlisted = [
+        annotation.file.name for annotation in joined if annotation.split is None and annotation.labels
+    ]
     if unlisted and (tables := [join.table for join in part.join if join.split or join.split_column]):
         findings.notes.append(
             f"{len(unlisted):,} image(s) have no split in {some_of(tables)}, and join the training images."
@@ -191,21 +196,25 @@ def join_tables(
     return joined
 
 
-def _with(claim: Annotation, others: Sequence[Annotation]) -> Annotation:
+def _with(annotation: Annotation, others: Sequence[Annotation]) -> Annotation:
     if not others:
-        return claim
-    with_split = [one for one in (claim, *others) if one.split]
+        return annotation
+    with_split = [entry for entry in (annotation, *others) if entry.split]
     # A list or a folder of training images may include those that another table holds out.
-    firm = [one for one in with_split if one.split != "train" or one.part.split_column] or with_split
-    grouped = [one for one in (claim, *others) if one.group]
-    for what, found in (("split", firm), ("group", grouped)):
-        for other in (one for one in found if getattr(one, what) != getattr(found[0], what)):
-            first, second = (one.where or "its folder" for one in (found[0], other))
+    binding = [
+        entry for entry in with_split if entry.split != "train" or entry.part.split_column
+    ] or with_split
+    grouped = [entry for entry in (annotation, *others) if entry.group]
+    for what, found in (("split", binding), ("group", grouped)):
+        for other in (entry for entry in found if getattr(entry, what) != getattr(found[0], what)):
+            first, second = (entry.where or "its folder" for entry in (found[0], other))
             raise HalftoneError(
-                f"{claim.file.name} has the {what} {getattr(found[0], what)!r} by {first}, and "
-                f"{getattr(other, what)!r} by {second}. Mend one, or name its table in data.exclude"
+                f"{annotation.file.name} has the {what} {getattr(found[0], what)!r} by {first}, and "
+                f"{getattr(other, what)!r} by {second}. Fix one, or name its table in data.exclude"
             )
-    return replace(claim, split=firm[0].split if firm else None, group=grouped[0].group if grouped else None)
+    return replace(
+        annotation, split=binding[0].split if binding else None, group=grouped[0].group if grouped else None
+    )
 
 
 def with_groups(parts: list[Part], column: str | None, inventory: Inventory) -> list[Part]:
@@ -213,8 +222,8 @@ def with_groups(parts: list[Part], column: str | None, inventory: Inventory) -> 
     if not column:
         return parts
     catalog = inventory.catalog
-    own = [catalog.only(part.table, "layout: table") if part.table else None for part in parts]
-    tables = list(dict.fromkeys([*filter(None, own), *catalog.tables]))
+    part_tables = [catalog.only(part.table, "layout: table") if part.table else None for part in parts]
+    tables = list(dict.fromkeys([*filter(None, part_tables), *catalog.tables]))
     if not tables:
         raise HalftoneError("data.group_column is set, but no CSV or other table names any of the images")
     having = {table: name for table in tables if (name := matching_column(column, table.columns))}
@@ -227,21 +236,24 @@ def with_groups(parts: list[Part], column: str | None, inventory: Inventory) -> 
     joins = [
         Join(table=table.name, group_column=name)
         for table, name in having.items()
-        if table not in own or not split_named(table.base_name)
+        if table not in part_tables or not split_named(table.base_name)
     ]
-    return [
-        part
-        if part.group_column or any(join.group_column for join in part.join)
-        else part.changed(group_column=having[table])
-        if table in having
-        else part.changed(join=[*part.join, *joins])
-        for part, table in zip(parts, own, strict=True)
-    ]
+    grouped = []
+    for part, table in zip(parts, part_tables, strict=True):
+        if part.group_column or any(join.group_column for join in part.join):
+            grouped.append(part)
+        elif table in having:
+            grouped.append(part.changed(group_column=having[table]))
+        else:
+            grouped.append(part.changed(join=[*part.join, *joins]))
+    return grouped
 
 
-def in_one_spelling(claims: list[Annotation], findings: Findings) -> list[Annotation]:
+def in_one_spelling(annotations: list[Annotation], findings: Findings) -> list[Annotation]:
     """`Cat` typed into a table is the class `cat`. `A` and `a` stay apart, and so do two folders."""
-    uses = Counter((label, not claim.part.label_column) for claim in claims for label in claim.labels)
+    uses = Counter(
+        (label, not annotation.part.label_column) for annotation in annotations for label in annotation.labels
+    )
     ranked = sorted(uses, key=lambda use: (use[1], uses[use], use[0]))
     usual = {label.casefold(): label for label, _ in ranked if sum(map(str.isalpha, label)) > 2}
     kept = {label for label, is_folder in uses if is_folder}
@@ -251,44 +263,47 @@ def in_one_spelling(claims: list[Annotation], findings: Findings) -> list[Annota
         if label not in kept and (new := usual.get(label.casefold(), label)) != label
     }
     if not changes:
-        return claims
+        return annotations
     findings.notes.append(
         f"Labels that differ only in letter case are one class: "
         f"{some_of([f'{old!r} is {new!r}' for old, new in changes.items()])}."
     )
     return [
-        replace(c, labels=tuple(dict.fromkeys(changes.get(one, one) for one in c.labels))) for c in claims
+        replace(c, labels=tuple(dict.fromkeys(changes.get(name, name) for name in c.labels)))
+        for c in annotations
     ]
 
 
-def surest(claims: list[Annotation], findings: Findings) -> list[Annotation]:
-    """A file that one row names exactly is not also the file that another row only resembles."""
+def strongest_matches(annotations: list[Annotation], findings: Findings) -> list[Annotation]:
+    """Where one row names a file exactly, a row that only resembles its name is about a missing file."""
     by_file = defaultdict(list)
-    for claim in claims:
-        by_file[claim.file.name].append(claim)
+    for annotation in annotations:
+        by_file[annotation.file.name].append(annotation)
     kept = []
-    for rivals in by_file.values():
-        strongest = max(rivals, key=lambda claim: claim.strength)
-        sure = [c for c in rivals if c.strength == strongest.strength or c.part is not strongest.part]
-        findings.lines["rows_without_files"] += (c.where for c in rivals if all(c is not s for s in sure))
+    for candidates in by_file.values():
+        strongest = max(candidates, key=lambda annotation: annotation.strength)
+        sure = [c for c in candidates if c.strength == strongest.strength or c.part is not strongest.part]
+        findings.lines["rows_without_files"] += (c.where for c in candidates if all(c is not s for s in sure))
         kept += sure if len(sure) == 1 else _reconciled(sure)
     return kept
 
 
-def _reconciled(claims: list[Annotation]) -> list[Annotation]:
-    """Of one file. Parts that agree on it count once, as labels.csv and train.csv beside it do."""
+def _reconciled(annotations: list[Annotation]) -> list[Annotation]:
+    """For one file. Parts that agree on it count once, as labels.csv and train.csv often do."""
     by_part = defaultdict(list)
-    for claim in claims:
-        by_part[id(claim.part)].append(claim)
+    for annotation in annotations:
+        by_part[id(annotation.part)].append(annotation)
     kept: list[list[Annotation]] = []
-    for own in sorted(by_part.values(), key=lambda own: (not own[0].labels, own[0].split is None)):
-        rival = next((other for other in kept if own[0].split in (None, other[0].split)), None)
-        if rival is None:
-            kept.append(own)
-        elif own[0].labels and {frozenset(c.labels) for c in own} != {frozenset(c.labels) for c in rival}:
-            first, second = (c.part.table or f"the folder {c.part.images or '.'}" for c in (rival[0], own[0]))
-            raise HalftoneError(
-                f"{first} and {second} give {own[0].file.name} different labels. Set data.labels_file to the "
-                f"one to use, or leave one out with data.exclude"
+    for rows in sorted(by_part.values(), key=lambda rows: (not rows[0].labels, rows[0].split is None)):
+        earlier = next((other for other in kept if rows[0].split in (None, other[0].split)), None)
+        if earlier is None:
+            kept.append(rows)
+        elif rows[0].labels and {frozenset(c.labels) for c in rows} != {frozenset(c.labels) for c in earlier}:
+            first, second = (
+                c.part.table or f"the folder {c.part.images or '.'}" for c in (earlier[0], rows[0])
             )
-    return [claim for own in kept for claim in own]
+            raise HalftoneError(
+                f"{first} and {second} give {rows[0].file.name} different labels. Set data.labels_file to "
+                f"the one to use, or leave one out with data.exclude"
+            )
+    return [annotation for rows in kept for annotation in rows]

@@ -33,7 +33,7 @@ class _Column:
     pairs: list[tuple[str, str]] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return f"{self.name!r} of {some_of([one.table.name for one in self.listings], 2)}"
+        return f"{self.name!r} of {some_of([listing.table.name for listing in self.listings], 2)}"
 
     @property
     def sounds_like_labels(self) -> bool:
@@ -47,13 +47,13 @@ class _Column:
 
 def tables_give_labels(beside: list[Listing], folders: list[Part], labels: Mapping[str, str]) -> bool:
     """`labels` are those that the folders give, by file. Stops where either could be meant."""
-    named = [one for one in beside if one.has_label_column]
+    named = [listing for listing in beside if listing.has_label_column]
     columns = _columns(named or beside, labels)
     differing = [_differing(column.pairs) for column in columns]
-    followers = [column for column, count in zip(columns, differing, strict=True) if count == 0]
-    rivals = [c for c, count in zip(columns, differing, strict=True) if count != 0 and c.may_be_labels]
+    agreeing = [column for column, count in zip(columns, differing, strict=True) if count == 0]
+    competing = [c for c, count in zip(columns, differing, strict=True) if count != 0 and c.may_be_labels]
     classes = sorted(set(labels.values()))
-    if not named and any(_confirms(column, rivals, classes) for column in followers):
+    if not named and any(_confirms(column, competing, classes) for column in agreeing):
         return False
     for column, count in zip(columns, differing, strict=True):
         if count:
@@ -62,41 +62,43 @@ def tables_give_labels(beside: list[Listing], folders: list[Part], labels: Mappi
                 {"If the folders are right": folders, "If the table is right": column.parts},
             )
     if named:
-        covers_most = 2 * len(set().union(*(one.files for one in named))) >= len(labels)
-        return covers_most or not followers
-    if len(rivals) == 1 and _label_batches(rivals[0], classes):
+        covers_most = 2 * len(set().union(*(listing.files for listing in named))) >= len(labels)
+        return covers_most or not agreeing
+    if len(competing) == 1 and _label_batches(competing[0], classes):
         return True
-    if rivals:
+    if competing:
         raise AmbiguousLayout(
             f"the labels could be the folders ({some_of(classes)}) or the column "
-            f"{some_of(list(map(str, rivals)))}. Set data.labels_from=folders, or data.label_column to the "
-            f"column's name",
-            {"If the folders are the classes": folders, **{f"If {c} holds them": c.parts for c in rivals}},
+            f"{some_of(list(map(str, competing)))}. Set data.labels_from=folders, or data.label_column to "
+            f"the column's name",
+            {"If the folders are the classes": folders, **{f"If {c} holds them": c.parts for c in competing}},
         )
-    _check_no_doubt(beside, folders, labels)
+    _check_folders_are_classes(beside, folders, labels)
     return False
 
 
 def _columns(listings: list[Listing], labels: Mapping[str, str]) -> list[_Column]:
     """A column that is constant in one batch's table may still vary between the batches."""
     columns: dict[tuple[str, ...], _Column] = {}
-    for one in listings:
-        choices = one.likely_labels if one.has_label_column else one.likely_labels + _constants(one)
+    for listing in listings:
+        choices = (
+            listing.likely_labels if listing.has_label_column else listing.likely_labels + _constants(listing)
+        )
         for choice in choices:
             column = columns.setdefault(tuple(map(plain, as_list(choice))), _Column(choice))
-            column.listings.append(one)
-            column.parts.append(one.part.changed(label_column=choice))
-            flagged = label_reader(one.table, as_list(choice), None, "negative")
-            for row, file in one.rows:
-                cell = one.table.value(row, choice) if isinstance(choice, str) else ";".join(flagged(row))
-                if (cell := tidy_label(cell)) and cell not in one.untagged and file.name in labels:
+            column.listings.append(listing)
+            column.parts.append(listing.part.changed(label_column=choice))
+            flagged = label_reader(listing.table, as_list(choice), None, "negative")
+            for row, file in listing.rows:
+                cell = listing.table.value(row, choice) if isinstance(choice, str) else ";".join(flagged(row))
+                if (cell := tidy_label(cell)) and cell not in listing.untagged and file.name in labels:
                     column.pairs.append((cell, labels[file.name]))
     return list(columns.values())
 
 
-def _constants(one: Listing) -> list[Labels]:
-    known = {name for choice in one.likely_labels for name in as_list(choice)}
-    return [c for c in one.plain_columns if c not in known and len(set(one.free_columns[c])) == 1]
+def _constants(listing: Listing) -> list[Labels]:
+    known = {name for choice in listing.likely_labels for name in as_list(choice)}
+    return [c for c in listing.plain_columns if c not in known and len(set(listing.free_columns[c])) == 1]
 
 
 def _differing(pairs: list[tuple[str, str]]) -> int | None:
@@ -111,18 +113,18 @@ def _differing(pairs: list[tuple[str, str]]) -> int | None:
     return len(pairs) - agreeing if one_each and agreeing >= _CONTRADICTS_FROM * len(pairs) else None
 
 
-def _confirms(follower: _Column, rivals: list[_Column], classes: list[str]) -> bool:
+def _confirms(column: _Column, competing: list[_Column], classes: list[str]) -> bool:
     """`species` that follows the folders shows them to be the classes. `patient_id` shows the opposite."""
-    if follower.sounds_like_labels:
+    if column.sounds_like_labels:
         return True
-    is_place = may_name_groups(str(follower.name)) or plain(str(follower.name)) in _PLACES
+    is_place = may_name_groups(str(column.name)) or plain(str(column.name)) in _PLACES
     are_numbered = any(re.search(r"\d", name) for name in classes)
-    return not (is_place or are_numbered or any(rival.sounds_like_labels for rival in rivals))
+    return not (is_place or are_numbered or any(other.sounds_like_labels for other in competing))
 
 
 def _label_batches(column: _Column, classes: list[str]) -> bool:
     """Folders such as `batch1`, each with a table of its own or with one that is named for labels."""
-    homes = {one.table.name.rpartition("/")[0] for one in column.listings}
+    homes = {listing.table.name.rpartition("/")[0] for listing in column.listings}
     are_for_labels = len(homes) == len(classes) or all(
         is_named_for_labels(p.table or "") for p in column.parts
     )
@@ -130,29 +132,31 @@ def _label_batches(column: _Column, classes: list[str]) -> bool:
     return are_for_labels and not is_group and all(_BATCH.fullmatch(plain(name)) for name in classes)
 
 
-def _check_no_doubt(beside: list[Listing], folders: list[Part], labels: Mapping[str, str]) -> None:
+def _check_folders_are_classes(beside: list[Listing], folders: list[Part], labels: Mapping[str, str]) -> None:
     """No column holds labels. A table may still show that the folders are people, or be a class's list."""
     reading = {"If the folders are the classes": folders}
-    for one in beside:
-        for column in filter(names_senders, one.free_columns):
+    for listing in beside:
+        for column in filter(names_senders, listing.free_columns):
             pairs = [
-                (one.table.value(row, column), labels[f.name]) for row, f in one.rows if f.name in labels
+                (listing.table.value(row, column), labels[f.name])
+                for row, f in listing.rows
+                if f.name in labels
             ]
             if _differing(pairs) == 0:
                 raise AmbiguousLayout(
-                    f"the folders follow column {column!r} of {one.table.name}, which is hardly the label, "
-                    f"and no other column holds labels. Add them, or set data.labels_from=folders",
+                    f"the folders follow column {column!r} of {listing.table.name}, which is hardly the "
+                    f"label, and no other column holds labels. Add them, or set data.labels_from=folders",
                     reading,
                 )
-        is_bare = not one.free_columns and not one.gives_splits and not one.part.split
-        if is_bare and is_named_for_labels(one.table.name):
-            raise AmbiguousLayout(f"{one.table.name} names images, but has no label column", reading)
-        spans_folders = len({labels.get(name) for name in one.files}) > 1
-        sizes = (len(one.files), len(labels) - len(one.files))
+        is_bare = not listing.free_columns and not listing.gives_splits and not listing.part.split
+        if is_bare and is_named_for_labels(listing.table.name):
+            raise AmbiguousLayout(f"{listing.table.name} names images, but has no label column", reading)
+        spans_folders = len({labels.get(name) for name in listing.files}) > 1
+        sizes = (len(listing.files), len(labels) - len(listing.files))
         if is_bare and spans_folders and all(is_material(size, len(labels)) for size in sizes):
             raise AmbiguousLayout(
-                f"{one.table.name} lists {len(one.files):,} of the images, and may stand for a class. If so, "
-                f"give the labels in a column. If not, name it in data.exclude, or set "
+                f"{listing.table.name} lists {len(listing.files):,} of the images, and may stand for a "
+                f"class. If so, give the labels in a column. If not, name it in data.exclude, or set "
                 f"data.labels_from=folders",
                 reading,
             )

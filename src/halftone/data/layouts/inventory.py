@@ -18,7 +18,7 @@ from halftone.data.tables.catalog import Catalog
 from halftone.data.tables.columns import as_list
 from halftone.data.tables.file_index import FileIndex
 
-MOST_READINGS = 6
+MOST_CANDIDATES = 6
 
 
 def is_excluded(name: str, patterns: Sequence[str]) -> bool:
@@ -125,26 +125,24 @@ class Inventory:
 
 
 def is_material(count: int, total: int) -> bool:
-    """More than a few strays."""
+    """Whether `count` is more than a few stray files among `total`."""
     return count > max(2, total / 10)
 
 
 class AmbiguousLayout(HalftoneError):
-    """Offers a layout to paste for each reading, by a sentence that begins "If"."""
+    """The data can be read in several ways, or not in full. `candidates` are layouts by their "If ..."."""
 
-    def __init__(self, cause: str, readings: dict[str, list[Part]]) -> None:
+    def __init__(self, cause: str, candidates: dict[str, list[Part]]) -> None:
         super().__init__(cause)
-        self.cause, self.readings = cause, readings
+        self.cause, self.candidates = cause, candidates
 
     def __str__(self) -> str:
         lines = [f"dataset: {self.cause}."]
-        if self.readings:
+        if self.candidates:
             lines.append("Paste the block that fits under `data:` in params.yaml, or into the descriptor.")
-        for condition, parts in list(self.readings.items())[:MOST_READINGS]:
-            layout = {
-                "layout": [
-                    {"images": part.images or "."} | part.model_dump(exclude_defaults=True) for part in parts
-                ]
-            }
-            lines += ["", f"{condition}:", textwrap.indent(yaml_text(layout), "  ").rstrip()]
+        for condition, parts in list(self.candidates.items())[:MOST_CANDIDATES]:
+            layout = [
+                {"images": part.images or "."} | part.model_dump(exclude_defaults=True) for part in parts
+            ]
+            lines += ["", f"{condition}:", textwrap.indent(yaml_text({"layout": layout}), "  ").rstrip()]
         return "\n".join(lines)

@@ -36,7 +36,7 @@ _SPLIT_WORDS = {"split", "splits", "partition", "partitions"}
 
 @dataclass(eq=False)
 class Listing:
-    """A table, with how it would be read but for its labels."""
+    """A table with its file and split columns settled, and the candidates for its labels."""
 
     table: Table
     part: Part
@@ -44,7 +44,7 @@ class Listing:
     # Each row that names a file, with that file.
     rows: list[tuple[Row, SourceFile]]
     # The split that the table's own name stands for.
-    own_split: Split | None
+    named_split: Split | None
 
     @cached_property
     def untagged(self) -> Untagged:
@@ -59,11 +59,11 @@ class Listing:
 
     @property
     def gives_splits(self) -> bool:
-        return bool(self.own_split or self.part.split_column)
+        return bool(self.named_split or self.part.split_column)
 
     @property
     def has_label_column(self) -> bool:
-        """One that the user, the format or its name marks as such."""
+        """Whether the user, the format or a name such as `label` marks a column as the labels."""
         if given := as_list(self.settings.label_column):
             return any(matching_column(name, self.table.columns) for name in given)
         return bool(self.table.label_columns)
@@ -86,14 +86,14 @@ class Listing:
 
     @cached_property
     def odd_split_column(self) -> str | None:
-        """One that seems to give splits, in values that do not say which."""
+        """A column that seems to give splits, in values that do not say which split is meant."""
         named = (c for c in self.free_columns if _is_named_for_splits(self.table, c))
         found = (column for column in named if 1 < len(set(self.free_columns[column])) <= 3)
         return None if self.part.split_column else next(found, None)
 
     @cached_property
     def plain_columns(self) -> list[str]:
-        """The free ones, but for sizes, boxes, senders and the like."""
+        """The free columns, except sizes, boxes, senders and the like."""
         barred = {*self.nested_columns, *self._box_columns(), self.odd_split_column}
         return [c for c in self.free_columns if not (c in barred or is_bookkeeping(c) or names_senders(c))]
 
@@ -133,7 +133,7 @@ class Listing:
 
 
 def listing_of(
-    table: Table, own_split: Split | None, inventory: Inventory, settings: DataSettings
+    table: Table, named_split: Split | None, inventory: Inventory, settings: DataSettings
 ) -> Listing:
     if settings.file_column and matching_column(settings.file_column, table.columns):
         file_column = named_column("data.file_column", settings.file_column, table.columns, table.name)
@@ -144,13 +144,13 @@ def listing_of(
     part = Part(
         table=table.name,
         file_column=file_column,
-        split=own_split or inventory.root.split_along(table.name.split("/")[:-1]),
+        split=named_split or inventory.root.split_along(table.name.split("/")[:-1]),
         split_column=next((column for column in others if _gives_splits(table, column)), None),
     )
     rows = list(named_files(table, part, inventory))
     if not part.split and any(inventory.root.split_along(file.parts[:-1]) for _, file in rows):
         part = part.changed(split="folders")
-    return Listing(table, part, settings, rows, own_split)
+    return Listing(table, part, settings, rows, named_split)
 
 
 def _is_named_for_splits(table: Table, column: str) -> bool:

@@ -62,15 +62,15 @@ def read_photos(
                 notes += _check_no_labels_are_missed(source, inventory, bool(masks))
                 parts = with_groups([_ALL_UNLABELLED], settings.group_column, inventory)
                 source = read_layout(parts, inventory, settings.task)
-            _check_accounts(source, parts, inventory, settings)
-        except AmbiguousLayout as unclear:
-            readings = unclear.readings | _by_file_names(inventory)
+            _check_coverage(source, parts, inventory, settings)
+        except AmbiguousLayout as error:
+            candidates = error.candidates | _by_file_names(inventory)
             masked = f"the data holds pictures and their masks ({some_of(masks)}), which are no classes. "
             raise AmbiguousLayout(
-                masked * bool(masks) + unclear.cause,
+                masked + error.cause if masks else error.cause,
                 {
-                    why: [p.changed(exclude=[*p.exclude, *masks]) for p in own]
-                    for why, own in readings.items()
+                    condition: [p.changed(exclude=[*p.exclude, *masks]) for p in offered]
+                    for condition, offered in candidates.items()
                 },
             ) from None
     _note_the_rest(source, parts, images, inventory)
@@ -87,7 +87,8 @@ def _check_untagged(source: Source, inventory: Inventory) -> None:
     inventory.untagged.check({folder[-1] for folder in folders if folder}, classes)
 
 
-def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, settings: DataSettings) -> None:
+def _check_coverage(source: Source, parts: list[Part], inventory: Inventory, settings: DataSettings) -> None:
+    """Stops where the proposed layout misreads several labels as one, or leaves out many images."""
     labels = {label for sample in source.samples for label in sample.labels}
     in_cells = [part for part in parts if isinstance(part.label_column, str) and not part.label_separator]
     if in_cells and settings.task != "single_label" and (found := separator_of_combinations(labels)):
@@ -110,11 +111,11 @@ def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, set
             folder or "the top folder"
             for folder, _ in Counter(i.name.rpartition("/")[0] for i in left).most_common()
         ]
-        readings = {"If they should be left out": parts}
+        candidates = {"If they should be left out": parts}
         if {image.name for image in left} <= {sample.name for sample in source.unlabelled}:
-            readings = {"If they have no labels yet": parts}
+            candidates = {"If they have no labels yet": parts}
         elif not any(part.table for part in parts):
-            readings["If they have no labels yet"] = [*parts, _ALL_UNLABELLED.changed(rest=True)]
+            candidates["If they have no labels yet"] = [*parts, _ALL_UNLABELLED.changed(rest=True)]
         if all(isinstance(part.label_column, list) for part in parts) and settings.task == "auto":
             advice = ". If rows without a 1 are examples of no class, set data.task=multi_label"
         else:
@@ -124,17 +125,17 @@ def _check_accounts(source: Source, parts: list[Part], inventory: Inventory, set
                 table=None, file_column=None, split_column=None, group_column=None, split="train"
             )
             held_out = [part for part in lists if part.split in ("val", "test")]
-            readings |= {"If the lists should be passed over": [pool.changed(split=None)]}
+            candidates |= {"If the lists should be ignored": [pool.changed(split=None)]}
             if held_out == lists:
-                readings = {
+                candidates = {
                     "If all that no list names is for training": [*parts, pool.changed(rest=True)],
-                    **readings,
+                    **candidates,
                 }
         raise AmbiguousLayout(
             f"{len(left):,} of {len(inventory.images):,} images would be left out, such as {left[0].name}, "
             f"since no class folder or row labels them. They lie in {some_of(places, 3)}. Label them, or "
             f"name them in data.exclude{advice}",
-            readings,
+            candidates,
         )
     if settings.label_separator and not any(part.label_column for part in parts):
         raise HalftoneError("data.label_separator is set, but the labels do not come from a table")
@@ -209,7 +210,7 @@ def _check_no_labels_are_missed(source: Source, inventory: Inventory, has_masks:
 
 
 def _by_file_names(inventory: Inventory) -> dict[str, list[Part]]:
-    """Offered, and never assumed: cameras number their files too."""
+    """A layout for names such as `cat.12.jpg`. It is only offered, since cameras number their files too."""
     names = Counter(
         found[1] for i in inventory.images if (found := re.search(_NAME_PATTERN, i.parts[-1])) and found[1]
     )
@@ -246,7 +247,7 @@ def _note_the_rest(source: Source, parts: list[Part], images: list[SourceFile], 
 
 
 def mask_patterns(images: list[SourceFile]) -> list[str]:
-    """Patterns for files that are named after another image and, unlike it, are a few flat tones."""
+    """Finds segmentation masks: files named after another image that, unlike it, are a few flat tones."""
     by_path = {without_extension(image.name): image for image in images}
     in_mask_folder = {image.name: _mask_folder(image) for image in images}
     by_stem = {

@@ -25,19 +25,19 @@ def propose(inventory: Inventory, settings: DataSettings, notes: list[str]) -> l
     keys = [key for key in ("labels_file", "file_column", "label_column") if getattr(settings, key)]
     keys += ["labels_from"] if settings.labels_from == "table" else []
     wants_folders = settings.labels_from == "folders"
-    wants_table, is_told = bool(keys) and not wants_folders, bool(keys) or wants_folders
+    wants_table, has_settings = bool(keys) and not wants_folders, bool(keys) or wants_folders
     listings, everything = _listings(inventory, settings)
     if wants_table and not listings:
         raise HalftoneError(f"data.{keys[0]} is set, but no CSV or other table names any of the images")
-    if not is_told:
+    if not has_settings:
         _check_nesting(listings)
 
     folders = propose_folders(inventory.tagged)
     labels = {sample.name: sample.label for sample in read_layout(folders, inventory).samples}
     labels = labels if len(set(labels.values())) > 1 else {}
     # Tables about images in class folders, and those about other images.
-    beside = [one for one in listings if 2 * len(one.files & labels.keys()) > len(one.files)]
-    apart = [one for one in listings if one not in beside]
+    beside = [listing for listing in listings if 2 * len(listing.files & labels.keys()) > len(listing.files)]
+    apart = [listing for listing in listings if listing not in beside]
 
     if labels and (wants_folders or not beside):
         from_tables = False
@@ -48,10 +48,10 @@ def propose(inventory: Inventory, settings: DataSettings, notes: list[str]) -> l
             notes.append("The folders are not the classes; data.labels_from=folders would make them so.")
         try:
             parts = _labelled(listings, everything, [], set(), inventory, notes)
-        except AmbiguousLayout as unclear:
-            if not is_told and not unclear.readings:
+        except AmbiguousLayout as error:
+            if not has_settings and not error.candidates:
                 check_unread(inventory, set(), [])
-                unclear.cause += ". If the images have no labels yet, set data.labels_from=none"
+                error.cause += ". If the images have no labels yet, set data.labels_from=none"
             raise
     elif from_tables:
         parts = folders
@@ -59,7 +59,7 @@ def propose(inventory: Inventory, settings: DataSettings, notes: list[str]) -> l
         parts = _with_lists(folders, beside, settings, notes)
         if not wants_folders:
             parts += _labelled(apart, everything, parts, set(labels.values()), inventory, notes)
-    if not is_told:
+    if not has_settings:
         check_unread(inventory, None if from_tables and listings else set(labels.values()), parts)
     if not from_tables:
         check_folders(folders, inventory.tagged)
@@ -79,34 +79,34 @@ def _listings(inventory: Inventory, settings: DataSettings) -> tuple[list[Listin
     if settings.file_column and chosen and not _any_has(chosen, settings.file_column):
         named_column("data.file_column", settings.file_column, chosen[0].columns, chosen[0].name)
     tables = list(dict.fromkeys([*chosen, *tables]))
-    own_splits = splits_among(_own_name(table, inventory) for table in tables)
+    name_splits = splits_among(_split_name(table, inventory) for table in tables)
     listings = []
     for table in tables:
         is_needed = table in chosen and (settings.labels_from != "folders" or settings.group_column)
         with suppress(*([] if is_needed else [HalftoneError])):
             listings.append(
-                listing_of(table, own_splits.get(_own_name(table, inventory)), inventory, settings)
+                listing_of(table, name_splits.get(_split_name(table, inventory)), inventory, settings)
             )
-    return [one for one in listings if one.table in chosen], listings
+    return [listing for listing in listings if listing.table in chosen], listings
 
 
 def _any_has(tables: list[Table], column: str) -> bool:
     return any(matching_column(column, table.columns) for table in tables)
 
 
-def _own_name(table: Table, inventory: Inventory) -> str:
+def _split_name(table: Table, inventory: Inventory) -> str:
     """A sheet called `Test` names its split whatever its workbook is called."""
     sheet = table.name[len(inventory.catalog.file_of(table.name)) + 1 :]
     return sheet if splits_among([sheet]) else table.base_name
 
 
 def _check_nesting(listings: list[Listing]) -> None:
-    if not any(one.has_label_column for one in listings):
-        for one in (one for one in listings if one.nested_columns):
+    if not any(listing.has_label_column for listing in listings):
+        for listing in (listing for listing in listings if listing.nested_columns):
             raise AmbiguousLayout(
-                f"the labels may be nested in column {one.nested_columns[0]!r} of {one.table.name}, in a "
-                f"form that is not read. Export them as CSV. If they are elsewhere, set data.label_column or "
-                f"data.labels_from=folders",
+                f"the labels may be nested in column {listing.nested_columns[0]!r} of {listing.table.name}, "
+                f"in a form that is not read. Export them as CSV. If they are elsewhere, set "
+                f"data.label_column or data.labels_from=folders",
                 {},
             )
 
@@ -114,11 +114,11 @@ def _check_nesting(listings: list[Listing]) -> None:
 def _check_splits_are_read(listings: list[Listing], parts: list[Part]) -> None:
     if any(part.split or part.split_column or part.join for part in parts):
         return
-    for one in listings:
-        if (column := one.odd_split_column) and all(part.label_column != column for part in parts):
+    for listing in listings:
+        if (column := listing.odd_split_column) and all(part.label_column != column for part in parts):
             raise AmbiguousLayout(
-                f"column {column!r} of {one.table.name} seems to give splits, but its values "
-                f"({some_of(sorted(set(one.free_columns[column])))}) do not say which. "
+                f"column {column!r} of {listing.table.name} seems to give splits, but its values "
+                f"({some_of(sorted(set(listing.free_columns[column])))}) do not say which. "
                 f"Write train, val or test",
                 {"If Halftone should cut the splits": parts},
             )
@@ -128,17 +128,23 @@ def _with_lists(
     folders: list[Part], beside: list[Listing], settings: DataSettings, notes: list[str]
 ) -> list[Part]:
     """The folders give the labels. Tables may add splits where the folders have none, or else groups."""
-    lists = [one for one in beside if one.part.split_column or one.part.split not in (None, "folders")]
+    lists = [
+        listing
+        for listing in beside
+        if listing.part.split_column or listing.part.split not in (None, "folders")
+    ]
     if any(part.split for part in folders):
         lists = []
-    grouping = [one for one in beside if matching_column(settings.group_column or "", one.table.columns)]
+    grouping = [
+        listing for listing in beside if matching_column(settings.group_column or "", listing.table.columns)
+    ]
     lists = lists or grouping
-    unused = [one.table.name for one in beside if one not in lists and one not in grouping]
+    unused = [listing.table.name for listing in beside if listing not in lists and listing not in grouping]
     if unused and settings.labels_from != "folders":
         notes.append(f"Labels come from the folders; data.labels_from=table reads {some_of(unused)}.")
     parts = [
-        one.part.changed(images=part.images, split=part.split or one.part.split)
-        for one in lists
+        listing.part.changed(images=part.images, split=part.split or listing.part.split)
+        for listing in lists
         for part in folders
     ]
     return parts or list(folders)
@@ -157,12 +163,12 @@ def _labelled(
         return []
     listings = sorted(
         listings,
-        key=lambda one: (
-            not one.has_label_column,
-            not one.likely_labels,
-            not one.possible_labels,
-            one.part.split != "train",
-            -len(one.table.rows),
+        key=lambda listing: (
+            not listing.has_label_column,
+            not listing.likely_labels,
+            not listing.possible_labels,
+            listing.part.split != "train",
+            -len(listing.table.rows),
         ),
     )
     first = listings[0]
@@ -171,25 +177,31 @@ def _labelled(
         return []
 
     def parts_for(labels: Labels, notes: list[str]) -> list[Part]:
-        own = {one: columns for one in listings if (columns := _same_labels(one, labels))}
+        labelling = {listing: columns for listing in listings if (columns := _same_labels(listing, labels))}
         parts, joined = [], set[Listing]()
-        for one, columns in own.items():
-            splitting = [o for o in everything if o not in own and o.gives_splits and o.overlaps(one)]
+        for listing, columns in labelling.items():
+            splitting = [
+                o for o in everything if o not in labelling and o.gives_splits and o.overlaps(listing)
+            ]
             joined.update(splitting)
             joins = [
                 Join(
                     table=o.table.name,
                     file_column=o.part.file_column,
-                    split=o.own_split,
+                    split=o.named_split,
                     split_column=o.part.split_column,
                 )
                 for o in splitting
             ]
-            separator = one.settings.label_separator
-            parts.append(one.part.changed(label_column=columns, label_separator=separator, join=joins))
-        for one in listings:
-            if not (one in own or one in joined or _any_has([one.table], one.settings.group_column or "")):
-                notes.append(f"{one.table.name} has no column {labels!r} and was left out.")
+            separator = listing.settings.label_separator
+            parts.append(listing.part.changed(label_column=columns, label_separator=separator, join=joins))
+        for listing in listings:
+            if not (
+                listing in labelling
+                or listing in joined
+                or _any_has([listing.table], listing.settings.group_column or "")
+            ):
+                notes.append(f"{listing.table.name} has no column {labels!r} and was left out.")
         return _with_class_names(parts, inventory)
 
     if not choices and first.free_columns:
@@ -200,16 +212,20 @@ def _labelled(
         )
     if len(choices) != 1:
         columns = [name for choice in choices for name in as_list(choice)]
-        readings = {
+        candidates = {
             f"If the labels are in {choice!r}": [*others, *parts_for(choice, [])] for choice in choices
         }
-        tables = [one.table.name for one in listings if one is first or _any_has_choice(one, choices, first)]
-        raise AmbiguousLayout(could_be_any("label_column", columns, some_of(tables)), readings)
+        tables = [
+            listing.table.name
+            for listing in listings
+            if listing is first or _any_has_choice(listing, choices, first)
+        ]
+        raise AmbiguousLayout(could_be_any("label_column", columns, some_of(tables)), candidates)
     return parts_for(choices[0], notes)
 
 
-def _any_has_choice(one: Listing, choices: list[Labels], first: Listing) -> bool:
-    return any(choice in one.likely_labels and choice not in first.likely_labels for choice in choices)
+def _any_has_choice(listing: Listing, choices: list[Labels], first: Listing) -> bool:
+    return any(choice in listing.likely_labels and choice not in first.likely_labels for choice in choices)
 
 
 def _label_choices(listings: list[Listing], classes: set[str]) -> list[Labels]:
@@ -229,20 +245,20 @@ def _label_choices(listings: list[Listing], classes: set[str]) -> list[Labels]:
         return known or (choices if first.has_label_column else [])
     if not first.has_label_column:
         seen = {plain(name) for choice in choices for name in as_list(choice)}
-        for other in (one for one in listings[1:] if one.overlaps(first)):
+        for other in (listing for listing in listings[1:] if listing.overlaps(first)):
             new = [c for c in other.likely_labels if seen.isdisjoint(map(plain, as_list(c)))]
             seen.update(plain(name) for choice in new for name in as_list(choice))
             choices += new
     return choices
 
 
-def _same_labels(one: Listing, labels: Labels) -> Labels | None:
-    columns = [column for column in one.table.columns if column != one.part.split_column]
+def _same_labels(listing: Listing, labels: Labels) -> Labels | None:
+    columns = [column for column in listing.table.columns if column != listing.part.split_column]
     if isinstance(labels, list):
         found = [matching_column(name, columns) for name in labels]
         return list(filter(None, found)) if all(found) else None
-    if labels not in columns and one.has_label_column and len(one.likely_labels) == 1:
-        return one.likely_labels[0]
+    if labels not in columns and listing.has_label_column and len(listing.likely_labels) == 1:
+        return listing.likely_labels[0]
     return matching_column(labels, columns)
 
 

@@ -14,8 +14,8 @@ from halftone.data.layouts.annotations import (
     in_one_spelling,
     join_tables,
     named_files,
-    surest,
-    table_claims,
+    strongest_matches,
+    table_annotations,
 )
 from halftone.data.layouts.inventory import Inventory, is_excluded
 from halftone.data.packed import Split
@@ -30,46 +30,50 @@ _COPY_MARK = ".rf."
 
 
 def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto") -> Source:
-    findings, claims = Findings(), list[Annotation]()
+    findings, annotations = Findings(), list[Annotation]()
     unmatched: dict[tuple[str, int], list[str]] = defaultdict(list)
     for part in sorted(parts, key=lambda part: part.rest):
         scope = _scope(part, inventory)
-        for claim in claims if part.rest else ():
-            if claim.labels or claim.part.table or not part.unlabelled:
-                scope.pop(claim.file.name, None)
+        for annotation in annotations if part.rest else ():
+            if annotation.labels or annotation.part.table or not part.unlabelled:
+                scope.pop(annotation.file.name, None)
         if part.table:
-            found, missing = table_claims(part, inventory, scope)
+            found, missing = table_annotations(part, inventory, scope)
             for where, line in missing.items():
                 unmatched[where].append(line)
         else:
-            found = [_folder_claim(file, label, part, inventory) for file, label in scope.values()]
-        claims += join_tables(found, part, inventory, scope, findings) if part.join else found
+            found = [_folder_annotation(file, label, part, inventory) for file, label in scope.values()]
+        annotations += join_tables(found, part, inventory, scope, findings) if part.join else found
     # A row is missing only if no part that reads its table found its file.
     readers = Counter(part.table for part in parts)
     findings.lines["rows_without_files"] += (
         lines[0] for (table, _), lines in unmatched.items() if len(lines) == readers[table]
     )
-    claims = surest(in_one_spelling(claims, findings), findings)
-    untagged = inventory.untagged.among({label for claim in claims for label in claim.labels})
-    waiting = [claim for claim in claims if claim.is_blank or untagged.intersection(claim.labels)]
-    waiting += _without_rows(claims, parts, inventory, findings)
-    samples = _samples(_without(untagged, claims), task, findings)
+    annotations = strongest_matches(in_one_spelling(annotations, findings), findings)
+    untagged = inventory.untagged.among({label for annotation in annotations for label in annotation.labels})
+    waiting = [
+        annotation
+        for annotation in annotations
+        if annotation.is_blank or untagged.intersection(annotation.labels)
+    ]
+    waiting += _without_rows(annotations, parts, inventory, findings)
+    samples = _samples(_without(untagged, annotations), task, findings)
     source = Source("; ".join(dict.fromkeys(map(_in_words, parts))), samples, findings=findings)
     source.unlabelled = _unlabelled(waiting, samples, parts, inventory)
     source.class_names = _class_names(parts, inventory, {label for s in source.samples for label in s.labels})
     return source
 
 
-def _folder_claim(file: SourceFile, label: str, part: Part, inventory: Inventory) -> Annotation:
+def _folder_annotation(file: SourceFile, label: str, part: Part, inventory: Inventory) -> Annotation:
     split = inventory.root.split_along(file.parts[:-1], label) if part.split == "folders" else part.split
     return Annotation(file, (label,) if label else (), split, part)
 
 
 def _without_rows(
-    claims: list[Annotation], parts: Sequence[Part], inventory: Inventory, findings: Findings
+    annotations: list[Annotation], parts: Sequence[Part], inventory: Inventory, findings: Findings
 ) -> list[Annotation]:
     """The images that a table of labels could name, and does not. Other tables may give their groups."""
-    known = {claim.file.name for claim in claims if claim.labels or claim.part.table}
+    known = {annotation.file.name for annotation in annotations if annotation.labels or annotation.part.table}
     found: list[Annotation] = []
     for part in parts:
         scope = _scope(part, inventory) if part.label_column else {}
@@ -79,18 +83,18 @@ def _without_rows(
             ]
             found += join_tables(blank, part, inventory, scope, findings) if part.join else blank
             known.update(file.name for file in files)
-    names = (claim.file.name for claim in found)
+    names = (annotation.file.name for annotation in found)
     findings.lines["files_without_rows"] += (name for name in names if name not in inventory.untagged_folders)
     return found
 
 
-def _without(untagged: set[str], claims: list[Annotation]) -> list[Annotation]:
+def _without(untagged: set[str], annotations: list[Annotation]) -> list[Annotation]:
     kept = []
-    for claim in claims:
-        if untagged.isdisjoint(claim.labels):
-            kept.append(claim)
-        elif labels := tuple(label for label in claim.labels if label not in untagged):
-            kept.append(replace(claim, labels=labels))
+    for annotation in annotations:
+        if untagged.isdisjoint(annotation.labels):
+            kept.append(annotation)
+        elif labels := tuple(label for label in annotation.labels if label not in untagged):
+            kept.append(replace(annotation, labels=labels))
     return kept
 
 
@@ -132,62 +136,68 @@ def _scope(part: Part, inventory: Inventory) -> Scope:
     return {file.name: (file, label_of(file)) for file in files if not is_excluded(file.name, part.exclude)}
 
 
-def _samples(claims: list[Annotation], task: str, findings: Findings) -> list[Sample]:
-    several = next((claim for claim in claims if len(claim.labels) > 1), None)
+def _samples(annotations: list[Annotation], task: str, findings: Findings) -> list[Sample]:
+    several = next((annotation for annotation in annotations if len(annotation.labels) > 1), None)
     if several and task == "single_label":
         raise HalftoneError(
             f"data.task is single_label, but {several.where} has the labels {some_of(list(several.labels))}"
         )
     if task == "multi_label" or several:
-        return _multi_label_samples(claims)
-    if none := [c.where for c in claims if c.part.label_column and not c.labels and not c.is_blank]:
+        return _multi_label_samples(annotations)
+    if none := [c.where for c in annotations if c.part.label_column and not c.labels and not c.is_blank]:
         findings.notes.append(
             f"Left out {len(none):,} row(s) to which no class applies, which data.task=multi_label would "
             f"keep: {some_of(none, 3)}."
         )
-    labelled = [claim for claim in claims if claim.labels]
-    distinct = {(claim.file.name, claim.labels, claim.split): claim for claim in labelled}
+    labelled = [annotation for annotation in annotations if annotation.labels]
+    distinct = {
+        (annotation.file.name, annotation.labels, annotation.split): annotation for annotation in labelled
+    }
     if repeats := len(labelled) - len(distinct):
         findings.notes.append(f"Left out {repeats:,} row(s) that repeat another's file and label.")
-    return _in_order([(claim, claim.labels[0], None) for claim in distinct.values()])
+    return _in_order([(annotation, annotation.labels[0], None) for annotation in distinct.values()])
 
 
-def _multi_label_samples(claims: list[Annotation]) -> list[Sample]:
+def _multi_label_samples(annotations: list[Annotation]) -> list[Sample]:
     """An image may have a row for each label. A row that has none says that none applies."""
     tags: dict[tuple[str, Split | None], tuple[Annotation, set[str]]] = {}
-    for claim in claims:
-        if claim.labels or claim.part.label_column:
-            tags.setdefault((claim.file.name, claim.split), (claim, set()))[1].update(claim.labels)
-    return _in_order([(claim, "", tuple(sorted(own))) for claim, own in tags.values()])
+    for annotation in annotations:
+        if annotation.labels or annotation.part.label_column:
+            tags.setdefault((annotation.file.name, annotation.split), (annotation, set()))[1].update(
+                annotation.labels
+            )
+    return _in_order([(annotation, "", tuple(sorted(labels))) for annotation, labels in tags.values()])
 
 
 def _in_order(entries: list[tuple[Annotation, str, tuple[str, ...] | None]]) -> list[Sample]:
     """In the order of the files, so that sorting a table changes nothing."""
-    if any(claim.part.table for claim, _, _ in entries):
+    if any(annotation.part.table for annotation, _, _ in entries):
         entries.sort(key=lambda entry: (entry[0].file.parts, entry[1]))
     else:  # a folder's own images come before those of its folders
         entries.sort(key=lambda entry: (entry[0].file.parts[:-1], entry[0].file.name))
-    keys = [_key(claim, label) for claim, label, _ in entries]
-    originals = [(label, claim.file.parts[-1].partition(_COPY_MARK)) for claim, label, _ in entries]
+    keys = [_key(annotation, label) for annotation, label, _ in entries]
+    originals = [(label, annotation.file.parts[-1].partition(_COPY_MARK)) for annotation, label, _ in entries]
     uses, copies = Counter(keys), Counter((label, name) for label, (name, mark, _) in originals if mark)
     return [
         Sample(
-            claim.file.name,
+            annotation.file.name,
             label,
-            claim.file.content,
-            claim.split,
-            key if uses[key] == 1 or not claim.part.table else None,
-            claim.group or (f"{label}/{original}" if copies[label, original] > 1 else None),
+            annotation.file.content,
+            annotation.split,
+            key if uses[key] == 1 or not annotation.part.table else None,
+            annotation.group or (f"{label}/{original}" if copies[label, original] > 1 else None),
             tags=tags,
         )
-        for (claim, label, tags), key, (_, (original, _, _)) in zip(entries, keys, originals, strict=True)
+        for (annotation, label, tags), key, (_, (original, _, _)) in zip(
+            entries, keys, originals, strict=True
+        )
     ]
 
 
-def _key(claim: Annotation, label: str) -> str:
-    """The key that the image has or would have in a class folder, so that every layout splits alike."""
-    parts, steps = claim.file.parts, claim.part.images.split("/") if claim.part.images else []
-    if claim.part.table or claim.part.label_pattern:
+def _key(annotation: Annotation, label: str) -> str:
+    """Its path as if it lay in a class folder, so that splitting by name gives the same in every layout."""
+    parts, steps = annotation.file.parts, annotation.part.images.split("/") if annotation.part.images else []
+    if annotation.part.table or annotation.part.label_pattern:
         below = parts[parts.index(label) + 1 :] if label in parts[:-1] else parts[-1:]
     else:
         below = parts[(steps.index("*") if "*" in steps else len(steps)) + 1 :]
@@ -224,20 +234,22 @@ def _in_words(part: Part) -> str:
         labels = f"column {part.label_column!r} of {part.table}"
     else:
         labels = "file names" if part.label_pattern else "class folders"
-        labels += f" in {part.images}" * bool(part.images) + f", as listed in {part.table}" * bool(part.table)
-    details = [f"files in column {part.file_column!r}"] * bool(part.file_column)
-    details += [f"splits from column {part.split_column!r}"] * bool(part.split_column)
-    details += ["splits from the folders" if part.split == "folders" else f"as {part.split}"] * bool(
-        part.split
-    )
+        labels += f" in {part.images}" if part.images else ""
+        labels += f", as listed in {part.table}" if part.table else ""
+    phrases = [
+        (part.file_column, f"files in column {part.file_column!r}"),
+        (part.split_column, f"splits from column {part.split_column!r}"),
+        (part.split, "splits from the folders" if part.split == "folders" else f"as {part.split}"),
+    ]
     for join in part.join:
-        details += [f"splits from {join.table}"] * bool(join.split or join.split_column)
-        details += [f"groups from {join.table}"] * bool(join.group_column)
+        phrases.append((join.split or join.split_column, f"splits from {join.table}"))
+        phrases.append((join.group_column, f"groups from {join.table}"))
+    details = [phrase for setting, phrase in phrases if setting]
     return f"{labels} ({', '.join(details)})" if details else labels
 
 
 class TableCells(Mapping[str, Mapping[str, str]]):
-    """A column is gathered when it is asked for, since a table may have thousands."""
+    """Each column of the dataset's tables, as cells by image. Lazy, since a table may have thousands."""
 
     def __init__(self, inventory: Inventory, parts: list[Part]) -> None:
         self._inventory = inventory
@@ -255,9 +267,9 @@ class TableCells(Mapping[str, Mapping[str, str]]):
 
     def __getitem__(self, column: str) -> dict[str, str]:
         return {
-            name: table.value(row, own)
+            name: table.value(row, header)
             for table in reversed(self._tables[column])
-            if (own := matching_column(column, table.columns))
+            if (header := matching_column(column, table.columns))
             for name, row in self._rows_of(table).items()
         }
 

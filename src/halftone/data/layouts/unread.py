@@ -11,10 +11,10 @@ from halftone.data.layouts.inventory import AmbiguousLayout, Inventory, is_mater
 from halftone.data.readers.samples import some_of, without_extension
 from halftone.data.sources.archives import ARCHIVE_SUFFIX
 from halftone.data.sources.files import SourceFile
-from halftone.data.tables.catalog import is_paperwork, is_surely_table
+from halftone.data.tables.catalog import is_surely_table, never_holds_labels
 from halftone.data.tables.columns import words
 from halftone.data.tables.file_index import has_image_suffix
-from halftone.data.tables.formats import suffix_of
+from halftone.data.tables.formats import TABLE_READERS, suffix_of
 from halftone.data.tables.table import Grid, usual_label_columns
 
 # Formats for data, whose content cannot be searched for the images' names.
@@ -32,12 +32,12 @@ def is_named_for_labels(name: str) -> bool:
 
 
 def check_unread(inventory: Inventory, classes: Collection[str] | None, parts: list[Part]) -> None:
-    """`classes` are the folders', or None where a table gives the labels: it then takes more to stop."""
+    """`classes` are the folders'. With None a table has the labels, and only files naming images stop."""
     catalog = inventory.catalog
     # Food-101 has each list both as text and as JSON.
     read = {without_extension(catalog.file_of(table.name)) for table in catalog.tables}
     read |= {without_extension(part.class_names) for part in parts if part.class_names}
-    files = [f for f in catalog.files.values() if not is_paperwork(f) and suffix_of(f) not in _MEDIA]
+    files = [f for f in catalog.files.values() if not never_holds_labels(f) and suffix_of(f) not in _MEDIA]
     files = [file for file in files if without_extension(file.name) not in read]
     if classes is not None and not classes:  # The caller then says why no table was read.
         files = [file for file in files if not is_surely_table(file) or catalog.tables or catalog.sidecars]
@@ -67,7 +67,7 @@ def check_unread(inventory: Inventory, classes: Collection[str] | None, parts: l
 
 
 def _distinctive_names(images: list[SourceFile]) -> set[str]:
-    """The last word of each name, and of its stem unless any text might hold that."""
+    """The words by which another file would name the images. Short stems could occur in any text."""
     names = {re.split(r"[^\w.-]", image.base_name)[-1] for image in images}
     stems = set(map(without_extension, names))
     return names | {stem for stem in stems if len(stem) >= 6 and re.search(r"\d", stem)}
@@ -89,7 +89,7 @@ def _names_images(file: SourceFile, names: set[str], images: int) -> str | None:
 
 
 def _looks_like_labels(file: SourceFile, inventory: Inventory, classes: Collection[str]) -> str | None:
-    if suffix_of(file) in _OPAQUE:
+    if suffix_of(file) in _OPAQUE - TABLE_READERS.keys():
         return None if _MODEL_WORDS.intersection(words(file.parts[-1])) else "its format is not read"
     if suffix_of(file) == ".json" and file.name in inventory.catalog.failures:
         return "it does not parse"

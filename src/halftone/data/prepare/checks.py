@@ -3,10 +3,10 @@
 import difflib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 
 from halftone.core.errors import HalftoneError
+from halftone.data.corrections import Correction, GivenLabels
 from halftone.data.packed import SPLITS, Part, Split
 from halftone.data.prepare.splits import Splits
 from halftone.data.readers.samples import Findings, Sample, Source, some_of
@@ -50,6 +50,16 @@ def check_classes(samples: Sequence[Sample], corrected: Container[str]) -> None:
         )
 
 
+def check_test_split(splits: Splits, has_altered_copies: bool) -> None:
+    if not splits["test"]:
+        hint = ". If pictures that match pixel by pixel show different things, set data.copies=exact"
+        raise HalftoneError(
+            "dataset: no image is left for the test split. Some class needs two readable images that are no "
+            "copies of each other, from different groups if data.group_column is set"
+            + (hint if has_altered_copies else "")
+        )
+
+
 def labels_needed(counts: dict[Split, list[int]], test_images: int, unlabelled: int) -> str | None:
     """What to do next, where there are too few labels to train and test a model."""
     trained = sum(map(bool, counts["train"]))
@@ -78,7 +88,7 @@ def _describe(label: str, sample: Sample, classes: list[str]) -> str:
 def without_scenes(
     samples: Sequence[Sample], families: Sequence[Hashable], digests: Sequence[bytes], warnings: list[str]
 ) -> list[Hashable]:
-    """A fixed camera's pictures all match. They give themselves away by their number and their labels."""
+    """A fixed camera's pictures all look like copies. So a huge family of mixed labels is dissolved."""
     labelled = [row for row, sample in enumerate(samples) if sample.is_labelled]
     scenes = {}
     # Among the labelled images alone too, so that unlabelled ones cannot outnumber a scene.
@@ -167,25 +177,8 @@ def class_notes(classes: list[str], counts: dict[Split, list[int]]) -> list[str]
     return notes
 
 
-@dataclass(frozen=True)
-class LikelyGroups:
-    column: str
-    groups: int
-    test_images: int
-    # The test images whose group also has an image in train.
-    in_train: int
-
-    def __str__(self) -> str:
-        return (
-            f"Column {self.column!r} looks like a group of related images: {self.in_train:,} of "
-            f"{self.test_images:,} test images ({100 * self.in_train / self.test_images:.0f} %) have their "
-            f"{self.column} in train, so the score may not hold for a new one. Set data.group_column to "
-            f"{self.column!r} to keep each of its {self.groups:,} groups in one split."
-        )
-
-
-def likely_groups(source: Source, train: Sequence[Sample], test: Sequence[Sample]) -> list[LikelyGroups]:
-    """The columns whose groups lie on both sides, the one with the most test images affected first."""
+def group_warnings(source: Source, train: Sequence[Sample], test: Sequence[Sample]) -> list[str]:
+    """Of columns that look like a patient or a sender, and that train and test share. The worst is first."""
     found = []
     for column in source.columns:
         if column in source.label_columns or not may_name_groups(column):
@@ -194,9 +187,47 @@ def likely_groups(source: Source, train: Sequence[Sample], test: Sequence[Sample
         pairs = {(cells[s.name], s.labels) for s in (*train, *test) if cells.get(s.name)}
         groups = {group for group, _ in pairs}
         # A column such as `plant_id` may only number the classes.
-        if len(groups) < _FEWEST_GROUPS or len(groups) == len(pairs) == len({own for _, own in pairs}):
+        if len(groups) < _FEWEST_GROUPS or len(groups) == len(pairs) == len({labels for _, labels in pairs}):
             continue
         trained_on = groups.intersection(cells.get(sample.name) for sample in train)
         if shared := sum(cells.get(sample.name) in trained_on for sample in test):
-            found.append(LikelyGroups(column, len(groups), len(test), shared))
-    return sorted(found, key=lambda one: (-one.in_train, -one.groups))
+            found.append((shared, len(groups), column))
+    return [
+        f"Column {column!r} looks like a group of related images: {shared:,} of {len(test):,} test images "
+        f"({100 * shared / len(test):.0f} %) have their {column} in train, so the score may not hold for a "
+        f"new one. Set data.group_column to {column!r} to keep each of its {count:,} groups in one split."
+        for shared, count, column in sorted(found, key=lambda entry: entry[:2], reverse=True)
+    ]
+
+
+def correction_warnings(
+    given: GivenLabels, corrections: Mapping[str, Correction], samples: Sequence[Sample], splits: Splits
+) -> Iterator[str]:
+    """How the corrections may bias the scores. `samples` have the data's own labels."""
+    unused = 0
+    for split in SPLITS[1:]:
+        labelled = had_labels = changed = skipped = 0
+        for sample in (samples[row] for row in splits[split]):
+            correction = corrections.get(sample.name)
+            before, after = (given.label_of(sample, split, row).names for row in (None, correction))
+            labelled += after is not None
+            had_labels += before is not None
+            changed += before is not None and (after is None or set(after) != set(before))
+            if correction:
+                skipped += after is None and "skipped" in correction.source
+                unused += correction.is_chosen and correction.is_answer and not correction.dropped
+        if changed and split == "test":
+            yield (
+                f"Corrections relabel or drop {changed:,} of {had_labels:,} test images. If a model's "
+                "answers picked them, that alone has raised the score."
+            )
+        if skipped:
+            yield (
+                f"{skipped:,} of {skipped + labelled:,} {split} photos were skipped in labelling. Scores "
+                "leave them out, and are too high if those are the hard ones."
+            )
+    if unused:
+        yield (
+            f"{unused:,} label(s) are not used, since a model chose those photos and they now lie in "
+            "validation or test. Has data.split_seed or a fraction changed?"
+        )

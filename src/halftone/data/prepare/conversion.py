@@ -1,4 +1,4 @@
-"""The work on one image, which any process can do: decode it, hash it and make its record."""
+"""The work on one image, which any process can do: decode it, hash it and make its record. And its cache."""
 
 import hashlib
 import json
@@ -38,9 +38,9 @@ from halftone.data.prepare.value_range import Extent, extent_of
 from halftone.data.readers.samples import Sample
 from halftone.data.sources.files import OnDisk
 
-# Up to this size, a process keeps an image's memory for the next one.
+# Up to this size, a process reuses one image's memory for the next.
 _ORDINARY_PIXELS = 17_000_000
-# With fewer in its type's whole range, different deep images could look the same there.
+# A deep image with fewer 8-bit grey levels is hashed by its raw values, or different ones could collide.
 _FEWEST_GREY_LEVELS = 8
 
 
@@ -54,6 +54,8 @@ class Job(NamedTuple):
 
 
 class RecordCache:
+    """What decoding each file gave, kept on this machine, so that a rerun decodes only new files."""
+
     def __init__(self, code: str, short_side: int) -> None:
         """`code` is a digest of the code that decodes."""
         self._folder = scratch_dir() / "decoded" / json_sha256([code, PIL.__version__, short_side])[:16]
@@ -92,7 +94,7 @@ class Converter:
     fingerprint: Callable[[np.ndarray], bytes] | None
 
     def __call__(self, job: Job) -> Converted | BadImage:
-        """The first pass only measures a deep image, since its pixels depend on all the others."""
+        """A deep (over 8-bit) image takes two passes: its scale depends on all the others' values."""
         if isinstance(job.content, BadImage):
             return job.content
         try:
@@ -117,7 +119,7 @@ class Converter:
         return f"{form}.{json_sha256(self.storage.value_range)[:16]}" if scaled else str(form)
 
     def _cached(self, cache: RecordCache, job: Job, sha256: str, content: bytes) -> Converted | None:
-        """In the first pass a record of any form will do, as it may yet be the one that is needed."""
+        """In the first pass the split is not known yet, so a record of any form will do."""
         if job.known:
             forms = [self._form(job, job.known.digest)]
         else:

@@ -1,4 +1,4 @@
-"""The pass over all the images: each is decoded in full, hashed, and its record set aside on disk."""
+"""The pass over all the images: each is decoded in full, hashed, and its record spooled to disk."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -10,34 +10,26 @@ from halftone.core.errors import HalftoneError
 from halftone.core.progress import progress
 from halftone.data.images.decode import MAX_PIXELS, BadImage
 from halftone.data.images.deep import is_deep
-from halftone.data.packed import Encoding, Split
+from halftone.data.packed import Split
 from halftone.data.prepare.conversion import Converter, Job, RecordCache
 from halftone.data.prepare.parallel import Load, process_map
-from halftone.data.prepare.records import Converted, Form, Record, Storage, header_of, read_content
+from halftone.data.prepare.records import Converted, Record, Storage, header_of, read_content
 from halftone.data.prepare.value_range import choose_range, remark_on
 from halftone.data.readers.samples import Findings, Sample, some_of
-from halftone.data.sources.files import OnDisk, Span, Spans, Spool
+from halftone.data.sources.files import OnDisk, Span, Spool
 
 # A deep image's values, and their floats, take about this many times the memory of an ordinary one.
 _DEEP_WEIGHT = 4
-
-
-@dataclass(frozen=True, slots=True)
-class _SetAside:
-    form: Form
-    span: Span
-    height: int
-    width: int
-    encoding: Encoding
 
 
 @dataclass(slots=True)
 class _Entry:
     sample: Sample
     split: Split | None
-    # Without its record and fingerprint, which are set aside.
+    # Without its record and fingerprint. Their bytes are in the spool, to keep memory flat.
     found: Converted | None = None
-    set_aside: _SetAside | None = None
+    record: Record | None = None
+    content: Span | None = None
     fingerprint: Span | None = None
     problem: str | None = None
 
@@ -72,12 +64,11 @@ class DecodedSamples:
         self._entries = [entry for entry in entries if not entry.problem]
         found = [entry.found for entry in self._entries if entry.found]
         self.samples = [entry.sample for entry in self._entries]
-        self.digests = [one.digest for one in found]
-        self.fingerprints = Spans([entry.fingerprint for entry in self._entries])
+        self.digests = [converted.digest for converted in found]
         remarks = defaultdict(list)
-        for sample, one in zip(self.samples, found, strict=True):
-            on_range = remark_on(one.extent, self.storage.value_range) if one.extent else None
-            for remark in filter(None, (one.remark, on_range)):
+        for sample, converted in zip(self.samples, found, strict=True):
+            on_range = remark_on(converted.extent, self.storage.value_range) if converted.extent else None
+            for remark in filter(None, (converted.remark, on_range)):
                 remarks[remark].append(sample.name)
         for remark, names in remarks.items():
             findings.notes.append(f"{len(names):,} image(s) {remark}: {some_of(names, 3)}.")
@@ -87,11 +78,11 @@ class DecodedSamples:
         return self._converter.storage
 
     def make_records(self, splits: dict[Split, list[int]]) -> None:
-        """For the rows that have none yet in their split's form."""
+        """Decodes again the rows whose record is missing, or is in another form than their split needs."""
         lacking = []
         for split, rows in splits.items():
             for entry in map(self._entries.__getitem__, rows):
-                if entry.set_aside is None or entry.set_aside.form != self.storage.form(split):
+                if entry.record is None or entry.record.form != self.storage.form(split):
                     entry.split = split
                     lacking.append(entry)
         self._convert(lacking, "Storing")
@@ -100,9 +91,12 @@ class DecodedSamples:
 
     def record(self, row: int, split: Split) -> Record:
         self.make_records({split: [row]})
-        ready = self._entries[row].set_aside
-        assert ready is not None
-        return Record(ready.span.read(), ready.height, ready.width, ready.encoding, ready.form)
+        entry = self._entries[row]
+        assert entry.record and entry.content
+        return replace(entry.record, content=entry.content.read())
+
+    def fingerprint(self, row: int) -> bytes:
+        return span.read() if (span := self._entries[row].fingerprint) else b""
 
     def _scale_deep_images(self, entries: list[_Entry], findings: Findings) -> None:
         deep = [entry for entry in entries if entry.found and entry.found.extent]
@@ -132,9 +126,9 @@ class DecodedSamples:
                 if result.fingerprint and entry.fingerprint is None:
                     entry.fingerprint = self._spool.append(result.fingerprint)
                 if record := result.record:
-                    span = self._spool.append(record.content)
-                    entry.set_aside = _SetAside(
-                        record.form, span, record.height, record.width, record.encoding
+                    entry.record, entry.content = (
+                        replace(record, content=b""),
+                        self._spool.append(record.content),
                     )
 
 
@@ -150,7 +144,7 @@ def _jobs(entries: list[_Entry]) -> Iterator[Job]:
 
 
 def _load(job: Job) -> Load:
-    """From the header. A file that has none to read fails before it takes any memory."""
+    """The memory that decoding takes, from the header. A file without a readable header takes none."""
     content, pixels = job.content, 0
     if not job.shape and not isinstance(content, BadImage) and (header := header_of(content)):
         pixels = header.width * header.height * (_DEEP_WEIGHT if is_deep(header) else 1)

@@ -1,9 +1,10 @@
 """Writing the format that `halftone.data.packed` reads."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import ExitStack
+from itertools import chain, filterfalse
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -31,65 +32,51 @@ SHARD_BYTES = 256_000_000
 FEWEST_IMAGES_A_SHARD, MOST_SHARDS = 4, 4000
 
 
-class _ShardWriter:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._shard = folder, -1
-        self._file: BinaryIO | None = None
-
-    def write(self, content: bytes) -> tuple[int, int]:
-        """The shard and the offset that the content went to."""
-        if self._file and self._file.tell() + len(content) > SHARD_BYTES:
-            self.end_shard()
-        if self._file is None:
-            self._shard += 1
-            self._file = shard_path(self._folder, self._shard).open("wb")
-        offset = self._file.tell()
-        self._file.write(content)
-        return self._shard, offset
-
-    def end_shard(self) -> None:
-        if self._file:
-            self._file.close()
-        self._file = None
-
-
 def _images_a_shard(images: int) -> int:
     """A power of two, so that it seldom changes as a dataset grows."""
     return max(FEWEST_IMAGES_A_SHARD, 1 << (images // MOST_SHARDS).bit_length())
 
 
 def _group_numbers(samples: Sequence[Sample], families: Sequence[Hashable], splits: Splits) -> dict[int, int]:
-    """By row. An image with no group and no copy is a group by itself. Empty where all are."""
+    """By row. An image with no group and no copy has a number to itself. Empty if that holds for all."""
     rows = [row for split in reversed(SPLITS) for row in splits[split]]
-    groups = list(related(samples, families, rows))
-    return (
-        {row: number for number, own in enumerate(groups) for row in own} if len(groups) < len(rows) else {}
-    )
+    if len(units := list(related(samples, families, rows))) == len(rows):
+        return {}
+    return {row: number for number, unit in enumerate(units) for row in unit}
 
 
-def by_part(splits: Splits, labels: Sequence[Label]) -> dict[Part, list[int]]:
+def by_part(splits: Splits, is_labelled: Callable[[int], bool]) -> dict[Part, list[int]]:
     """The labelled rows of each split, and the unlabelled rows of all."""
-    parts: dict[Part, list[int]] = {
-        split: [row for row in rows if labels[row].names is not None] for split, rows in splits.items()
-    }
-    parts["unlabelled"] = sorted(row for rows in splits.values() for row in rows if labels[row].names is None)
-    return parts
+    parts: dict[Part, list[int]] = {split: list(filter(is_labelled, rows)) for split, rows in splits.items()}
+    return parts | {"unlabelled": sorted(filterfalse(is_labelled, chain(*splits.values())))}
 
 
 def _write_shards(folder: Path, decoded: DecodedSamples, splits: Splits, grows: bool) -> np.ndarray:
     """Returns the index of all rows, without labels. Those play no part, so labelling changes no shard."""
-    index = np.zeros(len(decoded.samples), INDEX_DTYPE)
-    spacing, shards = _images_a_shard(sum(map(len, splits.values()))), _ShardWriter(folder)
-    try:
+    index, spacing = (
+        np.zeros(len(decoded.samples), INDEX_DTYPE),
+        _images_a_shard(sum(map(len, splits.values()))),
+    )
+    shard, offset, ends_shard = -1, 0, True
+    with ExitStack() as open_shard:
         for split, rows in splits.items():
             for row in rows:
                 record = decoded.record(row, split)
-                place = shards.write(record.content)
-                index[row] = (-1, *place, len(record.content), record.height, record.width, record.encoding)
-                if grows and int.from_bytes(decoded.digests[row][-4:]) % spacing == 0:
-                    shards.end_shard()
-    finally:
-        shards.end_shard()
+                if ends_shard or offset + len(record.content) > SHARD_BYTES:
+                    open_shard.close()
+                    shard, offset = shard + 1, 0
+                    file = open_shard.enter_context(shard_path(folder, shard).open("wb"))
+                index[row] = (
+                    -1,
+                    shard,
+                    offset,
+                    len(record.content),
+                    record.height,
+                    record.width,
+                    record.encoding,
+                )
+                offset += file.write(record.content)
+                ends_shard = grows and int.from_bytes(decoded.digests[row][-4:]) % spacing == 0
     return index
 
 
@@ -103,10 +90,11 @@ def pack(
     multi_label: bool,
     grows: bool,
 ) -> DatasetInfo:
-    """Data that `grows` gets small shards that end where the content says, so that a new image changes one.
+    """Data that `grows` gets small shards, ended by the images' hashes, so that a new image changes only one.
 
     The caller saves the result last, so that half-written data is never taken for whole.
     """
+    decoded.make_records(splits)
     folder.mkdir(parents=True, exist_ok=True)
     # Unlinked rather than overwritten: they may be links into DVC's cache.
     for old in (
@@ -116,7 +104,10 @@ def pack(
         *folder.glob("*.npy"),
     ):
         old.unlink(missing_ok=True)
-    index, parts = _write_shards(folder, decoded, splits, grows), by_part(splits, labels)
+    index, parts = (
+        _write_shards(folder, decoded, splits, grows),
+        by_part(splits, lambda row: labels[row].names is not None),
+    )
     numbers = {name: number for number, name in enumerate(classes)}
     homes = {row: split for split, rows in splits.items() for row in rows}
     groups = _group_numbers(decoded.samples, families, splits)

@@ -21,7 +21,7 @@ _TASK_SECONDS, _TASK_ITEMS, _TASK_BYTES = 0.05, 32, 4 << 20
 
 
 class Load(NamedTuple):
-    """What an item takes while it is worked on, and the bytes that sending it takes."""
+    """The memory that working on an item takes, in any unit, and the bytes to send it to a process."""
 
     weight: int
     bytes: int
@@ -34,13 +34,14 @@ def process_map(
     load_of: Callable[[Item], Load],
     budget: int,
 ) -> Iterator[Result]:
-    """The items in work weigh no more than `budget` together, unless one does by itself."""
+    """The items in progress weigh no more than `budget` together, unless one does by itself."""
     remaining, spent = iter(items), 0.0
     for done, item in enumerate(remaining, 1):
         started = time.thread_time()
         result = work(item)
         # The first item may load libraries, so it says little of the others.
-        spent += (time.thread_time() - started) * (done > 1)
+        if done > 1:
+            spent += time.thread_time() - started
         yield result
         each, left = spent / max(1, done - 1), count - done
         worthwhile = each >= WORTH_SENDING_SECONDS and each * left >= WORTH_PROCESSES_SECONDS
@@ -57,7 +58,7 @@ def process_map(
 def _tasks(
     items: Iterator[Item], size: int, load_of: Callable[[Item], Load]
 ) -> Iterator[tuple[list[Item], int]]:
-    """Runs of items, each with the weight of its heaviest."""
+    """Batches of items, each with the weight of its heaviest."""
     task, weight, sent = list[Item](), 0, 0
     for item in items:
         load = load_of(item)

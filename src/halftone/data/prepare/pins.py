@@ -21,7 +21,7 @@ from halftone.data.readers.samples import Sample
 
 PINS_FILE = Path("data/pinned/splits.json")
 
-# The last versions that such a release wrote.
+# The last format versions from a release that split by names.
 _OLD_REPORT, _OLD_PREPARED = 1, 2
 _RECORD_LAYOUTS = ("IDX files", "CIFAR batches", "parquet")
 _SETTINGS = ("split_seed", "val_fraction", "test_fraction")
@@ -47,7 +47,7 @@ class PinnedSplits(Versioned):
 
 
 def pinned_splits(params: Params) -> dict[str, bytes]:
-    """The table by its path, if the project in the working folder needs one. The data need not be there."""
+    """The pin file's content by its path, if this project needs one. The data itself need not be there."""
     if PINS_FILE.exists():
         return {}
     report, listed = _if_old(DATA_REPORT_FILE, _OLD_REPORT), None
@@ -85,7 +85,7 @@ def load_pins(samples: Sequence[Sample], ids: Sequence[str], rules: SplitRules) 
 
 
 def _complete(pins: PinnedSplits, samples: Sequence[Sample], ids: Sequence[str], rules: SplitRules) -> None:
-    """Cuts by name once more. Results list nothing beyond `limit`, and the first release's list nothing."""
+    """Pins the images that the old results do not list, such as those beyond `limit`, by the old rule."""
     fractions = {"val": pins.val_fraction, "test": pins.test_fraction}
     old_rules = SplitRules({split: fractions[split] for split in rules.cuts}, rules.seed, rules.exact)
     by_name = {row: split for split, rows in assign_splits(samples, old_rules, ids).items() for row in rows}
@@ -107,11 +107,11 @@ def _if_old(path: Path, last_version: int) -> dict[str, Any]:
 def _listed_ids(digest: str | None) -> dict[Split, str]:
     if _if_old(IMAGE_LIST_FILE, ImageList.VERSION).get("data_digest", "") != digest:
         return {}
-    return {split: own.ids for split, own in ImageList.load(IMAGE_LIST_FILE).splits.items()}
+    return {split: images.ids for split, images in ImageList.load(IMAGE_LIST_FILE).splits.items()}
 
 
 def _prepared_ids() -> dict[Split, str] | None:
-    """None for published records, whose splits stay as they are without a table."""
+    """None for published records, whose splits need no pins."""
     if not _if_old(PREPARED_DIR / INFO_FILE, _OLD_PREPARED) or not files_path(PREPARED_DIR, "test").is_file():
         return {}
     files = {
@@ -119,4 +119,4 @@ def _prepared_ids() -> dict[Split, str] | None:
     }
     if all(name.rpartition(" #")[2].isdecimal() for name in files["test"].names):
         return None
-    return {split: "".join(map(short_id, own.ids)) for split, own in files.items()}
+    return {split: "".join(map(short_id, listed.ids)) for split, listed in files.items()}

@@ -34,7 +34,7 @@ JPEG_QUALITY = 92
 _SMALL_IMAGE_BYTES = 64 * 64 * 3
 _MAX_JPEG_SIDE = 65_500
 _PROBES = 64
-# Of the raw pixels. A photo's PNG is hardly ever smaller, so a file below this is kept without trying.
+# A photo's PNG is hardly ever below this share of its raw size, so a smaller file is kept as it is.
 _PNG_SHARE = 0.4
 _UP_FILTER, _EIGHT_BIT_RGB = 2, bytes([8, 2, 0, 0, 0])
 
@@ -99,7 +99,7 @@ def choose_storage(samples: Sequence[Sample], kept: int, settings: DataSettings)
 
 
 def header_of(content: Content | bytes) -> Image.Image | None:
-    """Good for its size and kind alone. None for a bad image, whose fault decoding will name."""
+    """An image whose size and mode can be read, but not its pixels. None for a bad one."""
     with suppress(Exception):  # Pillow raises many types on damaged data.
         if isinstance(content, OnDisk):
             # Without the checksum, which would read the whole file.
@@ -134,6 +134,7 @@ def read_bytes(content: Content) -> bytes:
 
 
 def encode(pixels: np.ndarray, original: bytes | None, untouched: bool, form: Form) -> Record:
+    """The smallest record that the form allows. `untouched`: `original` is a JPEG of exactly these pixels."""
     height, width, _ = pixels.shape
     if form == "raw":
         return Record(pixels.tobytes(), height, width, Encoding.RAW, form)

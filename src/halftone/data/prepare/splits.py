@@ -1,8 +1,8 @@
-"""Sharing samples out between train, validation and test.
+"""Assigning images to train, validation and test.
 
-Samples that must stay together form a unit. Each unit draws a number from itself and the seed alone, so
-neither the order of the files nor the presence of others changes the draw. Records draw by their names, which
-are their numbers, and files as `halftone.data.prepare.splits` says.
+Images that must stay together, such as copies or one patient's, form a unit. Each unit gets a "draw", a hash
+of its name and the seed between 0 and 1, which decides its split. So neither the order of the files nor the
+presence of others matters. A record's name is its row number, and a file's is the hash of its pixels.
 """
 
 import hashlib
@@ -10,8 +10,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from halftone.config.data import DataSettings
 from halftone.data.images.decode import open_image
 from halftone.data.packed import SPLITS, Split
 from halftone.data.prepare.records import content_id, read_content
@@ -28,6 +29,16 @@ class SplitRules:
     # Cut each class at its exact share, rather than each unit by its own draw.
     exact: bool
 
+    @classmethod
+    def of(cls, images: Sequence[Sample], is_records: bool, settings: DataSettings) -> Self:
+        given = _given_splits(images)
+        fractions: dict[Split, float] = {"val": settings.val_fraction, "test": settings.test_fraction}
+        return cls(
+            cuts={split: fraction for split, fraction in fractions.items() if split not in given},
+            seed=settings.split_seed,
+            exact=is_records if settings.split_method == "auto" else settings.split_method == "exact",
+        )
+
 
 @dataclass(slots=True)
 class _Unit:
@@ -36,15 +47,15 @@ class _Unit:
     split: Split = "train"
 
 
-def given_splits(samples: Sequence[Sample]) -> set[Split]:
+def _given_splits(samples: Sequence[Sample]) -> set[Split]:
     """A competition's test images have no labels, so they make no test split beside labelled images."""
     labelled = {sample.split or "train" for sample in samples if sample.is_labelled}
     return labelled or {sample.split or "train" for sample in samples}
 
 
 def settle_given_splits(samples: Sequence[Sample]) -> list[str]:
-    """Move given splits up so that there is a train and, if possible, a test split. Returns notes on that."""
-    given = given_splits(samples)
+    """Renames the data's splits so that there is a train and, if possible, a test split. Returns notes."""
+    given = _given_splits(samples)
     # Unlabelled photos can become the training images for a test split that is labelled already.
     given |= {"train" for sample in samples if sample.split in (None, "train")}
     moves: dict[Split, Split] = {}
@@ -122,7 +133,7 @@ def apply_limit(
 
 
 def limit_draws(samples: Sequence[Sample], seed: int) -> Callable[[int], float]:
-    """By name."""
+    """The order in which `limit` takes records."""
     return lambda row: draw(f"limit {_key(samples[row])}", seed)
 
 
@@ -146,24 +157,20 @@ def _shortest(names: list[str]) -> str:
 def related(
     samples: Sequence[Sample], families: Sequence[Hashable] | None, rows: list[int]
 ) -> Iterable[list[int]]:
-    """The rows, joined by group and by family."""
-    leader = list(range(len(samples)))
+    """The rows as units: those that share a group or a family of copies are one."""
+    parent = list(range(len(samples)))
 
-    def find(row: int) -> int:
-        while leader[row] != row:
-            leader[row] = leader[leader[row]]
-            row = leader[row]
+    def find(row: int) -> int:  # union-find, as scipy's would be slow to import
+        while parent[row] != row:
+            parent[row] = parent[parent[row]]
+            row = parent[row]
         return row
 
-    by_group: dict[Hashable, int] = {}
-    by_family: dict[Hashable, int] = {}
+    first_with: dict[tuple[int, Hashable], int] = {}
     for row in rows:
-        for first_with, tie in (
-            (by_group, samples[row].group),
-            (by_family, families[row] if families else None),
-        ):
+        for kind, tie in enumerate((samples[row].group, families[row] if families else None)):
             if tie is not None:
-                leader[find(row)] = find(first_with.setdefault(tie, row))
+                parent[find(row)] = find(first_with.setdefault((kind, tie), row))
     members = defaultdict(list)
     for row in rows:
         members[find(row)].append(row)
@@ -192,7 +199,7 @@ def _cut_each_class(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Sp
 
 
 def _fill_gaps(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, float]) -> None:
-    """Give every class a place in train, then in test, then see that validation is not empty."""
+    """Where chance left a class out of train or test, or validation empty, this moves one unit there."""
 
     def labels_of(unit: _Unit) -> set[str]:
         return {samples[row].label for row in unit.rows if samples[row].is_labelled}
@@ -213,7 +220,7 @@ def _fill_gaps(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, 
             if unit := next(movable, None):
                 unit.split = split
 
-    # Not in the order of their names, which may change.
+    # By draws, so that renaming a class changes nothing.
     classes = sorted(by_class.values(), key=lambda members: [unit.draw for unit in members])
     for members in classes:
         fill("train", members[::-1], donors=("val", "test"))
@@ -225,7 +232,7 @@ def _fill_gaps(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, 
 
 
 def named_group(sample: Sample) -> str | None:
-    """Its group, unless that only joins files whose names mark them as copies within a class."""
+    """Its group, if a table names it. The other groups are `CLASS/NAME`, for Roboflow's copies of a photo."""
     label, _, original = (sample.group or "").rpartition("/")
     marked = original and label == sample.label and sample.name.rpartition("/")[2].startswith(original)
     return None if marked and "/" in (sample.group or "") else sample.group
@@ -269,7 +276,7 @@ class ContentDraws:
         return self._pins[row].order if row in self._pins else draw(f"limit {self._ids[row]}", self._seed)
 
     def _original(self, rows: list[int]) -> int:
-        """The largest picture, because a copy is usually smaller, and adding one should move nothing."""
+        """The largest picture. A copy is usually smaller, so adding one leaves the unit's draw as it was."""
 
         def size(row: int) -> tuple[int, int, str]:
             content = read_content(self._samples[row])

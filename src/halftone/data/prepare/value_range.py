@@ -8,13 +8,13 @@ import numpy as np
 
 from halftone.data.images.deep import ValueRange, whole_range
 
-# The usual range leaves out this share of the images at each end, and one at least from ten images on.
+# The core range ignores this share of the images at each end: at least one, given ten or more images.
 OUTLYING_IMAGES = 0.02
-# How far the range reaches beyond the usual one, in its widths: for an area of an image, and for lone pixels.
+# It is then widened to values that lie within this many of its widths: for areas, and for single pixels.
 REACH_OF_AREAS, REACH_OF_PIXELS = 3.0, 0.5
 # The ends are rounded outwards to steps of about this share, so that a new image seldom moves them.
 STEP = 1 / 16
-# Shares of a type's whole range. The second is just over what 12 bits fill of 16.
+# Images that fill this share of their type's range are not rescaled. 1/15 is just over 12 bits of 16.
 ENOUGH, ENOUGH_AMONG_PHOTOS = 1 / 2, 1 / 15
 
 
@@ -77,7 +77,7 @@ def _bounds(extents: np.ndarray) -> ValueRange:
 
 
 def remark_on(extent: Extent, value_range: ValueRange | None) -> str | None:
-    """What the range costs one image, to follow "These images"."""
+    """What one image loses in that range, as the end of a sentence that begins "3 image(s)"."""
     black, white = value_range or (0, extent.white or 1)
     if extent.area_low < black or extent.area_high > white:
         return "have areas beyond the range of values, which are clipped; data.value_range sets another"

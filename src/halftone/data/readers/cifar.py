@@ -40,7 +40,7 @@ def read_cifar(files: list[SourceFile], spool: Spool, label_column: str | None) 
 
 
 def _cells(files: list[SourceFile], batches: list[SourceFile], column: str) -> dict[str, str]:
-    """Each image's class by `column`, which tells for which of the two a correction was made."""
+    """Each image's class by `column`, to tell whether corrections are for the fine or the coarse labels."""
     names = _class_names(files, column)
     with suppress(HalftoneError):  # Batches that others have made may have only one kind of label.
         return {
@@ -96,6 +96,7 @@ def _class_names(files: list[SourceFile], column: str) -> dict[str, str]:
     return {str(label): as_text(name) for label, name in enumerate(names)}
 
 
+# CIFAR's pickles are loaded without running them: every name that they may call is one of these stand-ins.
 class _Dtype:
     def __init__(self, code: str | bytes, *flags: object) -> None:
         self.is_uint8 = code in ("u1", b"u1")

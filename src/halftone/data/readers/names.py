@@ -21,7 +21,7 @@ _HELD_OUT_WORDS = {"eval", "evaluation", "holdout", "heldout"}
 _NUMBERED: dict[float | None, Split] = {0: "train", 1: "val", 2: "test"}
 _UNLABELLED_WORDS = {"pred", "predict", "prediction", "predictions", "inference", "unlabelled", "unlabeled"}
 
-# Means that in every dataset: `halftone add` and the readers of exports write it.
+# Means "no label" whatever data.unlabelled says, since `halftone add` and the readers of exports write it.
 UNLABELLED = "unlabelled"
 
 _DONE = "(?P<done>labell?ed|tagged|annotated|classified|categori[sz]ed|sorted)"
@@ -62,7 +62,7 @@ def splits_named(siblings: Iterable[str]) -> dict[str, Split]:
 
 
 def splits_among(siblings: Iterable[str]) -> dict[str, Split]:
-    """Those that name nothing but a split, or all that mention one if they mention different ones."""
+    """Judged among siblings: `blood test` alone is no split, but `seg_test` beside `seg_train` is."""
     named = splits_named(siblings)
     return {n: split for n, split in named.items() if len(set(named.values())) > 1 or is_plain_split(n)}
 
@@ -89,7 +89,7 @@ def is_held_back(name: str) -> bool:
 
 
 class Untagged:
-    """`names` is data.unlabelled, which replaces the usual names."""
+    """The folder names and labels that mean "no label yet": the usual ones, or data.unlabelled's."""
 
     def __init__(self, names: Sequence[str] | None) -> None:
         self._names = None if names is None else {name.casefold() for name in names}
@@ -100,7 +100,7 @@ class Untagged:
         return name in _ERRORS or bool(_USUAL.fullmatch(plain(name)))
 
     def among(self, labels: Collection[str]) -> set[str]:
-        """A question mark is a class only beside other characters."""
+        """Those of `labels` that mean it. So does `?`, unless other punctuation marks are classes too."""
         found = {label for label in labels if label in self}
         others = [label for label in labels if label != "?"]
         if self._names is None and not any(len(label) == 1 and not label.isalnum() for label in others):

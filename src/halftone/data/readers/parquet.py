@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -28,10 +27,9 @@ _BATCH_ROWS = 64
 
 
 def read_parquet(files: list[SourceFile], spool: Spool, settings: DataSettings) -> Source:
-    """Files without a column of images are passed over, so the result may have no samples."""
+    """Files without a column of images are ignored, so the result may have no samples."""
     columns: dict[str, dict[str, str]] = {}
-    source = Source("parquet", [], is_records=True, columns=columns)
-    used = []
+    source, used = Source("parquet", [], is_records=True, columns=columns), []
     for file in files:
         before = len(source.samples)
         try:
@@ -43,17 +41,18 @@ def read_parquet(files: list[SourceFile], spool: Spool, settings: DataSettings) 
             if getattr(error, "errno", None):  # the disk's fault, not the file's
                 raise
             raise HalftoneError(f"{file.name} is cut short, damaged, or no parquet file") from None
-        used += [file] * (len(source.samples) > before)
+        if len(source.samples) > before:
+            used.append(file)
     _check_one_set(used, source)
-    if any(len(sample.tags or ()) > 1 for sample in source.samples) and settings.task == "single_label":
+    several = any(len(sample.labels) > 1 for sample in source.samples)
+    if several and settings.task == "single_label":
         raise HalftoneError(
             "data.task is single_label, but some rows of the parquet files have several labels"
         )
-    if settings.task == "multi_label" or any(len(sample.tags or ()) > 1 for sample in source.samples):
-        for sample in source.samples:
-            sample.label = ""
-    else:
-        source.samples = [replace(sample, tags=None) for sample in source.samples if sample.label]
+    if not several and settings.task != "multi_label":
+        source.samples = [
+            sample.with_labels(sample.labels, False) for sample in source.samples if sample.labels
+        ]
     return source
 
 
@@ -98,8 +97,8 @@ def _read_file(
     about = table.read(list(dict.fromkeys([*label, *scalars])), use_threads=False).to_pydict()
     places = [f"{file.name} #{number}" for number in range(table.metadata.num_rows)]
     for column in scalars:
-        own = _class_names(schema, column)
-        cells = (own.get(value) or _text(value) for value in about[column])
+        value_names = _class_names(schema, column)
+        cells = (value_names.get(value) or _text(value) for value in about[column])
         columns.setdefault(column, {}).update(zip(places, cells, strict=True))
     source.label_columns = label
     rows = list(zip(*(about[column] for column in label), strict=True))
@@ -114,12 +113,12 @@ def _read_file(
             tags = _tags(row[0], names, settings.label_separator)
         if tags and all(tag in untagged for tag in tags):
             tags = None
-        own_split = str(about[split][number]) if split else ""
+        row_split = str(about[split][number]) if split else ""
         yield Sample(
             name,
-            tags[0] if tags else "",
+            "",
             spool.append((picture["bytes"] if isinstance(picture, dict) else picture) or b""),
-            split_named(own_split) or file_split,
+            split_named(row_split) or file_split,
             key=f"{file.base_name} #{number}",
             group=(_text(about[group][number]) or None) if group else None,
             tags=tags,

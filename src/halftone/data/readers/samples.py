@@ -1,4 +1,4 @@
-"""What every reader returns: labelled pictures, not yet decoded."""
+"""What every reader returns: pictures with their labels, not yet decoded."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,7 @@ class Sample:
     content: Content
     # The split that the data puts it in, if any.
     split: Split | None = None
-    # Decides its split; `name` if None. Leaves out what may change harmlessly, such as the extension.
+    # For splits by name: `name` without what may change harmlessly, such as the extension.
     key: str | None = None
     group: str | None = None
     # Height, width and channels where the content is bare pixels rather than an image file.
@@ -38,12 +38,12 @@ class Sample:
         """None makes it unlabelled."""
         if labels is None or multi_label:
             return replace(self, label="", tags=labels)
-        return self if labels == self.labels else replace(self, label=labels[0], tags=None)
+        return self if labels == (self.label,) else replace(self, label=labels[0], tags=None)
 
 
 @dataclass
 class Findings:
-    """What was noticed on the way, by the name of its count in the data report."""
+    """Notes for the data report, and lines of examples by the name of their count in it."""
 
     lines: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     notes: list[str] = field(default_factory=list)

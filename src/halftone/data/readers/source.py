@@ -1,7 +1,7 @@
 """From the manifest to samples: opens archives, and hands the files to the right reader."""
 
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -17,7 +17,7 @@ from halftone.data.readers.cifar import is_cifar, read_cifar
 from halftone.data.readers.idx import is_idx, read_idx
 from halftone.data.readers.names import UNLABELLED
 from halftone.data.readers.samples import Sample, Source, some_of, tidy_label, without_extension
-from halftone.data.sources.archives import ARCHIVE_SUFFIX, DAMAGE_ERRORS, Opening, read_archive
+from halftone.data.sources.archives import ARCHIVE_SUFFIX, DAMAGE_ERRORS, ArchiveContext, read_archive
 from halftone.data.sources.files import OnDisk, SourceFile, Spool, printable
 from halftone.data.sources.manifest import Manifest, decode_path
 from halftone.data.tables.formats import read_text
@@ -25,11 +25,15 @@ from halftone.data.tables.formats import read_text
 _CLASS_NAMES_FILE = "classes.txt"
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".md", ".json")
 
+# `halftone add` puts photos in `halftone-added/LABEL/[GROUP/]` where the data has no class folder for them.
+# So the user's table is never edited, whatever its format.
 ADDED_DIR = "halftone-added"
 
 
-def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanup: ExitStack) -> Source:
+def read_source(manifest: Manifest, settings: DataSettings, cleanup: ExitStack) -> Source:
     """The dataset's samples, readable until `cleanup` closes."""
+    spool = Spool()
+    cleanup.enter_context(closing(spool))
     root = Path(decode_path(manifest.root))
     paths = ((decode_path(path), digest) for path, digest in manifest.files.items())
     files = [SourceFile(printable(path), OnDisk(root, path, digest)) for path, digest in paths]
@@ -38,12 +42,13 @@ def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanu
     left_out, patterns = list[str](), [*settings.exclude, *manifest.exclude]
 
     def excluded(file: SourceFile) -> bool:
-        left_out.extend([file.name] * is_excluded(file.name, patterns))
-        return left_out[-1:] == [file.name]
+        if matches := is_excluded(file.name, patterns):
+            left_out.append(file.name)
+        return matches
 
     try:
-        opening = Opening(spool, cleanup, settings.labels_encoding)
-        files = _with_archives_opened([f for f in files if len(files) == 1 or not excluded(f)], opening)
+        context = ArchiveContext(spool, cleanup, settings.labels_encoding)
+        files = _with_archives_opened([f for f in files if len(files) == 1 or not excluded(f)], context)
         visible = []
         for file in sorted(files, key=lambda file: file.parts):
             if any(map(is_hidden, file.parts)):
@@ -61,7 +66,7 @@ def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanu
     except DAMAGE_ERRORS as error:
         raise HalftoneError(f"dataset: the archive is damaged ({error})") from None
     source.findings.lines["ignored_files"] += hidden + left_out
-    source.findings.notes += opening.notes
+    source.findings.notes += context.notes
     if patterns:
         source.findings.notes.append(
             f"{len(left_out):,} file(s) match {some_of(patterns)}, and were left out."
@@ -77,7 +82,7 @@ def read_source(manifest: Manifest, settings: DataSettings, spool: Spool, cleanu
     return source
 
 
-def _with_archives_opened(files: list[SourceFile], opening: Opening) -> list[SourceFile]:
+def _with_archives_opened(files: list[SourceFile], context: ArchiveContext) -> list[SourceFile]:
     """Archives are the data, unless they lie beside data that is already unpacked."""
     archives = [file for file in files if ARCHIVE_SUFFIX.search(file.name)]
     others = [file for file in files if not ARCHIVE_SUFFIX.search(file.name)]
@@ -85,11 +90,11 @@ def _with_archives_opened(files: list[SourceFile], opening: Opening) -> list[Sou
     if any(_is_records(file) or is_image(file.name, file.content.open) for file in unpacked):
         return files
     if len(files) == 1 and not files[0].base_name.endswith(_TEXT_SUFFIXES):
-        return read_archive(files[0], opening)  # Downloads often lose their extension.
+        return read_archive(files[0], context)  # Downloads often lose their extension.
     for archive in archives:
         # `train.zip` and `cats.zip` say what they hold only by their names.
         folder = ARCHIVE_SUFFIX.sub("/", archive.name) if len(archives) > 1 else ""
-        others += (replace(file, name=folder + file.name) for file in read_archive(archive, opening))
+        others += (replace(file, name=folder + file.name) for file in read_archive(archive, context))
     return others
 
 
@@ -145,7 +150,7 @@ def is_added(name: str) -> bool:
 
 
 def folder_name(text: str) -> str:
-    """With what a file system would refuse, or Halftone would take for hidden, percent-encoded."""
+    """Percent-encodes what a file system would refuse, or what would make the folder hidden."""
     unsafe = r'[%/\\:*?"<>|\x00-\x1f]|[. ]$' + ("|^." if is_hidden(text) else "")
     return re.sub(
         unsafe, lambda found: f"%{ord(found[0]):02X}" if found[0].isascii() else quote(found[0]), text

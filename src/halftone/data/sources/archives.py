@@ -56,8 +56,8 @@ class ExpansionBudget:
 
 
 @dataclass
-class Opening:
-    """What reading archives needs, and what it has to say."""
+class ArchiveContext:
+    """What reading archives needs, and the notes that it leaves for the report."""
 
     spool: Spool
     cleanup: ExitStack
@@ -66,16 +66,16 @@ class Opening:
     notes: list[str] = field(default_factory=list)
 
 
-def read_archive(archive: SourceFile, opening: Opening) -> list[SourceFile]:
+def read_archive(archive: SourceFile, context: ArchiveContext) -> list[SourceFile]:
     """The members, readable until `cleanup` closes. The kind of archive comes from the content."""
-    stream = opening.cleanup.enter_context(archive.content.open())
+    stream = context.cleanup.enter_context(archive.content.open())
     is_zip = stream.read(2) == b"PK" and zipfile.is_zipfile(stream)
     budget = ExpansionBudget(archive.name, stream)
     try:
         if is_zip:
-            members = dict(_zip_members(archive.name, stream, budget, opening))
+            members = dict(_zip_members(archive.name, stream, budget, context))
         else:
-            members = _tar_members(archive.name, stream, budget, opening.spool)
+            members = _tar_members(archive.name, stream, budget, context.spool)
     except (*DAMAGE_ERRORS, OSError, NotImplementedError) as error:
         if getattr(error, "errno", None):  # the disk's fault, not the archive's
             raise
@@ -84,20 +84,20 @@ def read_archive(archive: SourceFile, opening: Opening) -> list[SourceFile]:
 
 
 def _zip_members(
-    name: str, stream: IO[bytes], budget: ExpansionBudget, opening: Opening
+    name: str, stream: IO[bytes], budget: ExpansionBudget, context: ArchiveContext
 ) -> Iterator[tuple[str, Content]]:
     try:
         # macOS and Linux write UTF-8 names without saying so.
         archive = zipfile.ZipFile(stream, metadata_encoding="utf-8")
     except UnicodeDecodeError:
         try:
-            archive = zipfile.ZipFile(stream, metadata_encoding=opening.encoding)
+            archive = zipfile.ZipFile(stream, metadata_encoding=context.encoding)
         except UnicodeDecodeError:
             raise HalftoneError(
-                f"data.labels_encoding: the names in {name} are not {opening.encoding}"
+                f"data.labels_encoding: the names in {name} are not {context.encoding}"
             ) from None
-        if not opening.encoding:
-            opening.notes.append(
+        if not context.encoding:
+            context.notes.append(
                 f"The names in {name} are not UTF-8, and may be garbled. If so, set data.labels_encoding, "
                 f"for example to gbk or cp866."
             )

@@ -1,4 +1,4 @@
-"""The project's files as DVC sees them. Importing DVC is slow, so each function first asks if it must."""
+"""The project's files as DVC sees them. Importing DVC is slow, so each function avoids it where it can."""
 
 import os
 import subprocess
@@ -25,7 +25,7 @@ def hidden_by_dvcignore(folder: Path) -> Callable[[Path], bool]:
 
 
 def dvc_provides(path: Path) -> bool:
-    """Whether it is DVC's to pull, or a stage's to make."""
+    """Whether DVC can pull it, or a stage makes it."""
     return bool(_providers(path))
 
 

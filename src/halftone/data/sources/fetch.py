@@ -16,10 +16,12 @@ from halftone.core.files import file_sha256
 from halftone.core.progress import progress
 from halftone.data.sources.descriptor import PinnedFile, is_url
 
+_TEMPORARY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+
 
 @dataclass(frozen=True)
 class RetryPolicy:
-    # In a row, without progress.
+    # How often in a row all mirrors may fail without any progress.
     rounds: int = 4
     # A mirror that asks for a longer wait is given up.
     longest_wait_seconds: float = 600.0
@@ -36,34 +38,34 @@ class _MirrorFailed(Exception):
         self.worth_retrying, self.retry_after = worth_retrying, retry_after
 
 
-def fetch(file: PinnedFile, folder: Path, patience: RetryPolicy = RetryPolicy()) -> Path:
+def fetch(file: PinnedFile, folder: Path, policy: RetryPolicy = RetryPolicy()) -> Path:
     """The verified file, kept in `folder` under its checksum."""
     folder.mkdir(parents=True, exist_ok=True)
     target = folder / file.sha256
     partial = target.with_suffix(".partial")
     with FileLock(target.with_suffix(".lock")):
         if not (target.is_file() and file_sha256(target) == file.sha256):
-            _try_mirrors(file, partial, patience)
+            _try_mirrors(file, partial, policy)
             partial.replace(target)
     return target
 
 
-def _try_mirrors(file: PinnedFile, partial: Path, patience: RetryPolicy) -> None:
+def _try_mirrors(file: PinnedFile, partial: Path, policy: RetryPolicy) -> None:
     mirrors = list(dict.fromkeys(file.mirrors))
     failures: dict[str, _MirrorFailed] = {}
     furthest = 0
     rounds, failed_rounds, pause = 0, 0, 0.0
-    while mirrors and failed_rounds < patience.rounds:
+    while mirrors and failed_rounds < policy.rounds:
         time.sleep(pause)
         had, asked = _size(partial), []
         for mirror in list(mirrors):
             # After the first round a slow mirror is better than none.
             leave_if_slow = rounds == 0 and len(mirrors) > 1
             try:
-                return _fetch_verified(file, mirror, partial, patience, leave_if_slow)
+                return _fetch_verified(file, mirror, partial, policy, leave_if_slow)
             except _MirrorFailed as failure:
                 failures[mirror] = failure
-                if failure.worth_retrying and failure.retry_after <= patience.longest_wait_seconds:
+                if failure.worth_retrying and failure.retry_after <= policy.longest_wait_seconds:
                     asked.append(failure.retry_after)
                 else:
                     mirrors.remove(mirror)
@@ -72,7 +74,7 @@ def _try_mirrors(file: PinnedFile, partial: Path, patience: RetryPolicy) -> None
         # Only a new high counts as progress: a server that cannot resume starts again each time.
         furthest = max(furthest, had)
         rounds, failed_rounds = rounds + 1, 0 if _size(partial) > furthest else failed_rounds + 1
-        pause = max([patience.pause_seconds * 2 ** max(0, failed_rounds - 1), *asked])
+        pause = max([policy.pause_seconds * 2 ** max(0, failed_rounds - 1), *asked])
     reasons = "".join(f"\n  {mirror}: {failure}" for mirror, failure in failures.items())
     raise HalftoneError(
         f"could not fetch {file.name}:{reasons}\nRun the same command to resume, correct the descriptor's "
@@ -92,11 +94,11 @@ def _retry_after(response: requests.Response) -> float:
 
 
 def _fetch_verified(
-    file: PinnedFile, mirror: str, partial: Path, patience: RetryPolicy, leave_if_slow: bool
+    file: PinnedFile, mirror: str, partial: Path, policy: RetryPolicy, leave_if_slow: bool
 ) -> None:
     resumed = False
     if is_url(mirror):
-        resumed = _transfer(file, mirror, partial, patience, leave_if_slow)
+        resumed = _transfer(file, mirror, partial, policy, leave_if_slow)
     elif Path(mirror).is_file():
         shutil.copyfile(mirror, partial)
     else:
@@ -108,30 +110,28 @@ def _fetch_verified(
         reason = f"wrong checksum: its SHA-256 is {found}, not {file.sha256}"
         raise _MirrorFailed(reason, worth_retrying=False)
     # The earlier bytes may be to blame rather than this mirror.
-    _fetch_verified(file, mirror, partial, patience, leave_if_slow)
+    _fetch_verified(file, mirror, partial, policy, leave_if_slow)
 
 
-def _transfer(file: PinnedFile, url: str, partial: Path, patience: RetryPolicy, leave_if_slow: bool) -> bool:
+def _transfer(file: PinnedFile, url: str, partial: Path, policy: RetryPolicy, leave_if_slow: bool) -> bool:
     """Complete `partial`. Returns whether bytes from an earlier attempt were kept."""
     start = _size(partial)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
     print(f"Fetching {url}" + (f" from byte {start:,}" if start else ""), file=sys.stderr)
     try:
-        with requests.get(url, headers=headers, stream=True, timeout=patience.timeout_seconds) as response:
+        with requests.get(url, headers=headers, stream=True, timeout=policy.timeout_seconds) as response:
             status = response.status_code
             if start and status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
                 return True
             if status not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
-                passing = status >= 500 or status in (
-                    HTTPStatus.REQUEST_TIMEOUT,
-                    HTTPStatus.TOO_MANY_REQUESTS,
-                )
-                wait = _retry_after(response)
-                reason = f"HTTP {status} {response.reason}" + f"; it asks to wait {wait:g} s" * bool(wait)
-                raise _MirrorFailed(reason, worth_retrying=passing, retry_after=wait)
+                is_temporary = status >= 500 or status in _TEMPORARY
+                wait, reason = _retry_after(response), f"HTTP {status} {response.reason}"
+                if wait:
+                    reason += f"; it asks to wait {wait:g} s"
+                raise _MirrorFailed(reason, worth_retrying=is_temporary, retry_after=wait)
             if status == HTTPStatus.OK:
                 start = 0
-            _receive(file, response.raw, partial, start, patience, leave_if_slow)
+            _receive(file, response.raw, partial, start, policy, leave_if_slow)
             return start > 0
     except requests.exceptions.SSLError:
         raise _MirrorFailed(
@@ -139,7 +139,7 @@ def _transfer(file: PinnedFile, url: str, partial: Path, patience: RetryPolicy, 
             worth_retrying=False,
         ) from None
     except (requests.Timeout, urllib3.exceptions.TimeoutError):
-        raise _MirrorFailed(f"silent for {patience.timeout_seconds:g} s", worth_retrying=True) from None
+        raise _MirrorFailed(f"silent for {policy.timeout_seconds:g} s", worth_retrying=True) from None
     except requests.ConnectionError:
         raise _MirrorFailed("cannot connect", worth_retrying=True) from None
     except requests.RequestException as error:
@@ -153,7 +153,7 @@ def _receive(
     body: urllib3.HTTPResponse,
     partial: Path,
     done: int,
-    patience: RetryPolicy,
+    policy: RetryPolicy,
     leave_if_slow: bool,
 ) -> None:
     total = file.size if body.length_remaining is None else done + body.length_remaining
@@ -168,9 +168,9 @@ def _receive(
             show(done)
             if total is not None and done > total:
                 raise _MirrorFailed(f"sends more than {total:,} bytes", worth_retrying=False)
-            if (elapsed := time.monotonic() - window_start) >= patience.crawl_seconds:
+            if (elapsed := time.monotonic() - window_start) >= policy.crawl_seconds:
                 speed = (done - window_done) / elapsed
-                if leave_if_slow and speed < patience.crawl_bytes_per_second and done != total:
+                if leave_if_slow and speed < policy.crawl_bytes_per_second and done != total:
                     raise _MirrorFailed(f"too slow ({speed / 1000:.0f} kB/s)", worth_retrying=True)
                 window_start, window_done = time.monotonic(), done
     if total is not None and done < total:

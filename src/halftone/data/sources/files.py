@@ -7,7 +7,6 @@ import tempfile
 import threading
 import unicodedata
 import weakref
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -129,30 +128,18 @@ class _SpanReader(io.RawIOBase):
         return len(block)
 
 
-class Spans(Sequence[bytes]):
-    """Their contents, read when they are asked for."""
-
-    def __init__(self, spans: list[Span | None]) -> None:
-        self._spans = spans
-
-    def __len__(self) -> int:
-        return len(self._spans)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return Spans(self._spans[index])
-        return span.read() if (span := self._spans[index]) else b""
-
-
 class Spool:
-    """Appended to by one thread. Keep it for as long as its spans are in use."""
+    """An unnamed temporary file for what would not fit in memory, so that even a kill leaves nothing behind.
+
+    One thread appends to it. Its spans can be read for as long as the spool is referenced or until `close`.
+    """
 
     def __init__(self) -> None:
         # Not the system's temporary folder, which is often small or in memory.
         scratch_dir().mkdir(parents=True, exist_ok=True)
         self._file = tempfile.TemporaryFile(dir=scratch_dir())  # noqa: SIM115
         self._size = 0
-        weakref.finalize(self, self._file.close)
+        self.close = weakref.finalize(self, self._file.close)
 
     def append(self, content: bytes) -> Span:
         return self.append_stream(io.BytesIO(content))

@@ -1,4 +1,4 @@
-"""Where a dataset may lie: somewhere that Git will not commit and DVC will not delete."""
+"""Where a dataset may lie: where Git will not commit it, DVC will not delete it, and runs can reach it."""
 
 import os
 import re
@@ -138,6 +138,7 @@ def _git_lists(top: Path, path: str, *options: str) -> bool:
 
 
 def bring_in_data(dataset: Path, corrections: str | None) -> None:
+    """`--temp`, `--queue` and `tune` run in a copy of what Git tracks. This links in the missing data."""
     checkout = scratch_dir().parent
     for area in (checkout / ".dvc/tmp", scratch_dir() / "tune"):
         if Path.cwd().is_relative_to(area):
@@ -158,10 +159,12 @@ def _bring_in(path: Path, checkout: Path, area: Path) -> None:
         raise HalftoneError(unreachable)
     if place.is_relative_to(Path.cwd()):
         files = [file for file in (walk_files(source) if source.is_dir() else [source]) if file.is_file()]
-        missing = {file: own for file in files if not (own := place / file.relative_to(source)).exists()}
+        missing = {
+            file: target for file in files if not (target := place / file.relative_to(source)).exists()
+        }
         if missing and not dvc_provides(path):
-            for file, own in missing.items():
-                link_or_copy(file.resolve(), own)
+            for file, target in missing.items():
+                link_or_copy(file.resolve(), target)
     elif place.resolve() != source.resolve():
         if place.exists() and not place.is_symlink():
             raise HalftoneError(unreachable)

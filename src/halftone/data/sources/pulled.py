@@ -31,7 +31,9 @@ def pointers_of(data: Path) -> list[Path]:
         Path(name) for name in git("ls-files", "-z", check=False).split("\0") if name.endswith(".dvc")
     ]
     tracked = {pointer: pointer.absolute().with_suffix("") for pointer in pointers}
-    return [p for p, own in tracked.items() if own.is_relative_to(place) or place.is_relative_to(own)]
+    return [
+        p for p, target in tracked.items() if target.is_relative_to(place) or place.is_relative_to(target)
+    ]
 
 
 def check_pulled(data: Path) -> None:
@@ -81,11 +83,11 @@ def _set_aside(target: Path, head: Entry, known: list[Entry]) -> str:
         return ""
     theirs, folder = _listing(target, head) or {}, scratch_dir() / "set-aside" / target.name
     files = [file for file in walk_files(target) if file.is_file() and not is_hidden(file.name)]
-    own = [file for file in files if _md5(file) not in (before.get(file), theirs.get(file))]
-    for file in own:
+    edited = [file for file in files if _md5(file) not in (before.get(file), theirs.get(file))]
+    for file in edited:
         copy_file(file, folder / file.relative_to(target))
-    copied = f" Your {len(own):,} new or changed file(s) were copied to {folder}"
-    return f"{copied}: pull with --force, and copy them back." if own else ""
+    copied = f" Your {len(edited):,} new or changed file(s) were copied to {folder}"
+    return f"{copied}: pull with --force, and copy them back." if edited else ""
 
 
 def _listing(target: Path, entry: Entry) -> Listing | None:
@@ -95,13 +97,15 @@ def _listing(target: Path, entry: Entry) -> Listing | None:
         return {target: md5} if md5 else {}
     if files is None and (stored := _cached(md5)):
         files = json.loads(stored.read_bytes())
-    return None if files is None else {target / own["relpath"]: own["md5"] for own in files if "md5" in own}
+    return (
+        None if files is None else {target / file["relpath"]: file["md5"] for file in files if "md5" in file}
+    )
 
 
 def _cached(md5: str) -> Path | None:
     folder = _cache_dir(Path.cwd())
     # DVC 2 kept its objects at the top of the cache.
-    places = (own / md5[:2] / md5[2:] for own in (folder / "files/md5", folder))
+    places = (root / md5[:2] / md5[2:] for root in (folder / "files/md5", folder))
     return next(filter(Path.is_file, places), None)
 
 

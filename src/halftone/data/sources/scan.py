@@ -1,4 +1,4 @@
-"""A dataset's manifest: fetch what a descriptor pins, or take stock of local data."""
+"""A dataset's manifest: fetch what a descriptor pins, or hash the local files."""
 
 from itertools import chain, filterfalse
 from pathlib import Path

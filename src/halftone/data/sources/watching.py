@@ -39,7 +39,7 @@ def switch_text(watching: bool) -> str:
     heading = (
         "# `plan` writes this. It lists `inputs` while the project may have inputs that DVC cannot see.\n"
     )
-    return f"{heading}watched: [{'inputs' * watching}]\n"
+    return f"{heading}watched: [{'inputs' if watching else ''}]\n"
 
 
 def set_watching(dataset: Path, named: list[Path]) -> None:

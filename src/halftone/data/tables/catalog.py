@@ -25,7 +25,7 @@ from halftone.data.tables.table import (
 )
 
 # These may name every image, and label none. Kaggle's sample_submission.csv has made-up labels.
-_PAPERWORK = re.compile(
+_NEVER_LABELS = re.compile(
     r"(licen[cs]es?|readme|copying|credits|attributions?|citation|checksums?|(md5|sha\d+)(sums?)?)(\.\w+)*"
     r"|.*submission.*|thumbs\.db|desktop\.ini|.*\.(py|ipynb|sh|md5|sha\d+|sfv|torrent|aae|thm|dvc|bak|tmp)"
 )
@@ -37,15 +37,14 @@ _IMAGE_COLUMN = "(image)"
 _Keys = dict[str, list[str]]
 
 
-def is_paperwork(file: SourceFile) -> bool:
-    return bool(_PAPERWORK.fullmatch(file.base_name))
+def never_holds_labels(file: SourceFile) -> bool:
+    return bool(_NEVER_LABELS.fullmatch(file.base_name))
 
 
 def is_surely_table(file: SourceFile) -> bool:
-    """Other text and JSON may be anything, such as one image's boxes."""
-    suffix = suffix_of(file)
-    is_table = suffix in TABLE_READERS and suffix not in (".txt", ".json")
-    return (is_table or bool(_PLAIN_TABLE.fullmatch(file.base_name))) and not is_paperwork(file)
+    """By its format, or by a name such as `labels.txt`."""
+    is_table = (reader := TABLE_READERS.get(suffix_of(file))) is not None and reader.only_tables
+    return (is_table or bool(_PLAIN_TABLE.fullmatch(file.base_name))) and not never_holds_labels(file)
 
 
 class Catalog:
@@ -95,7 +94,7 @@ class Catalog:
         return self._grids[file.name]
 
     def file_of(self, table: str) -> str:
-        """The name without that of a sheet."""
+        """The file of a table such as `book.xlsx#Sheet1`."""
         books = (table[: mark.start()] for mark in re.finditer(SHEET_MARK, table))
         return table if table in self.files else next(filter(self._has_file, books), table)
 
@@ -116,8 +115,11 @@ class Catalog:
     def only(self, name: str, key: str) -> Table:
         if not (tables := self.named(name, key)):
             raise HalftoneError(f"{key}: no column of {name} names any image, such as {self._images[0].name}")
-        if len(own := [t.name for t in tables if self.file_of(t.name) == self.file_of(tables[0].name)]) > 1:
-            raise HalftoneError(f"{key}: several sheets of {name} name images. Give one of {some_of(own)}")
+        if (
+            len(sheets := [t.name for t in tables if self.file_of(t.name) == self.file_of(tables[0].name)])
+            > 1
+        ):
+            raise HalftoneError(f"{key}: several sheets of {name} name images. Give one of {some_of(sheets)}")
         return tables[0]
 
     def tables_in(self, file: SourceFile) -> list[Table]:
@@ -150,13 +152,13 @@ class Catalog:
     @cached_property
     def _candidates(self) -> list[SourceFile]:
         files = (file for file in self.files.values() if suffix_of(file) in TABLE_READERS)
-        return [file for file in files if not is_paperwork(file) and file.name not in self.sidecars]
+        return [file for file in files if not never_holds_labels(file) and file.name not in self.sidecars]
 
     def _has_file(self, name: str) -> bool:
         return name in self.files or any(path.endswith(f"/{name}") for path in self.files)
 
     def _names_images(self, table: Table, least: Likeness) -> bool:
-        """Whether most of its rows do, or enough of them to be about most of the images."""
+        """Whether most of its rows name images, or its rows name most of the images."""
         cells = table.values(table.file_columns[0])
         matches = [m for m in map(self.index.match, set(cells)) if m and m.strength[1] >= least]
         is_export = table.label_columns and any(m.strength[1] == Likeness.NAME for m in matches)
@@ -188,7 +190,10 @@ class Catalog:
 def spread_out(
     grid: Grid, images: Sequence[SourceFile], tables: Sequence[Table], column_names: Sequence[str]
 ) -> Table | None:
-    """None unless one of the grid's columns looks up the images' folders, or a column of `tables`."""
+    """Gives a row for each image to a table that has one for each patient, or the like.
+
+    None unless one of the grid's columns holds the images' folders, or the values of a column of `tables`.
+    """
     for position, keys, shared_name in (*_shared_columns(grid, tables), *_folder_columns(grid, images)):
         try:
             columns, rows = columns_and_rows(

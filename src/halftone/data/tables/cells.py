@@ -51,11 +51,11 @@ def separator_of_combinations(labels: set[str]) -> tuple[str, str] | None:
     """A separator by which some labels are made of others, and one such label."""
     for separator in "|;, ":
         pieces = {label: labels_in(label, separator) for label in sorted(labels)}
-        uses = Counter(piece for own in pieces.values() for piece in own)
-        for label, own in pieces.items():
+        uses = Counter(piece for parts in pieces.values() for piece in parts)
+        for label, parts in pieces.items():
             # Names share words, as `red fox` and `red deer` do, but hardly the pieces between bars.
-            if len(own) > 1 and all(
-                piece in labels or (separator in "|;" and uses[piece] > 1) for piece in own
+            if len(parts) > 1 and all(
+                piece in labels or (separator in "|;" and uses[piece] > 1) for piece in parts
             ):
                 return separator, label
     return None

@@ -23,7 +23,7 @@ FILE_NAMES = {
 LABEL_NAMES = {"label", "labels", "class", "classname", "category", "target", "finelabel"}
 SPLIT_NAMES = {"split", "set", "subset", "dataset", "partition", "usage"}
 
-# Whoever gave the images is hardly ever the label. A plant, a site or a lesion may be either.
+# The person who sent an image is hardly ever its label. A plant, a site or a lesion may be group or label.
 _SENDERS = {"patient", "sender", "user", "participant", "donor", "customer", "client", "uploader"}
 _SENDERS |= {"photographer", "contributor", "submitter", "observer", "volunteer", "pid", "mrn"}
 _GROUPS = _SENDERS | {"subject", "person", "individual", "identity", "author", "owner", "writer", "speaker"}

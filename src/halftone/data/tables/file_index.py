@@ -46,7 +46,7 @@ class FileIndex:
         if len(cell) > _LONGEST_PATH:
             return None
         if cell not in self._matches:
-            matches = filter(None, map(self._match, _readings(cell)))
+            matches = filter(None, map(self._match, _candidate_paths(cell)))
             self._matches[cell] = next(matches, None) or self._match_upload(cell)
         return self._matches[cell]
 
@@ -70,7 +70,7 @@ class FileIndex:
         of: Callable[[SourceFile], Iterable[Hashable]],
         wanted: Hashable,
     ) -> list[SourceFile]:
-        """Those of a match's namesakes that have the `wanted` trait. Each list is grouped only once."""
+        """The files for which `of` gives `wanted`. `trait` names `of`, so that the grouping is cached."""
         if (id(files), trait) not in self._groups:
             groups = self._groups[id(files), trait] = {}
             for file in files:
@@ -90,7 +90,7 @@ class FileIndex:
         return None
 
 
-def _readings(cell: str) -> Iterator[str]:
+def _candidate_paths(cell: str) -> Iterator[str]:
     yield as_written(cell)
     if "/" in cell or "%" in cell:
         # An address is percent-encoded, and may have a query after the path or hold the path in its query.
@@ -106,8 +106,12 @@ def has_image_suffix(name: str) -> bool:
     return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
 
 
+def image_stem(path: str) -> str:
+    return path.rpartition(".")[0] if has_image_suffix(path) else path
+
+
 def _spellings(path: str) -> list[tuple[Likeness, str]]:
-    stem = path.rpartition(".")[0] if has_image_suffix(path) else path
+    stem = image_stem(path)
     spellings = [(Likeness.NAME, path), (Likeness.STEM, stem)]
     if number := re.fullmatch(r"([0-9]+)(\.0)?", stem):
         spellings.append((Likeness.NUMBER, number[1].lstrip("0")))

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from halftone.core.errors import HalftoneError
@@ -49,12 +49,13 @@ def read_text(file: SourceFile, encoding: str | None = None) -> str:
             f"{file.name} is not in the encoding {encoding or 'UTF-8'}. Save it as UTF-8, or set "
             f"data.labels_encoding to its code page, such as cp1252, cp1251 or shift_jis"
         ) from None
-    if "\0" in text:
+    if "\0" * 8 in text:  # as a crash leaves them
         raise HalftoneError(f"{file.name} holds zero bytes, so it is damaged or is no text. Save it again")
     return text
 
 
 def read_delimited(file: SourceFile, index: FileIndex, encoding: str | None) -> list[Grid]:
+    """CSV and plain lists. The separator is the one that brings out the images' names."""
     text = read_text(file, encoding)
     best, best_rows = (False, 0, 0), list[Row]()
     for separator in _SEPARATORS:
@@ -69,7 +70,8 @@ def read_delimited(file: SourceFile, index: FileIndex, encoding: str | None) -> 
                 _check_quotes(file.name, rows, separator, index)
             if rows and (score := _score(rows, index, separator)) > best:
                 best, best_rows = score, rows
-    return [Grid(file.name, best_rows, label_columns=_label_studio_columns(best_rows))]
+    header = best_rows[0].cells if best_rows else []
+    return [Grid(file.name, best_rows, label_columns=_label_studio_columns(header))]
 
 
 def _score(rows: list[Row], index: FileIndex, separator: str) -> tuple[bool, int, int]:
@@ -77,11 +79,13 @@ def _score(rows: list[Row], index: FileIndex, separator: str) -> tuple[bool, int
     width, regular = Counter(len(row.cells) for row in rows).most_common(1)[0]
     if fits := column_fits(rows, index):
         return width > 1, max(fits.values()), regular
-    return False, 0, 1 + regular * (width > 1) * (1 if separator in ": " else 2)
+    weight = 0 if width == 1 else 1 if separator in ": " else 2
+    return False, 0, 1 + weight * regular
 
 
-def _label_studio_columns(rows: list[Row]) -> list[str]:
-    return ["choice"] if rows and {"annotation_id", "choice"} <= set(rows[0].cells) else []
+def _label_studio_columns(header: list[str]) -> list[str]:
+    """Its CSV and JSON-MIN exports are flat, and its default form calls the labels `choice`."""
+    return ["choice"] if {"annotation_id", "choice"} <= set(header) else []
 
 
 def _check_quotes(name: str, rows: list[Row], separator: str, index: FileIndex) -> None:
@@ -98,6 +102,7 @@ def _check_quotes(name: str, rows: list[Row], separator: str, index: FileIndex) 
 
 
 def read_sheets(file: SourceFile, index: FileIndex, encoding: str | None) -> list[Grid]:
+    """Excel and OpenDocument workbooks. A cell becomes the text that saving it as CSV would give."""
     import pandas as pd
     from python_calamine import CalamineError, PasswordError
 
@@ -179,7 +184,7 @@ def read_json_lines(file: SourceFile, index: FileIndex, encoding: str | None) ->
 
 
 def read_json(file: SourceFile, index: FileIndex, encoding: str | None) -> list[Grid]:
-    """A record's place in its list stands for its line. Other JSON gives no grid."""
+    """Label Studio's and COCO's exports, lists of records, and maps from a file to its label."""
     try:
         content = json.loads(read_text(file, encoding))
     except json.JSONDecodeError as error:
@@ -208,9 +213,7 @@ def _grid(name: str, records: Iterable[tuple[int, object]], label_columns: Itera
     keys = list(dict.fromkeys(key for _, record in objects for key in record))
     check_width(name, len(keys))
     rows = [Row(line, [_cell(record.get(key)) for key in keys]) for line, record in objects]
-    # Label Studio's JSON-MIN is flat, and its default form calls the labels `choice`.
-    labels = list(label_columns) or (["choice"] if {"annotation_id", "choice"} <= set(keys) else [])
-    return Grid(name, rows, list(map(printable, keys)), labels)
+    return Grid(name, rows, list(map(printable, keys)), list(label_columns) or _label_studio_columns(keys))
 
 
 def _cell(value: object) -> str:
@@ -282,7 +285,7 @@ def _answers(task: Record) -> Iterator[_Answers]:
         for annotation in task.get(key) or ()
         if not annotation.get("was_cancelled") and not annotation.get("skipped")
     ]
-    for annotation in [one for one in made if one.get("ground_truth")] or made:
+    for annotation in [entry for entry in made if entry.get("ground_truth")] or made:
         answers: _Answers = defaultdict(list)
         for result in annotation["result"]:
             kind, value = result.get("type", "choices").lower(), result.get("value", {})
@@ -293,14 +296,19 @@ def _answers(task: Record) -> Iterator[_Answers]:
         yield answers
 
 
-# From a file, the dataset's images and data.labels_encoding.
-TableReader = Callable[[SourceFile, FileIndex, str | None], list[Grid]]
+class TableReader(NamedTuple):
+    # From a file, the dataset's images and data.labels_encoding.
+    read: Callable[[SourceFile, FileIndex, str | None], list[Grid]]
+    # False for a format that holds other things too. Such a file counts only if it clearly names the images.
+    only_tables: bool = True
 
-TABLE_READERS: dict[str, TableReader] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_sheets),
-    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
-    ".json": read_json,
+
+TABLE_READERS = {
+    **dict.fromkeys((".csv", ".tsv"), TableReader(read_delimited)),
+    ".txt": TableReader(read_delimited, only_tables=False),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), TableReader(read_sheets)),
+    **dict.fromkeys((".jsonl", ".ndjson"), TableReader(read_json_lines)),
+    ".json": TableReader(read_json, only_tables=False),
 }
 
 
@@ -310,5 +318,5 @@ def suffix_of(file: SourceFile) -> str:
 
 def read_grids(file: SourceFile, index: FileIndex, encoding: str | None) -> list[Grid]:
     """A file that the user names may have any extension, and is then taken for text."""
-    grids = TABLE_READERS.get(suffix_of(file), read_delimited)(file, index, encoding)
+    grids = TABLE_READERS.get(suffix_of(file), TABLE_READERS[".txt"]).read(file, index, encoding)
     return [grid for grid in grids if grid.rows]

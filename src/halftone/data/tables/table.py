@@ -133,7 +133,7 @@ def columns_and_rows(
 def _split_off_header(
     rows: list[Row], position: int, is_key: Callable[[str], bool], given: Sequence[str]
 ) -> tuple[Row | None, list[Row]]:
-    """The header is among the rows above the first key; titles and notes may be there too."""
+    """The header is the best of the rows above the first key. Titles and notes may be there too."""
     known = FILE_NAMES | LABEL_NAMES | set(map(plain, given))
     width = Counter(row.filled for row in rows).most_common(1)[0][0]
     header, best, above = None, (False, False, 0), 0

@@ -18,7 +18,7 @@ from halftone.data.readers.names import UNLABELLED, Untagged, split_named
 from halftone.data.readers.samples import Sample, Source, tidy_label
 from halftone.data.readers.source import ADDED_DIR, folder_name, is_added, read_source
 from halftone.data.sources.dvc_view import hidden_by_dvcignore, made_by_a_stage, run_dvc
-from halftone.data.sources.files import Spool, printable
+from halftone.data.sources.files import printable
 from halftone.data.sources.location import check_dataset
 from halftone.data.sources.manifest import Manifest, decode_path, encode_path
 from halftone.data.sources.pulled import check_pulled, pointers_of
@@ -40,12 +40,12 @@ class Added:
 
 
 def add_photos(paths: list[Path], label: str | None = None, group: str | None = None) -> Added:
-    chosen, photos = DataParams.read(load_params()), _photos_in(paths)
-    if label is not None and tidy_label(label) in Untagged(chosen.data.unlabelled):
+    params, photos = DataParams.read(load_params()), _photos_in(paths)
+    if label is not None and tidy_label(label) in Untagged(params.data.unlabelled):
         label = None
-    root = _data_folder(Path(chosen.dataset))
+    root = _data_folder(Path(params.dataset))
     check_pulled(root)
-    manifest = build_manifest(Path(chosen.dataset), Path())
+    manifest = build_manifest(Path(params.dataset), Path())
     new, repeats = _without_repeats(photos, manifest)
     # A photo that waited among the unlabelled ones moves out of them.
     moved = {name for name in repeats.values() if label and name.startswith(_WAITING)}
@@ -54,10 +54,10 @@ def add_photos(paths: list[Path], label: str | None = None, group: str | None = 
         others = {name: digest for name, digest in manifest.files.items() if decode_path(name) not in moved}
         manifest = manifest.model_copy(update={"files": others})
         new, repeats = _without_repeats(photos, manifest)
-    source = _read(manifest, chosen.data)
+    source = _read(manifest, params.data)
     samples = [*source.samples, *source.unlabelled]
     known = {name for sample in samples for name in sample.labels}
-    known.update(filter(None, chosen.data.rename.values()))
+    known.update(filter(None, params.data.rename.values()))
     labels = None if label is None else _labels(label, known, source.multi_label)
     folders = _folders_for(labels, group, samples)
 
@@ -65,7 +65,7 @@ def add_photos(paths: list[Path], label: str | None = None, group: str | None = 
     for candidate in folders if new else ():
         copies = _copy(new, root / candidate, manifest)
         try:
-            problem = _misreading(dict(zip(copies, new, strict=True)), labels, samples, manifest, chosen.data)
+            problem = _misreading(dict(zip(copies, new, strict=True)), labels, samples, manifest, params.data)
         except BaseException:
             _remove(copies)
             raise
@@ -79,7 +79,7 @@ def add_photos(paths: list[Path], label: str | None = None, group: str | None = 
 
     # Also when all are repeats: an earlier `add` may have been interrupted here.
     folder = copies[0].parent if copies else root
-    pointer = next((own for own in pointers_of(folder) if _holds(own.with_suffix(""), folder)), None)
+    pointer = next((file for file in pointers_of(folder) if _holds(file.with_suffix(""), folder)), None)
     if pointer:
         run_dvc("add", str(pointer.with_suffix("")))
         check_pulled(root)  # which remembers what the workspace now holds
@@ -140,7 +140,7 @@ def _without_repeats(photos: list[Path], manifest: Manifest) -> tuple[dict[str, 
 
 def _read(manifest: Manifest, settings: DataSettings) -> Source:
     with ExitStack() as cleanup:
-        source = read_source(manifest, settings, Spool(), cleanup)
+        source = read_source(manifest, settings, cleanup)
     if source.is_records:
         raise HalftoneError(f"photos cannot be added to {source.layout}")
     return source
@@ -175,9 +175,9 @@ def _folders_for(labels: tuple[str, ...] | None, group: str | None, samples: lis
         return ["/".join(general)] if group else [UNLABELLED, "/".join(general)]
     if group or len(labels) != 1 or folder_name(labels[0]) != labels[0]:
         return ["/".join(general)]
-    training = [own for own in samples if own.split in (None, "train") and not is_added(own.name)]
+    training = [sample for sample in samples if sample.split in (None, "train") and not is_added(sample.name)]
     places = Counter[str]()
-    for sample in [own for own in training if own.label == labels[0]] or training:
+    for sample in [sample for sample in training if sample.label == labels[0]] or training:
         if sample.label in (parts := sample.name.split("/")[:-1]):
             at = parts.index(sample.label)
             below = [part for part in parts[at + 1 : at + 2] if split_named(part) == "train"]
@@ -225,7 +225,8 @@ def _misreading(
         return "they would not be read as you labelled them. See data.layout and data.exclude"
     after = [*source.samples, *source.unlabelled]
     was, now = (
-        {(s.name, s.labels, s.split, s.group) for s in own if s.name not in names} for own in (before, after)
+        {(s.name, s.labels, s.split, s.group) for s in images if s.name not in names}
+        for images in (before, after)
     )
     return None if was == now else "the other images would be read differently"
 
