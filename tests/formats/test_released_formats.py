@@ -24,7 +24,7 @@ from halftone.features.tables import FeatureTable
 from halftone.inference.onnx_model import FORMAT_VERSION
 from halftone.inference.predict import open_classifier, predict_images
 from halftone.inference.split_outputs import split_outputs
-from halftone.models.ood_index import OodIndex
+from halftone.models.ood_index import load_ood_index
 from halftone.train.diagnostics import NumericsRecord, ProfileRecord
 from tests.support import training_record
 
@@ -36,6 +36,7 @@ EXAMPLES = {
     "DataReport": "data.json",
     "DatasetInfo": "prepared/dataset.json",
     "Extraction": None,
+    "HeldOutAnswers": None,
     "ImageList": "images.json",
     "Leaks": "leaks.json",
     "Manifest": "manifest.json",
@@ -132,7 +133,7 @@ def test_stored_features_and_findings_still_open(release):
 
 @pytest.mark.parametrize("release", holding("reference.safetensors"))
 def test_stored_references_and_image_lists_still_open(release):
-    reference = OodIndex.load(release / "reference.safetensors")
+    reference = load_ood_index(release)
     assert reference.directions.shape[1] == len(reference.centre) and 0 < reference.usual.threshold() < 2
     assert {labels for _, labels in ImageList.load(release / "images.json").images("test")} == {
         ("=red",),

@@ -15,7 +15,6 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score, f1_score, log_loss, precision_recall_curve
-from sklearn.neighbors import NearestNeighbors
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_class_weight
@@ -26,6 +25,7 @@ from halftone.features.linear import DECAYS
 from halftone.features.tables import FeatureTable, TableList, tables_of
 from halftone.inference.export.write import Options, export_onnx
 from tests.hard.photos import CLASSES, SIDE, TAGS, write_hard_photos
+from tests.inference.ood_reference import whitened_distances
 from tests.support import run_stages, small, training_record, with_backbone
 
 PREPARE = ("download", "preprocess", "features")
@@ -210,12 +210,10 @@ def test_an_exported_model_knows_the_images_nearest_to_its_training_set(hard, tr
     network, features = api.load_model(trained[0], "cpu").network, []
     head = [layer for layer in network.modules() if isinstance(layer, torch.nn.Linear)][-1]
     head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0].numpy()))
-    (train, _), (val, _) = pixels_of(hard, "train"), pixels_of(hard, "val")
+    (train, labels), (val, _) = pixels_of(hard, "train"), pixels_of(hard, "val")
     for pixels in (train, val):
         network(normalised(pixels))
-    centre = features[0].mean(0)
-    neighbours = NearestNeighbors(n_neighbors=5, metric="cosine").fit(features[0] - centre)
-    distances = neighbours.kneighbors(features[1] - centre)[0][:, -1]
+    distances = whitened_distances(features[0], labels, features[1])
 
     np.testing.assert_allclose(exported("distance", val), distances, atol=0.01)
     known = exported("known", val)

@@ -11,9 +11,10 @@ from sklearn.neighbors import NearestNeighbors
 from halftone import api
 from halftone.data.packed import PREPARED_DIR, PackedSplit
 from halftone.evaluate.scores import coverage
-from halftone.models.ood_index import OodIndex, OodThresholds
+from halftone.models.ood_index import OodIndex, OodThresholds, load_ood_index
 from halftone.models.temperature import fit_temperature
-from tests.support import run_stages, small
+from tests.inference.ood_reference import whitened_distances
+from tests.support import ROOT, run_stages, small
 
 
 @pytest.mark.parametrize("temperature", [0.3, 2.5])
@@ -36,12 +37,54 @@ def test_a_few_images_move_it_little_and_many_without_errors_give_no_certainty()
     assert 0.99 < confidence(500) < 1 - 0.5 / 501
 
 
-def test_distances_are_scikit_learns_to_the_fifth_neighbour():
-    train, val = (np.random.default_rng(0).normal(size=(2, 200, 32)) + 3).astype(np.float32)
-    reference, centre = OodIndex.fit(train, val), train.mean(0)
-    expected = NearestNeighbors(metric="cosine").fit(train - centre).kneighbors(val - centre, 5)[0][:, -1]
-    np.testing.assert_allclose(reference.distances(val), expected, atol=5e-3)
-    np.testing.assert_allclose(reference.usual.rising, np.sort(expected), atol=5e-3)
+@pytest.mark.parametrize("images", [40, 300])
+def test_distances_are_those_after_whitening_by_the_full_covariance(images):
+    random, labels = np.random.default_rng(0), np.arange(images) % 3
+    train, val = (random.normal(size=(2, images, 64)) @ random.normal(size=(64, 64)) + 3).astype(np.float32)
+    train += 10 * np.eye(3, 64, dtype=np.float32)[labels]
+    index, expected = (
+        OodIndex.fit(train, np.eye(3, dtype=bool)[labels], val),
+        whitened_distances(train, labels, val),
+    )
+    np.testing.assert_allclose(index.distances(val), expected, atol=5e-3)
+    np.testing.assert_allclose(index.usual.rising, np.sort(expected), atol=5e-3)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_new_class_is_unknown_although_pose_varies_more_than_class(multi_label):
+    random = np.random.default_rng(0)
+
+    def features(flags):
+        pose, noise = random.normal(0, 2, (len(flags), 8)), random.normal(0, 0.1, (len(flags), 40))
+        return (np.column_stack([flags, pose, np.zeros((len(flags), 28))]) + noise).astype(np.float32)
+
+    def drawn(count):
+        flags = (
+            random.random((count, 3)) < 0.4 if multi_label else np.eye(3, dtype=bool)[np.arange(count) % 3]
+        )
+        return np.column_stack([flags, np.zeros(count, bool)])
+
+    flags = drawn(600)
+    index = OodIndex.fit(features(flags), flags, features(drawn(300)))
+    usual, new = (index.distances(features(part)) for part in (drawn(300), 2 * np.eye(4)[[3] * 300]))
+    assert (usual <= index.usual.threshold()).mean() > 0.9 and (new > index.usual.threshold()).mean() > 0.9
+
+
+def test_the_index_of_a_large_data_set_is_small_and_that_of_a_tiny_one_is_finite():
+    features = np.random.default_rng(0).normal(size=(400, 1280)).astype(np.float32)
+    index = OodIndex.fit(features, np.eye(100, dtype=bool)[np.arange(400) % 100], features[:9])
+    assert index.axes.nbytes + index.means.nbytes + index.centre.nbytes < 600_000
+    tiny = OodIndex.fit(features[:2], np.eye(3, dtype=bool)[:2], features[2:3])
+    assert np.isfinite([*tiny.distances(features), tiny.usual.threshold()]).all()
+
+
+def test_an_earlier_releases_index_still_measures_to_the_fifth_neighbour():
+    index = load_ood_index(ROOT / "tests/formats/v2")
+    features = np.random.default_rng(0).normal(size=(50, len(index.centre))).astype(np.float32)
+    expected = (
+        NearestNeighbors(metric="cosine").fit(index.directions).kneighbors(features - index.centre, 5)[0]
+    )
+    np.testing.assert_allclose(index.distances(features), expected[:, -1], atol=1e-5)
 
 
 @given(st.integers(19, 5000), st.sampled_from([0.8, 0.95]))

@@ -14,7 +14,7 @@ from halftone.data.copies import families
 from halftone.data.image_list import IMAGE_LIST_FILE, ImageList
 from halftone.evaluate.intervals import effective_images, wilson_interval
 from halftone.evaluate.run_record import RunRecord
-from halftone.models.ood_index import OodIndex
+from halftone.models.ood_index import load_ood_index
 from halftone.report import data_sections, outputs
 from halftone.report.documents import markdown_report
 from halftone.report.results import Results
@@ -91,7 +91,7 @@ def test_copies_that_only_the_audit_finds_count_nowhere(tmp_path, probe, monkeyp
     assert all(count < sum(row["split"] == split for row in files) for split, count in counts.items())
     assert [row["file"] for row in rows_of("data/scores/probe/predictions.csv")] == [r["file"] for r in clean]
     assert record.test.images == len(ImageList.load(IMAGE_LIST_FILE).images("test")) == counts["test"]
-    assert len(OodIndex.load(Path("models/probe/reference.safetensors")).usual.rising) == counts["val"]
+    assert len(load_ood_index(Path("models/probe")).usual.rising) == counts["val"]
     kept = record.training.history[record.training.kept_epoch - 1]
     assert kept.val_top1 == pytest.approx(record.val["top1"], abs=1e-5)
     assert "that the audit found to be copies" in Path("metrics/report.md").read_text()

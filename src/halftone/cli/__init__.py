@@ -2,7 +2,21 @@
 
 import typer
 
-from halftone.cli import add, check, export, init, label, predict, recipe, review, run, score, tune, upgrade
+from halftone.cli import (
+    add,
+    check,
+    export,
+    init,
+    label,
+    predict,
+    recipe,
+    review,
+    run,
+    score,
+    serve,
+    tune,
+    upgrade,
+)
 from halftone.core.errors import run_main
 
 app = typer.Typer(
@@ -11,7 +25,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (init, add, label, upgrade, check, recipe, run, tune, predict, score, export, review):
+for module in (init, add, label, upgrade, check, recipe, run, tune, predict, score, export, serve, review):
     app.command()(getattr(module, module.__name__.rpartition(".")[2]))
 
 

@@ -24,6 +24,12 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 PassRate = Annotated[
     float | None, typer.Option(help="The share of real images that count as known; 0.95 if not given.")
 ]
+Accept = Annotated[
+    float | None,
+    typer.Option(
+        metavar="P", help="Mark answers as accepted, so that at least the share P of those is right."
+    ),
+]
 
 
 def open_model(path: Path, device: str, trust_code: bool) -> "Classifier":
@@ -50,9 +56,13 @@ def predict(
         ),
     ] = None,
     unknown: Annotated[
-        bool, typer.Option("--unknown", help="Say whether each image is like the training data.")
+        bool,
+        typer.Option(
+            "--unknown", help="Say whether each image is like the training data, and accept no other."
+        ),
     ] = False,
     pass_rate: PassRate = None,
+    accept: Accept = None,
     explain: Annotated[
         Path | None, typer.Option(help="Write a heat map of each image into this folder.")
     ] = None,
@@ -63,7 +73,7 @@ def predict(
     from halftone.evaluate.wording import WEAK_FROM_SCRATCH
     from halftone.inference import output as show
     from halftone.inference.inputs import image_files
-    from halftone.inference.predict import Prediction, Unreadable, known_below, predict_images
+    from halftone.inference.predict import Prediction, Rules, Unreadable, predict_images
 
     files = image_files(paths)
     for option, output in (("--csv", csv), ("--grid", grid)):
@@ -74,10 +84,12 @@ def predict(
     if explain:
         _check_explainable(model, explain, paths)
     classifier = open_model(model, device, trust_code)
-    threshold = known_below(classifier, pass_rate) if unknown or pass_rate is not None else None
-    if threshold is not None and classifier.from_scratch:
+    rules = Rules.of(classifier, unknown, pass_rate, accept)
+    if rules.promise:
+        print(rules.promise, file=sys.stderr)
+    if rules.known_below is not None and classifier.from_scratch:
         print(f"warning: {WEAK_FROM_SCRATCH}", file=sys.stderr)
-    answering = predict_images(classifier, files, top or TABLE_TOP, threshold, keep_going=True)
+    answering = predict_images(classifier, files, top or TABLE_TOP, rules, keep_going=True)
     answers = list(track(answering, "Predicting", len(files)))
     predictions = [answer for answer in answers if isinstance(answer, Prediction)]
     if as_json:

@@ -20,6 +20,7 @@ from halftone.data.packed import PREPARED_DIR, SPLITS, TAG_SEPARATOR, PackedSpli
 from halftone.evaluate.hints import hints, rounding_hint
 from halftone.evaluate.learning_curve import cross_validation
 from halftone.evaluate.mistakes import explain_mistakes
+from halftone.evaluate.promises import promises
 from halftone.evaluate.run_record import CrossValidation, RunRecord
 from halftone.evaluate.scores import score
 from halftone.evaluate.wording import class_scope
@@ -99,6 +100,7 @@ def _evaluate(run: RunName, model: Callable[[], "Model"]) -> None:
         training=training,
         test=scores,
         cv=_cross_validation(run, training.metric) if probe else None,
+        promises=promises(run.model_dir),
         val={name: round(value, 6) for name, value in on_val.items() if np.isfinite(value)},
         hints=hints(scores, training.history[-1], recipe, card, test.info, rounding),
     )

@@ -219,6 +219,19 @@ class CrossValidation(Answers):
         return self.curve[-1]
 
 
+class Acceptance(BaseModel):
+    """What `--accept` would do for one precision."""
+
+    precision: float
+    # The held-out photos that the promise is tested on.
+    photos: int
+    # None where it would be refused.
+    threshold: float | None = None
+    coverage: float | None = None
+    # Where more labels would get it made.
+    more_labels: int | None = None
+
+
 class RunRecord(Versioned):
     VERSION = 2
 
@@ -237,6 +250,7 @@ class RunRecord(Versioned):
     test: Scores
     # Only for a probe.
     cv: CrossValidation | None = None
+    promises: list[Acceptance] = Field(default_factory=list)
     # The saved model's metrics on validation, measured in the same way as on test.
     val: dict[str, float] = Field(default_factory=dict)
     # Likely causes of a result near chance.

@@ -23,8 +23,9 @@ from halftone.inference.predict import Classifier
 from halftone.inference.trust import trusted_code
 from halftone.models.build import build_network, to_device
 from halftone.models.fitted import FittedNetwork
+from halftone.models.held_out import HeldOutAnswers, load_held_out
 from halftone.models.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard, read_card
-from halftone.models.ood_index import OodIndex, load_ood_index
+from halftone.models.ood_index import NeighbourIndex, OodIndex, load_ood_index
 from halftone.task import SINGLE_LABEL, Task
 
 # Building a network draws random numbers, and a custom one is imported through sys.path.
@@ -65,7 +66,8 @@ class Model(Classifier):
         card: ModelCard,
         recipe: Recipe,
         device: torch.device,
-        index: OodIndex | None,
+        index: OodIndex | NeighbourIndex | None,
+        held_out: HeldOutAnswers | None,
     ) -> None:
         self.network, self.card, self.recipe, self.device, self.ood_index = (
             network,
@@ -76,7 +78,7 @@ class Model(Classifier):
         )
         self.classes, self.thresholds, self.from_scratch = card.classes, card.thresholds, card.from_scratch
         self.batch_size, self.value_range = recipe.evaluation.batch_size, card.preprocessing.value_range
-        self.ood_thresholds = index.usual if index else None
+        self.ood_thresholds, self.held_out = index.usual if index else None, held_out
 
     def framed(self, pixels: np.ndarray) -> np.ndarray:
         return framed(pixels, self.card.preprocessing)
@@ -124,4 +126,5 @@ def load_model(folder: Path, device: torch.device, trust_code: bool = True) -> M
         raise HalftoneError(
             f"{folder / WEIGHTS_FILE} is damaged, or does not belong with {CARD_FILE}"
         ) from None
-    return Model(to_device(network, device).eval(), card, recipe, device, load_ood_index(folder))
+    network = to_device(network, device).eval()
+    return Model(network, card, recipe, device, load_ood_index(folder), load_held_out(folder))

@@ -10,6 +10,8 @@ from halftone.core.errors import HalftoneError
 from halftone.core.machine import require_extra, threads
 from halftone.data.images.framing import Preprocessing, framed
 from halftone.inference.predict import Classifier
+from halftone.inference.promises import Promise
+from halftone.models.held_out import HeldOutAnswers
 from halftone.models.ood_index import OodThresholds
 
 FORMAT_VERSION = 3
@@ -29,16 +31,15 @@ def start_session(content: bytes) -> Any:
 
 class OnnxModel(Classifier):
     def __init__(self, content: bytes, source: str) -> None:
-        import onnx
-
         try:
-            model = onnx.load_from_string(content)
-            metadata = {entry.key: entry.value for entry in model.metadata_props}
-            # A plain export of release 0.2 computes the distance, but does not list it as an output.
-            if "ood_thresholds" in metadata and len(model.graph.output) == 2:
-                model.graph.output.add(name="distance")
-                content = model.SerializeToString()
             self._session = start_session(content)
+            metadata = self._session.get_modelmeta().custom_metadata_map
+            # A plain export of release 0.2 computes the distance, but does not list it as an output.
+            if "ood_thresholds" in metadata and len(self._session.get_outputs()) == 2:
+                import onnx
+
+                (model := onnx.load_from_string(content)).graph.output.add(name="distance")
+                self._session = start_session(model.SerializeToString())
         except Exception as error:  # protobuf and onnxruntime raise many kinds
             reason = str(error).strip().partition("\n")[0]
             raise HalftoneError(f"{source} is damaged, or is no ONNX file ({reason})") from None
@@ -50,6 +51,7 @@ class OnnxModel(Classifier):
             self._view = Preprocessing(
                 **{"mean": (0, 0, 0), "std": (1, 1, 1)} | json.loads(metadata["preprocessing"])
             )
+            self.promise = Promise.model_validate_json(metadata["accept"]) if "accept" in metadata else None
         except (KeyError, ValueError, TypeError):
             raise HalftoneError(
                 f"{source} does not name its classes and preprocessing, so `halftone export` did not write it"
@@ -61,6 +63,8 @@ class OnnxModel(Classifier):
         self.value_range = self._view.value_range
         usual = metadata.get("ood_thresholds")
         self.ood_thresholds = OodThresholds.parse(usual, source) if usual else None
+        held_out = metadata.get("held_out")
+        self.held_out = HeldOutAnswers.parse(held_out, source) if held_out else None
         self.from_scratch, self._any_size = (
             metadata.get(key) == "true" for key in ("from_scratch", "any_size")
         )
@@ -71,9 +75,7 @@ class OnnxModel(Classifier):
     def load(cls, path: Path, device: str = "auto") -> Self:
         require_extra("onnx", "an ONNX file", "onnx", "onnxruntime")
         if device not in ("auto", "cpu"):
-            raise HalftoneError(
-                f"--device {device}: an ONNX file runs on the CPU here; give the model folder"
-            )
+            raise HalftoneError(f"device {device}: an ONNX file runs on the CPU here; give the model folder")
         if not path.is_file():
             raise HalftoneError(f"{path} not found")
         return cls(path.read_bytes(), str(path))

@@ -53,7 +53,8 @@ def as_csv(predictions: Sequence[Prediction], top: int) -> str:
 
 def _more(prediction: Prediction) -> dict[str, str]:
     cells = {} if prediction.labels is None else {"labels": TAG_SEPARATOR.join(prediction.labels)}
-    return cells if prediction.known is None else cells | {"known": str(prediction.known).lower()}
+    flags = {"known": prediction.known, "accepted": prediction.accepted}
+    return cells | {name: str(flag).lower() for name, flag in flags.items() if flag is not None}
 
 
 def _more_columns(predictions: Sequence[Prediction]) -> list[str]:
@@ -82,6 +83,8 @@ def draw_grid(predictions: Sequence[Prediction], path: Path, value_range: ValueR
             answer = label_list(list(map(drawable, prediction.labels)))[:26]
         if prediction.known is False:
             answer = f"unknown ({answer[:16]})"
+        elif prediction.accepted is False:
+            answer = f"unsure ({answer[:17]})"
         assert prediction.path is not None
         axes = figure.add_subplot(rows, columns, number)
         axes.imshow(shrink(read_image(prediction.path, value_range), 256))

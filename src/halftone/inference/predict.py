@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from halftone.core.errors import HalftoneError
 from halftone.data.images.deep import ValueRange
 from halftone.data.packed import names_of
 from halftone.inference.inputs import pixels_of
+from halftone.inference.promises import Promise, check_precision, promise
+from halftone.models.held_out import HeldOutAnswers, answer_confidence
 from halftone.models.ood_index import OodThresholds
 from halftone.task import Task
 
@@ -27,6 +30,9 @@ class Classifier(ABC):
     from_scratch: bool
     batch_size: int
     value_range: ValueRange | None
+    held_out: HeldOutAnswers | None
+    # The promise that was exported with a file. Its answers then always have `accepted`.
+    promise: Promise | None = None
 
     @property
     def task(self) -> Task:
@@ -42,6 +48,28 @@ class Classifier(ABC):
 
 
 @dataclass(frozen=True)
+class Rules:
+    """What decides an answer's `known` and `accepted`. None leaves that key out."""
+
+    known_below: float | None = None
+    promise: Promise | None = None
+
+    @classmethod
+    def of(
+        cls,
+        model: Classifier,
+        unknown: bool = False,
+        pass_rate: float | None = None,
+        accept: float | None = None,
+    ) -> Self:
+        """Where both are asked for, an unknown image is never accepted."""
+        unknown = unknown or pass_rate is not None or bool(model.promise and model.promise.known_only)
+        threshold = known_below(model, pass_rate) if unknown else None
+        made = model.promise if accept is None else _promise_of(model, accept)
+        return cls(threshold, made and made.model_copy(update={"known_only": unknown}))
+
+
+@dataclass(frozen=True)
 class Prediction:
     path: Path | None
     # (class, probability), likeliest first.
@@ -49,10 +77,12 @@ class Prediction:
     # For a multi-label model, those above their thresholds.
     labels: list[str] | None = None
     known: bool | None = None
+    accepted: bool | None = None
 
     def as_dict(self, with_top: bool = False) -> dict[str, object]:
         ranked = [{"label": label, "probability": share} for label, share in self.ranking]
         optional = {"labels": self.labels, "top": ranked if with_top else None, "known": self.known}
+        optional["accepted"] = self.accepted
         given = {key: value for key, value in optional.items() if value is not None}
         return {"path": self.path and str(self.path), **ranked[0], **given}
 
@@ -86,15 +116,26 @@ def known_below(model: Classifier, pass_rate: float | None) -> float:
     return model.ood_thresholds.threshold(pass_rate)
 
 
+def _promise_of(model: Classifier, precision: float) -> Promise:
+    check_precision(precision)
+    if model.held_out is None:
+        raise HalftoneError(
+            "this model has no held-out answers to test a promise on. If it is a file, export it again with "
+            "--accept. If it is a snapshot, is from an earlier release or had no validation images, train it "
+            "again with `dvc repro`"
+        )
+    return promise(model.held_out, precision)
+
+
 def predict_images(
     model: Classifier,
     images: Iterable[object],
     top: int = 1,
-    threshold: float | None = None,
+    rules: Rules | None = None,
     keep_going: bool = False,
 ) -> Iterator[Prediction | Unreadable]:
-    """In the order given. An image is known if its distance is no more than `threshold`."""
-    numbered = enumerate(images)
+    """In the order given."""
+    numbered, rules = enumerate(images), rules or Rules.of(model)
 
     def read(number: int, image: object) -> tuple[Path | None, np.ndarray | str]:
         path = image if isinstance(image, Path) else None
@@ -106,22 +147,24 @@ def predict_images(
             return path, str(error)
 
     while batch := [read(*pair) for pair in islice(numbered, model.batch_size)]:
-        results = iter(run_views(model, [view for _, view in batch if not isinstance(view, str)]))
+        predictions = predict_views(
+            model, [view for _, view in batch if not isinstance(view, str)], top, rules
+        )
         for path, view in batch:
-            if isinstance(view, str):
-                yield Unreadable(path, view)
-                continue
-            logits, distance = next(results)
-            shares, thresholds = model.task.probabilities(logits), model.thresholds
-            likeliest = np.argsort(-logits, kind="stable")[:top]
-            yield Prediction(
-                path,
-                [(model.classes[index], float(shares[index])) for index in likeliest],
-                None
-                if thresholds is None
-                else names_of(model.task.decide(logits, thresholds), model.classes),
-                None if threshold is None else distance <= threshold,
-            )
+            yield Unreadable(path, view) if isinstance(view, str) else replace(next(predictions), path=path)
+
+
+def predict_views(model: Classifier, views: list[np.ndarray], top: int, rules: Rules) -> Iterator[Prediction]:
+    for logits, distance in run_views(model, views):
+        shares, answer = model.task.probabilities(logits), model.task.decide(logits[None], model.thresholds)
+        ranking = [(model.classes[i], float(shares[i])) for i in np.argsort(-logits, kind="stable")[:top]]
+        labels = names_of(answer[0], model.classes) if model.task.multi_label else None
+        known = None if rules.known_below is None else distance <= rules.known_below
+        accepted = None
+        if rules.promise:
+            is_sure = bool(answer_confidence(logits[None], answer)[0] >= rules.promise.threshold)
+            accepted = is_sure and known is not False
+        yield Prediction(None, ranking, labels, known, accepted)
 
 
 def run_views(model: Classifier, views: list[np.ndarray]) -> list[tuple[np.ndarray, float]]:

@@ -24,3 +24,21 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
     lowest = bisect_left(range(len(TEMPERATURES) - 1), True, key=lambda index: loss(index + 1) >= loss(index))
     return float(f"{TEMPERATURES[lowest]:.4g}")
+
+
+def scale_between(logits: np.ndarray, others: np.ndarray, multi_label: bool) -> float:
+    """What to divide `logits` by to make them as confident as `others`, which are of the same images."""
+
+    def margin(values: np.ndarray) -> float:
+        return float(np.abs(values if multi_label else np.diff(np.sort(values)[:, -2:])).sum() / len(values))
+
+    return (margin(logits) + 1e-9) / (margin(others) + 1e-9)
+
+
+def to_logits(thresholds: list[float]) -> np.ndarray:
+    return np.log(thresholds) - np.log1p(-np.array(thresholds))
+
+
+def to_probabilities(logits: np.ndarray) -> list[float]:
+    """Never quite 0 or 1, so that `to_logits` can undo it."""
+    return (1 / (1 + np.exp(-logits.clip(-30, 30)))).tolist()

@@ -1,3 +1,4 @@
+import copy
 import filecmp
 import json
 import re
@@ -112,6 +113,7 @@ def test_a_plain_export_has_every_output_and_tells_unknown_images(photo_model, p
 
 def test_a_file_that_agrees_too_little_is_not_written(photo_model, tmp_path, monkeypatch):
     def ruined(graph, *_):
+        graph = copy.deepcopy(graph)
         for weight in graph.graph.initializer:
             if "head" in weight.name:
                 weight.CopyFrom(

@@ -1,4 +1,4 @@
-"""A model as an ONNX graph, checked against onnxruntime."""
+"""A model's network as an ONNX graph, checked against onnxruntime."""
 
 import logging
 import warnings
@@ -8,44 +8,34 @@ import onnx
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
-from torch.nn import functional
 
 from halftone.core.errors import HalftoneError
 from halftone.data.images.framing import Preprocessing, crop_shape
 from halftone.data.loader.normalize import Normalizer
 from halftone.inference.model import Model
 from halftone.inference.onnx_model import start_session
-from halftone.models.ood_index import NEIGHBOUR
 
 OPSET = 18
-OUTPUTS = ("logits", "probabilities", "distance", "known")
+NETWORK_OUTPUTS = ("network_logits", "network_features")
 # In probability; the two runtimes only sum in different orders.
 TOLERANCE = 1e-3
 
 
-class _PixelsToAnswers(nn.Module):
-    def __init__(self, model: Model, known_below: float | None) -> None:
+class _FromPixels(nn.Module):
+    def __init__(self, model: Model) -> None:
         super().__init__()
         self.network, self.model = model.network, model
-        self.normalize, self.known_below = Normalizer(model.card.preprocessing, model.device), known_below
-        if index := model.ood_index:
-            self.centre, self.directions = torch.tensor(index.centre), torch.tensor(index.directions.T.copy())
-            self.lengths = self.directions.float().norm(dim=0).clamp(min=1)
+        self.normalize = Normalizer(model.card.preprocessing, model.device)
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         logits, _, features = self.model.traceable_outputs(self.normalize(pixels))
-        shares = self.model.task.tensor_probabilities(logits)
-        if self.known_below is None:
-            return logits, shares
-        cosines = functional.normalize(features - self.centre) @ self.directions.float() / self.lengths
-        distance = 1 - cosines.topk(min(NEIGHBOUR, len(self.lengths))).values[:, -1]
-        return logits, shares, distance, distance <= self.known_below
+        return logits, features
 
 
-def traced(model: Model, known_below: float | None) -> tuple[onnx.ModelProto, Preprocessing, float]:
+def traced(model: Model) -> tuple[onnx.ModelProto, Preprocessing, float]:
     """The graph, the crops that it takes, and its largest difference from PyTorch in probability."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    module, wanted, problem = _PixelsToAnswers(model, known_below).eval(), model.card.preprocessing, ""
+    module, wanted, problem = _FromPixels(model).eval(), model.card.preprocessing, ""
     # Not every network can be exported for sides of any length; a square is the fallback.
     for view in dict.fromkeys([wanted, wanted.model_copy(update={"rectangular": False})]):
         try:
@@ -59,7 +49,7 @@ def traced(model: Model, known_below: float | None) -> tuple[onnx.ModelProto, Pr
     raise HalftoneError(f"the model could not be exported, and nothing was written: {problem}")
 
 
-def _traced(module: nn.Module, view: Preprocessing) -> tuple[onnx.ModelProto, float]:
+def _traced(module: _FromPixels, view: Preprocessing) -> tuple[onnx.ModelProto, float]:
     generator = torch.Generator().manual_seed(0)
     example, *unseen = (
         torch.randint(256, (count, *crop_shape(view, aspect), 3), dtype=torch.uint8, generator=generator)
@@ -67,12 +57,12 @@ def _traced(module: nn.Module, view: Preprocessing) -> tuple[onnx.ModelProto, fl
     )
     free = {0: "batch"} | ({1: "height", 2: "width"} if view.rectangular else {})
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        expected = [module(pixels) for pixels in unseen]
+        expected = np.concatenate([module(pixels)[0].numpy() for pixels in unseen])
         program = torch.onnx.export(
             module,
             (example,),
             input_names=["pixels"],
-            output_names=OUTPUTS[: len(expected[0])],
+            output_names=NETWORK_OUTPUTS,
             dynamic_shapes=(free,),
             opset_version=OPSET,
             dynamo=True,
@@ -83,7 +73,6 @@ def _traced(module: nn.Module, view: Preprocessing) -> tuple[onnx.ModelProto, fl
     ClearMetadataAndDocStringPass()(program.model)
     graph = program.model_proto
     session = start_session(graph.SerializeToString())
-    actual = [session.run(["probabilities"], {"pixels": pixels.numpy()})[0] for pixels in unseen]
-    return graph, float(
-        np.abs(np.concatenate(actual) - torch.cat([outputs[1] for outputs in expected]).numpy()).max()
-    )
+    actual = np.concatenate([session.run(None, {"pixels": pixels.numpy()})[0] for pixels in unseen])
+    probabilities = module.model.task.probabilities
+    return graph, float(np.abs(probabilities(actual) - probabilities(expected)).max())
