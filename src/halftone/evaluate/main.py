@@ -26,7 +26,7 @@ from halftone.evaluate.scores import score
 from halftone.evaluate.wording import class_scope
 from halftone.inference.split_outputs import ProbeOutputs, split_outputs
 from halftone.metrics import headline, measure, metrics_of
-from halftone.models.model_card import WEIGHTS_FILE, ModelCard, read_card
+from halftone.models.model_card import WEIGHTS_FILE, ModelCard, read_card, size_mb
 from halftone.models.ood_index import load_ood_index
 from halftone.models.out_of_fold import OutOfFold
 from halftone.models.training_record import TRAINING_FILE, TrainingRecord
@@ -44,7 +44,7 @@ def main(plan: Plan, run: RunName) -> None:
     plan.run(run)  # the network's code must still be the plan's
     forget_finished(run)
     with ExitStack() as held:
-        _evaluate(run, cache(partial(_load_model, run, runtime, held)))
+        _evaluate(plan, run, cache(partial(_load_model, run, runtime, held)))
 
 
 def _load_model(run: RunName, runtime: RuntimeSettings, held: ExitStack) -> "Model":
@@ -58,7 +58,7 @@ def _load_model(run: RunName, runtime: RuntimeSettings, held: ExitStack) -> "Mod
     return load_model(run.model_dir, device)
 
 
-def _evaluate(run: RunName, model: Callable[[], "Model"]) -> None:
+def _evaluate(plan: Plan, run: RunName, model: Callable[[], "Model"]) -> None:
     (card, recipe), training = read_card(run.model_dir), TrainingRecord.load(run.model_dir / TRAINING_FILE)
     val, test = counted_split(PREPARED_DIR, "val"), counted_split(PREPARED_DIR, "test")
     if not len(test):
@@ -99,14 +99,19 @@ def _evaluate(run: RunName, model: Callable[[], "Model"]) -> None:
         )[:16],
         training=training,
         test=scores,
+        size_mb=size_mb(run.model_dir),
         cv=_cross_validation(run, training.metric) if probe else None,
         promises=promises(run.model_dir),
         val={name: round(value, 6) for name, value in on_val.items() if np.isfinite(value)},
         hints=hints(scores, training.history[-1], recipe, card, test.info, rounding),
     )
+    is_main = run == RunName(run.variant)
+    if is_main and recipe.teacher:
+        from halftone.evaluate.choice import measure_choice
+
+        record.choice = measure_choice(plan, run, test, training.metric, model().device)
     record.save(run.scores_dir / RECORD_FILE)
     _print(record)
-    is_main = run == RunName(run.variant)
     if is_main and scores.mistakes:
         explain_mistakes(model, probe, test, scores.mistakes, run.scores_dir / HEAT_MAPS_DIR)
     if is_main and not probe:

@@ -232,6 +232,24 @@ class Acceptance(BaseModel):
     more_labels: int | None = None
 
 
+class Alternative(BaseModel):
+    """A model that could be shipped in a student's place."""
+
+    test: Scores
+    size_mb: float
+    milliseconds: float  # for one photo, on one CPU thread
+
+
+class Choice(BaseModel):
+    teacher_name: str
+    teacher_is_probe: bool
+    teacher: Alternative
+    # The student's network, untrained, with a head fitted on the labels. Its size and time are the student's.
+    frozen: Alternative
+    # Where both were timed.
+    cpu: str
+
+
 class RunRecord(Versioned):
     VERSION = 2
 
@@ -248,6 +266,9 @@ class RunRecord(Versioned):
     model_digest: str | None = None
     training: TrainingRecord
     test: Scores
+    size_mb: float | None = None
+    # Only for a student's main run.
+    choice: Choice | None = None
     # Only for a probe.
     cv: CrossValidation | None = None
     promises: list[Acceptance] = Field(default_factory=list)

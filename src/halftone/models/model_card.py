@@ -74,6 +74,11 @@ class ModelCard(Versioned):
         return content
 
 
+def size_mb(folder: Path) -> float:
+    """Of a model's weights, in millions of bytes."""
+    return round((folder / WEIGHTS_FILE).stat().st_size / 1e6, 2)
+
+
 def read_card(folder: Path) -> tuple[ModelCard, Recipe]:
     if folder.is_file():
         raise HalftoneError(f"{folder} is a file, and a model folder such as models/probe is needed here")

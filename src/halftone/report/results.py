@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from halftone.audit.results import FINDINGS_FILE, AuditFindings
+from halftone.config.review import ReviewSettings
 from halftone.config.selection import Runs
 from halftone.core.errors import HalftoneError
 from halftone.data.data_report import DATA_REPORT_FILE, FULL_REPORT_FILE, DataReport
@@ -33,9 +34,11 @@ class Results:
     audit: AuditFindings
     # Without the images that the audit found to be copies.
     test_split: PackedSplit
+    # As a fraction, the gap to its teacher within which a student is equivalent to it.
+    margin: float
 
     @classmethod
-    def load(cls, selection: Runs) -> Self:
+    def load(cls, selection: Runs, review: ReviewSettings | None = None) -> Self:
         """Only what `selection` names: deselected runs stay on disk, and must not be reported."""
         records = {run: RunRecord.load(run.record_file) for run in selection.runs()}
         test_split = counted_split(PREPARED_DIR, "test")
@@ -58,6 +61,7 @@ class Results:
             full_data=DataReport.load(FULL_REPORT_FILE if FULL_REPORT_FILE.is_file() else DATA_REPORT_FILE),
             audit=AuditFindings.load(FINDINGS_FILE) if FINDINGS_FILE.is_file() else AuditFindings(),
             test_split=test_split,
+            margin=(review or ReviewSettings()).margin / 100,
         )
 
     @property

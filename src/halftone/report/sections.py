@@ -7,7 +7,7 @@ from halftone.core.markup.numbers import amount, counted, first_few, percent
 from halftone.evaluate.seeds import SeedRuns
 from halftone.evaluate.wording import class_scope, precision_name, speed
 from halftone.metrics import headline, metrics_of
-from halftone.report import class_sections, data_sections, run_sections, trust_sections
+from halftone.report import choice, class_sections, data_sections, run_sections, trust_sections
 from halftone.report.more_labels import more_labels, with_interval
 from halftone.report.results import Results
 from halftone.report.run_sections import EMULATION_NOTE
@@ -21,6 +21,7 @@ def outline(results: Results) -> dict[str, list[Block]]:
     probe = results.cross_validated
     return {
         "Result": leaderboard(results),
+        **({"Choice": choice.choice_section(results)} if choice.students(results) else {}),
         **({"Precision": run_sections.precision_comparison(results)} if results.precision_runs else {}),
         **({"More labels": more_labels(results, *probe)} if probe else {}),
         "Audit": data_sections.audit(results),
@@ -148,6 +149,7 @@ def leaderboard(results: Results) -> list[Block]:
                 if name not in ("map", "top1")
             },
             "Loss": f"{runs.on_test('loss'):.4f}",
+            "Size MB": amount(runs.main.size_mb) if runs.main.size_mb else None,
             "img/s": speed(runs.images_per_s, runs.emulated),
             "Peak MB": amount(runs.peak_memory_mb),
         }

@@ -29,6 +29,7 @@ def _figures(results: Results, runs: SeedRuns) -> dict[str, float]:
         # Timings are not repeatable beyond three digits.
         "images_per_s": float(f"{runs.images_per_s:.3g}"),
         "peak_memory_mb": round(runs.peak_memory_mb),
+        "size_mb": runs.main.size_mb,
     }
     for name in metrics_of(results.task):
         if METRICS[name].in_summary or name == runs.main.training.metric:

@@ -74,6 +74,12 @@ def _profile(plan: LivePlan) -> dict[str, Any]:
     }
 
 
+def _plot(plan: LivePlan) -> dict[str, Any]:
+    # Only a student's verdict against its teacher uses the review's margin.
+    judges = any(plan.run(RunName(name)).recipe.teacher for name in plan.runs.variants)
+    return plan.runs.model_dump() | ({"review": plan.params.get("review") or {}} if judges else {})
+
+
 STAGES = {
     "download": Stage(
         "halftone.data.download",
@@ -86,7 +92,7 @@ STAGES = {
     "train": Stage("halftone.train.main", lambda plan: {"runtime": plan.training_runtime}, needs_plan=True),
     "evaluate": Stage("halftone.evaluate.main", _device, needs_plan=True),
     "profile": Stage("halftone.train.profile_main", _profile, needs_plan=True),
-    "plot": Stage("halftone.report.main", lambda plan: plan.runs.model_dump()),
+    "plot": Stage("halftone.report.main", _plot),
 }
 
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from matplotlib.figure import Figure
 
+from halftone.report.choice import students
+from halftone.report.figures.accuracy_latency import accuracy_latency_figure
 from halftone.report.figures.accuracy_speed import accuracy_speed_figure
 from halftone.report.figures.calibration import calibration_figure, coverage_figure
 from halftone.report.figures.confusion import confusion_figure
@@ -30,6 +32,8 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
     if probes and not only_probes:
         yield "regularisation", curves_figure(results.main_runs, of_probes=True)
     yield "accuracy-speed", accuracy_speed_figure(list(results.variants.values()))
+    for student in students(results):
+        yield f"accuracy-latency-{student.main.variant}", accuracy_latency_figure(results, student)
     if probe := results.cross_validated:
         yield "learning-curve", learning_curve_figure(*probe)
     yield "calibration", calibration_figure(results.main_runs)
