@@ -1,5 +1,7 @@
 """On made-up curves, whose future is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.stats import bootstrap
@@ -36,6 +38,15 @@ def test_only_a_class_with_many_images_and_a_rising_curve_is_named():
     labels = np.repeat(np.arange(4), [300, 300, 25, 300])
     gains = cross_validation(answers(labels, np.stack([rising / 3, flat, rising, rising])), "top1").gains
     assert [(gain.label, gain.images) for gain in gains] == [(3, 300), (0, 300)]
+
+
+def test_images_that_heads_also_learn_from_count_half():
+    trained = answers(np.arange(400) % 2, np.full((2, 4), 0.2))
+    right = int(trained.curve[:, -1].sum())
+    for split, share in ((0, 0.5), (2, 1)):
+        score = cross_validation(replace(trained, splits=np.full(400, split)), "top1").score
+        expected = proportion_confint(share * right, share * 400, method="wilson")
+        assert (score.low, score.high) == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_interval_of_top1_is_wilsons_and_that_of_map_is_the_bootstraps():

@@ -55,6 +55,20 @@ def test_map_stays_close_where_scores_are_kept_coarsely():
     assert own.mean() == pytest.approx(metrics.average_precision_score(labels, logits), abs=2e-3)
 
 
+def test_a_record_keeps_what_a_new_metric_needs_of_the_logits(monkeypatch):
+    auc = partial(metrics.roc_auc_score, multi_class="ovr")
+    shares = lambda labels, logits: softmax(logits, 1)  # noqa: E731
+    new = Metric(
+        "AUC", lambda labels, kept: auc(labels, kept / kept.sum(1, keepdims=True)), from_logits=shares
+    )
+    monkeypatch.setitem(WITH_LOSS, "auc", new)
+    labels = np.arange(20) % 3
+    logits = np.random.default_rng(0).normal(size=(20, 3)) + np.eye(3)[labels]
+    expected = auc(labels, softmax(logits, 1))
+    assert score(logits, labels).auc == pytest.approx(expected)
+    assert contributions(logits, labels, "auc", np.arange(20)).mean() == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_metric_without_a_formula_gets_nearly_the_same_contributions():
     random = np.random.default_rng(0)
     labels = random.choice(3, 900, p=[0.2, 0.3, 0.5])

@@ -32,11 +32,15 @@ def headline_interval(
 
 
 def mean_interval(
-    contributions: np.ndarray, groups: np.ndarray | None = None, error: float = 0.0
+    contributions: np.ndarray,
+    groups: np.ndarray | None = None,
+    error: float = 0.0,
+    design_effect: float = 1.0,
 ) -> Interval:
-    """Of any metric, from `Metric.contributions`. `error` is a further standard error to allow for.
+    """Of any metric, from `Metric.contributions`.
 
-    It is Wilson's interval on as many right-or-wrong answers as would have the same variance.
+    It is Wilson's interval on as many right-or-wrong answers as would have the same variance. That variance
+    is multiplied by `design_effect`, and `error` is a further standard error to allow for.
     """
     value = float(contributions.mean().clip(0, 1))
     related = groups is not None and len(np.unique(groups)) < len(groups)
@@ -44,7 +48,7 @@ def mean_interval(
     if 0 < value < 1:
         spread = max(1.0, contributions.var() / (value * (1 - value)))
         images = 1 / (max(1 / images, spread / len(contributions)) + error**2 / (value * (1 - value)))
-    return Interval(value, *wilson_interval(value, images))
+    return Interval(value, *wilson_interval(value, images / design_effect))
 
 
 def wilson_interval(accuracy: float, images: float, confidence: float = 0.95) -> tuple[float, float]:

@@ -192,12 +192,12 @@ class CurvePoint(BaseModel):
 
 
 class ClassGain(BaseModel):
-    """A class's cross-validated recall or average precision, and its forecast at twice the labels."""
+    """A class's cross-validated recall or average precision, with about a quarter of the labels and now."""
 
     label: int
     images: int
+    earlier: float
     now: float
-    forecast: float
 
 
 class CrossValidation(Answers):
@@ -207,11 +207,13 @@ class CrossValidation(Answers):
     ids: str
     # Packed. None where no two images belong together.
     groups: str | None
+    # How many times the variance of as many independent answers theirs has.
+    design_effect: float
     # The learning curve. Its last point is the cross-validated score.
     curve: list[CurvePoint]
     # At twice the probe's training labels. None with too few labels to tell.
     forecast: CurvePoint | None
-    # The largest first.
+    # The class with the largest forecast gain first.
     gains: list[ClassGain]
 
     @property

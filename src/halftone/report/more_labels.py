@@ -2,7 +2,7 @@
 
 from halftone.core.markup.blocks import Block, Code, paragraph, table
 from halftone.core.markup.numbers import counted, percent
-from halftone.evaluate.learning_curve import FEWEST_OF_A_CLASS
+from halftone.evaluate.learning_curve import FEWEST_MISTAKES, FEWEST_OF_A_CLASS, POINTS_FITTED
 from halftone.evaluate.run_record import CrossValidation, CurvePoint, RunRecord
 from halftone.metrics import headline, metrics_of
 from halftone.report.results import Results
@@ -41,8 +41,8 @@ def more_labels(results: Results, record: RunRecord, cv: CrossValidation) -> lis
 
 def _class_gains(record: RunRecord, cv: CrossValidation) -> list[Block]:
     rule = (
-        f"A class is named only if at least {FEWEST_OF_A_CLASS} of its images are scored, and its curve has "
-        "risen by more than chance explains."
+        f"A class is named only if at least {FEWEST_OF_A_CLASS} of its images are scored, with "
+        f"{FEWEST_MISTAKES} mistakes or more, and its curve has risen by more than chance explains."
     )
     if not cv.gains:
         return [paragraph(f"The labels do not show which class would gain most. {rule}")]
@@ -51,8 +51,8 @@ def _class_gains(record: RunRecord, cv: CrossValidation) -> list[Block]:
         {
             "Class that would gain most": record.classes[gain.label],
             "Images": f"{gain.images:,}",
-            f"{measure} now": percent(gain.now, 1),
-            "Gain at twice the labels, in points": f"{100 * (gain.forecast - gain.now):+.1f}",
+            f"{measure} with {cv.curve[-POINTS_FITTED].labels:,} labels in all": percent(gain.earlier, 1),
+            f"With {cv.score.labels:,}": percent(gain.now, 1),
         }
         for gain in cv.gains
     ]

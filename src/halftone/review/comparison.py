@@ -79,8 +79,17 @@ class VariantReview:
             trading = 0.0 if labels.ndim == 2 else class_trading(old == old_labels, new == labels, labels)
         identical = self._same_models() and bool(np.allclose(before.mean(0), after.mean(0)))
         is_loss = self.metric == "loss"
+        effects = (run.cv.design_effect for run in self.records if run.cv and self.pairing.cross_validated)
+        design_effect = max(effects, default=1.0)
         return Evidence(
-            before, after, self.pairing.groups, trading, identical, is_loss, (old_leads, new_leads)
+            before,
+            after,
+            self.pairing.groups,
+            trading,
+            identical,
+            is_loss,
+            (old_leads, new_leads),
+            design_effect,
         )
 
     def _same_models(self) -> bool:

@@ -27,13 +27,14 @@ MOST_ASSUMED_NOISE = 0.05
 class TwoModels:
     """Chance in the choice of images, for two models that get each right or wrong: Tango's score interval."""
 
-    gained: int
-    lost: int
-    images: int
+    gained: float
+    lost: float
+    images: float
 
     @classmethod
-    def from_outcomes(cls, before: np.ndarray, after: np.ndarray) -> Self:
-        return cls(int((after > before).sum()), int((after < before).sum()), len(before))
+    def from_outcomes(cls, before: np.ndarray, after: np.ndarray, design_effect: float = 1.0) -> Self:
+        counts = (after > before).sum(), (after < before).sum(), len(before)
+        return cls(*(int(count) / design_effect for count in counts))
 
     @property
     def delta(self) -> float:
@@ -120,15 +121,23 @@ class Estimate:
 
 
 def estimate_change(
-    before: np.ndarray, after: np.ndarray, groups: np.ndarray | None = None, trading: float | None = 0.0
+    before: np.ndarray,
+    after: np.ndarray,
+    groups: np.ndarray | None = None,
+    trading: float | None = 0.0,
+    design_effect: float = 1.0,
 ) -> Estimate:
-    """The images of one group count as one draw. `trading` is None where seeds have no effect."""
+    """The images of one group count as one draw. `trading` is None where seeds have no effect.
+
+    The variance over images is multiplied by `design_effect`.
+    """
     changes = after.mean(0) - before.mean(0)
-    images: Noise | TwoModels = image_noise(changes, groups)
+    noise = image_noise(changes, groups)
+    images: Noise | TwoModels = Noise(noise.error * design_effect**0.5, noise.freedom)
     if len(before) > 1 or len(after) > 1:
         return Estimate(float(changes.mean()), images, seed_noise(before.mean(1), after.mean(1)))
     if groups is None and np.isin([before, after], (0, 1)).all():
-        images = TwoModels.from_outcomes(before[0], after[0])
+        images = TwoModels.from_outcomes(before[0], after[0], design_effect)
     return Estimate(
         float(changes.mean()), images, () if trading is None else (assumed_seed_noise(changes, trading),)
     )

@@ -31,6 +31,8 @@ class Evidence(NamedTuple):
     is_loss: bool = False
     # See `lead_over_guessing`.
     leads: tuple[np.ndarray, np.ndarray] | None = None
+    # See `CrossValidation`.
+    design_effect: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,11 @@ def judge(variants: Mapping[str, Evidence], margin: float) -> dict[str, Change]:
 
 
 def _judge_one(evidence: Evidence, margin: float, alpha: float) -> Change:
-    before, after, groups, trading, identical, is_loss, _ = evidence
+    before, after, groups, trading, identical, is_loss, _, design_effect = evidence
     seeds = len(before), len(after)
     if identical:
         return Change(0.0, 0.0, 0.0, "equivalent", 1.0, 1 - alpha, seeds, identical=True)
-    estimate = estimate_change(before, after, groups, trading)
+    estimate = estimate_change(before, after, groups, trading, design_effect)
     low, high = estimate.interval(alpha)
     low, high = (low, high) if is_loss else (max(low, -1.0), min(high, 1.0))
     verdict = verdict_of(-high, -low, margin) if is_loss else verdict_of(low, high, margin)
