@@ -29,7 +29,7 @@ def list_entry(file: Path, md5: str, size: int) -> dict[str, Any]:
 
 
 def delete_listed(folder: Path) -> None:
-    """As DVC deletes a stage's other outputs before it runs."""
+    """Call before writing them anew. DVC does the same for the outputs that dvc.yaml names."""
     if (file := list_file(folder)).is_file():
         for entry in parse_yaml(file.read_bytes(), str(file)).get("outs") or []:
             (folder / Path(entry["path"]).name).unlink(missing_ok=True)
@@ -37,7 +37,7 @@ def delete_listed(folder: Path) -> None:
 
 
 def list_outputs(folder: Path, files: list[Path]) -> None:
-    if folder.as_posix() in declared_outputs():  # as before an upgrade; DVC refuses outputs within an output
+    if folder.as_posix() in declared_outputs():  # an old dvc.yaml; DVC refuses an output within another
         return
     hashes = {file: hashlib.md5(file.read_bytes()).hexdigest() for file in sorted(files)}
     if hashes and Path(".dvc").is_dir():

@@ -20,7 +20,14 @@ NO_NUMERICS = "null\n"
 
 # As in dvc.yaml, with * for a run's name.
 OUTPUTS = (
-    *("data/plans", "data/fetched", "data/prepared", "data/features", "data/watched/state.json"),
+    *(
+        "data/plans",
+        "data/fetched",
+        "data/prepared",
+        "data/features",
+        "data/teachers",
+        "data/watched/state.json",
+    ),
     *(f"models/*/{name}" for name in (*_MODEL, "out_of_fold.safetensors", "code", "snapshots")),
     *(f"data/scores/*/{name}" for name in _SCORES),
     *(f"metrics/plots/{name}" for name in CONSTANT_PLOTS),
@@ -29,7 +36,7 @@ OUTPUTS = (
     *("metrics/data.json", "metrics/summary.json", "metrics/report.md", "metrics/report.html"),
     *("metrics/images.json", "metrics/profile/steps.json", "metrics/sources.json"),
 )
-# DVC knows no optional outputs, and warns of empty ones. These stand in for what a run has not written.
+# DVC has no optional outputs, and warns of empty folders. These fill in for what a run did not write.
 _PLACEHOLDERS = {
     "train": {
         "models/*/reference.safetensors": "",
@@ -42,7 +49,7 @@ _PLACEHOLDERS = {
 
 
 def declared_outputs() -> set[str]:
-    """Those of the project's own dvc.yaml, which may be an earlier release's, with * for what varies."""
+    """The outputs in the project's dvc.yaml, which may be an earlier release's, with * for a run's name."""
     file = Path("dvc.yaml")
     stages = parse_yaml(file.read_bytes(), str(file)).get("stages") or {} if file.is_file() else {}
     paths = (
@@ -59,7 +66,7 @@ def complete_outputs(stage: str, run: RunName) -> None:
         path = Path(pattern.replace("*", str(run)))
         if not (any(path.parent.glob("*")) if path.name == ".keep" else path.exists()):
             path.parent.mkdir(parents=True, exist_ok=True)
-            # Appending replaces nothing that another rank of torchrun has just written.
+            # Opened for appending, since another rank of torchrun may just have written the real file.
             with path.open("a") as file:
                 file.write(text)
 
@@ -70,7 +77,7 @@ def checkouts() -> list[Path]:
 
 
 def output_holding(path: Path, project: Path) -> str | None:
-    """The output that the path is or lies in. A run's folder counts as its outputs do."""
+    """The output that the path is or lies in, if any. A run's folder, such as models/probe, counts as one."""
     # The last part is left unresolved as well, since an output may be a link into DVC's cache.
     for place in (path.resolve(), path.absolute().parent.resolve() / path.name):
         parts = place.relative_to(project).parts if place.is_relative_to(project) else ()
@@ -84,7 +91,7 @@ def output_holding(path: Path, project: Path) -> str | None:
 
 
 def check_writable(path: Path, option: str) -> None:
-    """For a file that a command writes on a user's behalf."""
+    """Refuses a path that a user gave to `option`, if DVC would later delete the file."""
     if path.is_dir():
         raise HalftoneError(f"{option}: {path} is a folder; name a file")
     folder = path.absolute().parent.resolve()

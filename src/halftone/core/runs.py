@@ -42,7 +42,7 @@ class RunName:
 
     @property
     def scores_dir(self) -> Path:
-        """What `evaluate` makes and DVC caches. `plot` copies it to where Git keeps it."""
+        """`evaluate` writes here, and DVC caches it. `plot` copies the record to `record_file`, for Git."""
         return SCORES_DIR / str(self)
 
     @property

@@ -1,14 +1,17 @@
 """The profile stage. While `runtime.profile` is off it writes an empty record and never imports torch."""
 
 import os
+from typing import TYPE_CHECKING
 
-from halftone.config.plan import Plan
 from halftone.core.listed_outputs import delete_listed, list_outputs
 from halftone.core.runs import RunName
 from halftone.train.diagnostics import PROFILE_DIR, PROFILE_FILE, ProfileRecord
 
+if TYPE_CHECKING:
+    from halftone.config.plan import Plan
 
-def main(plan: Plan) -> None:
+
+def main(plan: "Plan") -> None:
     delete_listed(PROFILE_DIR)
     milliseconds = {}
     if variants := plan.settings("profile")["variants"]:

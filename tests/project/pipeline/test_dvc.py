@@ -104,18 +104,16 @@ def test_an_override_changes_one_line_of_the_shipped_parameters(tmp_path, settin
 
 @pytest.mark.slow
 @pytest.mark.long
-def test_a_new_metric_takes_two_files(dvc_project):
-    project = dvc_project
-    for name, old, new in (
-        ("metrics.py", "\nMETRICS = {", '\nMETRICS = {"top3": Metric("top-3"), '),
-        ("task.py", 'return {"top1"', 'return {"top3": rank < 3, "top1"'),
-    ):
-        path = project / "src/halftone" / name
-        path.write_text(path.read_text().replace(old, new))
+def test_a_new_metric_takes_one_file(dvc_project):
+    project, path = dvc_project, dvc_project / "src/halftone/metrics.py"
+    hits = "lambda labels, logits: SINGLE_LABEL.in_top(logits, labels, 3)"
+    entry = f'"top3": _mean_over_images("top-3", _as_given, from_logits={hits}),'
+    path.write_text(path.read_text().replace("\nMETRICS = {", "\nMETRICS = {" + entry))
     change(project, {"recipes.tiny.stop": {"metric": "top3", "target": 0.99}})
     assert "test top-3" in run(project, "dvc", "repro").stdout
     record = json.loads((project / "metrics/runs/tiny.json").read_text())
     assert record["test"]["top1"] < record["test"]["top3"] < record["test"]["top5"]
+    assert "top3" in summary(project)["tiny"]
     assert "val_top3" in (project / "metrics/curves/tiny.csv").read_text()
     assert "| Top-3 |" in (project / "metrics/report.md").read_text()
     # The installed command knows no such metric, and must use the project's code.

@@ -1,4 +1,4 @@
-"""`stages/code.yaml`: through it DVC watches a project's own src/, or the release that the project uses."""
+"""`stages/code.yaml` names the code that `plan` depends on: src/, or an installed release's digest."""
 
 from pathlib import Path
 
