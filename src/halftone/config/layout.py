@@ -28,28 +28,34 @@ class Join(Settings):
 class Part(Settings):
     """Some images with their labels. Paths lie within the dataset."""
 
-    # Each folder in this one is a class. Where the class folders lie higher up, a * stands for them.
     images: str = ""
+    """A folder in the dataset, with a folder for each class. Where those lie higher up, `*` stands for
+    them."""
     exclude: list[str] = Field(default_factory=list)
-    # `folders` is the split that an image's own folders name. None leaves the split to Halftone.
+    """Patterns to leave out. Each matches a name or several parts of a path, in any letter case."""
     split: Annotated[Literal["train", "val", "test", "folders"], AnyCase] | None = None
-    # Only the images that no other part takes.
+    """`folders` is the split that an image's path names. With null, Halftone cuts the splits."""
     rest: bool = False
-    # The images have no labels yet, whatever their folders are called.
+    """Take only the images that no other part takes."""
     unlabelled: bool = False
-    # A table or list. An image without a row is unlabelled if the table has labels, and else left out.
+    """The images have no labels yet, whatever their folders are called."""
     table: str | None = None
+    """A table, a list or a sheet (`labels.xlsx#May`). An image without a row is unlabelled if the table has
+    labels, and else left out."""
     file_column: str | None = None
-    # One column of labels, or a column of 0 and 1 for each class. Without it the folders give the labels.
     label_column: str | list[str] | None = None
     label_separator: str | None = Field(None, min_length=1)
+    """As in `data`: `file_column`, `label_column`. Without a label column, the folders give the labels."""
     split_column: str | None = None
     group_column: str | None = None
-    # A regular expression, whose first group takes the label from a file's name.
+    """The table's `split_column`, and its column of groups."""
     label_pattern: str | None = None
-    # A file with a name on each line, for labels that are numbers.
+    """A regular expression whose first group takes the label from a file's name."""
     class_names: str | None = None
+    """A file with one name a line, for labels that are numbers."""
     join: list[Join] = Field(default_factory=list)
+    """Further tables, each with `table`, maybe `file_column`, and `split`, `split_column` or
+    `group_column`."""
 
     @field_validator("images")
     @classmethod
