@@ -10,7 +10,7 @@ from torch.nn.functional import conv2d
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.workspace import params_with
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import TrainedRecipe
 from halftone.config.resolve import resolve_run
 from halftone.core.device.select import synchronize
 from halftone.core.runs import RunName
@@ -66,5 +66,5 @@ def run_multiplications(variant: str) -> float:
     )
 
 
-def _published(variant: str) -> Recipe:
+def _published(variant: str) -> TrainedRecipe:
     return resolve_run(params_with({"preset": "full"}), RunName(variant)).recipe

@@ -20,6 +20,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from benchmarks.meter import Meter
+from halftone.config.recipe import ProbeRecipe
 from halftone.core.device.precision import HALF_TYPES
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.packed import PackedSplit
@@ -62,8 +63,8 @@ class Peer:
             transforms.ToTensor(),
             transforms.Normalize(job.recipe.normalize.mean, job.recipe.normalize.std),
         ]
-        batch_size = job.recipe.batch_size
-        if job.recipe.is_probe:
+        batch_size = job.recipe.all_phases()[0].batch_size
+        if isinstance(job.recipe, ProbeRecipe):
             steps[:-2] = [transforms.Resize(self.size), transforms.CenterCrop(self.size)]
             batch_size = min(FEATURES_BATCH_SIZE, len(split))
         transform = transforms.Compose(steps)

@@ -18,6 +18,7 @@ from halftone.config.layout import Part
 from halftone.config.recipe import TrainedRecipe
 from halftone.config.schema import BLOCKS
 from halftone.config.selection import Selection
+from halftone.core.params import Settings
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/parameters.md"
 Model = type[BaseModel]
@@ -26,7 +27,7 @@ Model = type[BaseModel]
 def described(model: Model, prefix: str = "", skip: Any = ()) -> Iterator[tuple[list[str], list[str], str]]:
     """Each group of keys that share a description: their dotted names, their defaults, and the text."""
     for cls in reversed(model.__mro__):
-        if not cls.__module__.startswith("halftone.config") or cls in skip:
+        if cls in Settings.__mro__ or cls in skip:
             continue
         group: list[str] = []
         (definition,) = ast.parse(inspect.getsource(cls)).body
@@ -52,7 +53,7 @@ def described(model: Model, prefix: str = "", skip: Any = ()) -> Iterator[tuple[
 def default(field: Any, text: str) -> str:
     """With the other choices, unless the description names them all."""
     value = None if field.is_required() else field.get_default(call_default_factory=True)
-    shown = value if isinstance(value, str) else json.dumps(value).replace('"', "")
+    shown = (value or '""') if isinstance(value, str) else json.dumps(value).replace('"', "")
     others = [choice for choice in choices(field.annotation) if choice != value]
     listed = (
         f" ({', '.join(map(str, others))})" if any(f"`{choice}`" not in text for choice in others) else ""
@@ -77,7 +78,7 @@ def key_table(*models: tuple[Model, str]) -> list[str]:
 def kind_table(block: str) -> list[str]:
     """A row for each `name`, and one for each set of keys that several kinds share."""
     kinds = get_args(TrainedRecipe.model_fields[block].annotation)
-    classes = [cls for kind in kinds for cls in reversed(kind.__mro__) if "config." in cls.__module__]
+    classes = [cls for kind in kinds for cls in reversed(kind.__mro__) if cls not in Settings.__mro__]
     rows = [f"| `{block}.name` | Keys, with their default (choices) |", "|---|---|"]
     for cls in dict.fromkeys(classes):
         names = [

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import Recipe, TrainedRecipe
 from halftone.core.errors import HalftoneError
 from halftone.core.params import unknown_choice
 from halftone.task import MULTI_LABEL, SINGLE_LABEL, Task, score_cuts
@@ -261,4 +261,5 @@ def check_recipe(variant: str, recipe: Recipe, task: Task | None = None) -> None
             raise HalftoneError(f"{key}: {kind} data has no {name}; valid choices: {', '.join(valid)}")
 
     check(f"training.metric or recipes.{variant}.metric", recipe.metric, "loss")
-    check(f"recipes.{variant}.stop.metric", recipe.stop.metric)
+    if isinstance(recipe, TrainedRecipe):
+        check(f"recipes.{variant}.stop.metric", recipe.stop.metric)

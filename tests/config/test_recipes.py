@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from halftone.cli.recipe import recipe as write_recipe
+from halftone.config.recipe import ProbeRecipe
 from halftone.config.resolve import quick_keys, resolve_run
 from halftone.config.shipped import RECIPE_FILES, shipped_recipe
 from halftone.core.errors import HalftoneError
@@ -200,3 +201,12 @@ def test_a_new_file_fits_a_page_and_has_every_released_key():
     assert len(new_file().splitlines()) <= 100 and parse_yaml(new_file(), "")["recipes"] == {}
     released = {key for key, _ in leaves(parse_yaml(LONG_FILES["v2"], "")) if not key.startswith("recipes.")}
     assert released <= dict(leaves(parse_yaml(new_file(), ""))).keys()
+
+
+def test_a_probe_has_no_training_steps_of_its_own_or_of_its_base():
+    params = committed({"recipes.mine": {"base": "finetune", "network": {"frozen": 1}}})
+    for name in ("probe", "mine"):
+        assert isinstance(recipe := resolved(params, name), ProbeRecipe)
+        assert not any(hasattr(recipe, key) for key in ("epochs", "batch_size", "optimizer", "schedule"))
+    with pytest.raises(HalftoneError, match="takes no epochs"):
+        resolved(committed({"recipes.probe.epochs": 3}), "probe")

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import recipe_type
 from halftone.core.errors import HalftoneError
 from halftone.core.params import STORED, validate
 from halftone.core.runs import RunName
@@ -107,7 +107,7 @@ def test_dinov3_gives_its_class_token_and_stored_models_keep_their_features():
 
     stored = recipe.model_dump(mode="json")
     del stored["network"]["class_token"]
-    assert build_network(validate(Recipe, stored, context=STORED), 3, 32).head.in_features == 48
+    assert build_network(validate(recipe_type(stored), stored, context=STORED), 3, 32).head.in_features == 48
 
 
 @pytest.mark.parametrize("prefix", ["", "local-dir:"])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 from halftone.config.long_files import migrated
-from halftone.config.recipe import Recipe, keys_of_kind
+from halftone.config.recipe import STEP_KEYS, ProbeRecipe, TrainedRecipe, keys_of_kind, recipe_type
 from halftone.config.shipped import RECIPE_FILES, shipped_recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.params import PARAMS_FILE, Params, overlay, unknown_choice
@@ -23,14 +23,14 @@ def layers_of(recipes: UserRecipes, name: str, derived: tuple[str, ...] = ()) ->
         return [shipped_recipe(name)]
     given = dict(recipes[name])
     base, key = given.pop("base", None), f"{PARAMS_FILE}: recipes.{name}"
-    block = _without_empty_values(given, Recipe)
+    block = _without_empty_values(given, TrainedRecipe)
     if not isinstance(block.get("quick", {}), Mapping):
         raise HalftoneError(f"{key}.quick: should hold keys of the recipe (got {block['quick']!r})")
     if base is None and (name not in RECIPE_FILES or _is_complete(block)):
         if not (block.keys() & {"network", "image_size"}):
             hint = unknown_choice("shipped recipe", name, list(RECIPE_FILES))
             raise HalftoneError(f"{key}: needs a `base` or a `network`, since this is an {hint}")
-        return [_without_empty_values(migrated(name, given), Recipe)]
+        return [_without_empty_values(migrated(name, given), TrainedRecipe)]
     if base in (None, name) and name in RECIPE_FILES:
         return [shipped_recipe(name), block]
     if (base := str(base)) in (chain := (*derived, name)):
@@ -46,6 +46,8 @@ def merged(layers: list[Params], quick: bool) -> Params:
     epochs = length = None
     for layer in layers:
         block = _merge(block, {key: value for key, value in layer.items() if key != "quick"})
+        if recipe_type(block) is ProbeRecipe:  # whose base may be no probe
+            block = {key: value for key, value in block.items() if key in layer or key not in STEP_KEYS}
         epochs = layer.get("epochs", epochs)
         if any(map(layer.get, ("schedule", "phases", "average_from_epoch"))):
             length = epochs
@@ -83,10 +85,10 @@ def _is_complete(block: Params) -> bool:
     """Whether it has every required key. It then inherits nothing, as in the long files of 0.1 and 0.2."""
     if not (_kind(block, "network") and "image_size" in block):
         return False
-    if block["network"].get("frozen") == 1 and block["network"].keys() >= {"model", "head"}:
-        return True
-    return block.keys() >= {"epochs", "batch_size"} and all(
-        _kind(block, key) for key in ("optimizer", "schedule")
+    if recipe_type(block) is ProbeRecipe:
+        return "model" in block["network"]
+    return all(
+        (block.get("epochs"), block.get("batch_size"), _kind(block, "optimizer"), _kind(block, "schedule"))
     )
 
 
@@ -100,8 +102,8 @@ def _without_empty_values(block: Params, *models: Any) -> Params:
     for key, value in block.items():
         types = [model.model_fields[key].annotation for model in models if key in model.model_fields]
         types = [one for union in types for one in (union, *get_args(union))]
-        if key == "quick" and Recipe in models:
-            types = [Recipe]
+        if key == "quick" and TrainedRecipe in models:
+            types = [TrainedRecipe]
         inner = [one for one in types if hasattr(one, "model_fields")]
         if inner and isinstance(value, Mapping):
             value = _without_empty_values(value, *inner)

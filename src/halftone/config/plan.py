@@ -4,7 +4,7 @@ from typing import Protocol
 
 from pydantic import BaseModel
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import AnyRecipe
 from halftone.config.selection import PrecisionSetting
 from halftone.core.inputs import Inputs
 from halftone.core.params import Params
@@ -14,7 +14,7 @@ from halftone.core.runs import RunName
 class RunPlan(BaseModel, frozen=True):
     """All that params.yaml says about a run's weights."""
 
-    recipe: Recipe
+    recipe: AnyRecipe
     precision: PrecisionSetting
     seed: int
     image_size: int | None
@@ -27,7 +27,7 @@ class PlannedRun(BaseModel, frozen=True):
 
     plan: RunPlan
     # The plan's, with what comes from other files and from pretrained weights spelled out.
-    recipe: Recipe
+    recipe: AnyRecipe
     # The user's files that the recipe names.
     inputs: Inputs
     # Digests of the network's code and of the inputs.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from halftone.config.layers import UserRecipes, layers_of, merged
 from halftone.config.plan import RunPlan
-from halftone.config.recipe import ImageSize, Recipe
+from halftone.config.recipe import ImageSize, Recipe, TrainedRecipe, recipe_type
 from halftone.config.selection import Selection
 from halftone.config.training import TrainingSettings
 from halftone.core.errors import HalftoneError
@@ -21,26 +21,17 @@ def resolve_run(params: Params, run: RunName) -> RunPlan:
     if run.variant not in selection.recipe_names:
         raise HalftoneError(unknown_choice("variant", run.variant, selection.recipe_names))
     published, _ = both_presets(selection.recipes, run.variant)
-    preset = merged(layers_of(selection.recipes, run.variant), selection.preset == "quick")
-    overrides = selection.model_dump(include={"epochs", "batch_size", "width"}, exclude_none=True)
-    if published.is_probe:
-        overrides = {}
-    if "epochs" in overrides:
-        overrides["stop"] = {"extra_epochs": 0}
-    if published.network.name == "pretrained":
-        overrides["width"] = 1.0
+    block = merged(layers_of(selection.recipes, run.variant), selection.preset == "quick")
     training = validate(TrainingSettings, params.get("training"), "training")
-    if training.weight_decay is not None and preset.get("optimizer", {}).get("name") == "muon":
-        raise HalftoneError(
-            f"training.weight_decay: {run.variant} trains with Muon, which has none. Leave it out of "
-            f"variants, or set each recipe's own optimizer.weight_decay"
-        )
-    common = training.as_recipe_keys(published.is_probe, published.augment.flip)
-    block = overlay(overlay(preset, common), overrides)
-    # A quick block's own schedule needs no length while it does not stretch.
-    if not published.is_probe and published.schedule_epochs != block["schedule"]["epochs"] == block["epochs"]:
-        block = overlay(block, {"schedule": {"epochs": None}})
-    recipe = validate(Recipe, block, f"recipes.{run.variant}")
+    block = overlay(block, training.as_recipe_keys(published))
+    if isinstance(published, TrainedRecipe):
+        if training.weight_decay is not None and block["optimizer"]["name"] == "muon":
+            raise HalftoneError(
+                f"training.weight_decay: {run.variant} trains with Muon, which has none. Leave it out of "
+                f"variants, or set each recipe's optimizer.weight_decay"
+            )
+        block = _with_top_level_keys(block, selection, published)
+    recipe = validate(type(published), block, f"recipes.{run.variant}")
 
     data = params.get("data")
     size = {"image_size": data.get("image_size")} if isinstance(data, Mapping) else {}
@@ -55,25 +46,24 @@ def resolve_run(params: Params, run: RunName) -> RunPlan:
     )
 
 
+def _with_top_level_keys(block: Params, selection: Selection, published: TrainedRecipe) -> Params:
+    block = block | selection.model_dump(include={"epochs", "batch_size", "width"}, exclude_none=True)
+    if selection.epochs:
+        block = overlay(block, {"stop": {"extra_epochs": 0}})
+    if published.network.name == "pretrained":
+        block["width"] = 1.0
+    # A quick block's own schedule needs no length unless it stretches.
+    if published.schedule_epochs != block["schedule"]["epochs"] == block["epochs"]:
+        block = overlay(block, {"schedule": {"epochs": None}})
+    return block
+
+
 def both_presets(recipes: UserRecipes, name: str) -> tuple[Recipe, Recipe]:
     """The recipe under the full and the quick preset, before `training` and the top-level keys."""
     layers = layers_of(recipes, name)
-    full = validate(Recipe, merged(layers, quick=False), f"recipes.{name}")
-    return full, validate(Recipe, merged(layers, quick=True), f"recipes.{name}.quick")
-
-
-def teachers_of(params: Params, variant: str) -> list[str]:
-    """The variant's teacher, that one's teacher and so on, in the order in which they must be trained."""
-    names, chain = Selection.from_params(params).recipe_names, [variant]
-    while (teacher := resolve_run(params, RunName(chain[-1])).recipe.teacher) is not None:
-        key = f"recipes.{chain[-1]}.teacher"
-        if teacher not in names:
-            raise HalftoneError(f"{key}: {unknown_choice('recipe', teacher, names)}")
-        if teacher in chain:
-            circle = " -> ".join([*chain[chain.index(teacher) :], teacher])
-            raise HalftoneError(f"{key}: a recipe cannot be its own teacher ({circle})")
-        chain.append(teacher)
-    return chain[:0:-1]
+    full, quick = merged(layers, quick=False), merged(layers, quick=True)
+    kind = recipe_type(full)
+    return validate(kind, full, f"recipes.{name}"), validate(kind, quick, f"recipes.{name}.quick")
 
 
 def quick_keys(params: Params, variant: str) -> list[str]:
@@ -87,12 +77,13 @@ def quick_keys(params: Params, variant: str) -> list[str]:
 
 
 def _reductions(recipe: Recipe, published: Recipe, limit: object) -> Iterator[str]:
-    if recipe.epochs < published.epochs:
-        yield f"{recipe.epochs} of {published.epochs} epochs"
-    if recipe.width < published.width:
-        yield f"width {recipe.width:g}"
-    if recipe.batch_size < published.batch_size:
-        yield f"batch {recipe.batch_size}, not {published.batch_size}"
+    if isinstance(recipe, TrainedRecipe) and isinstance(published, TrainedRecipe):
+        if recipe.epochs < published.epochs:
+            yield f"{recipe.epochs} of {published.epochs} epochs"
+        if recipe.width < published.width:
+            yield f"width {recipe.width:g}"
+        if recipe.batch_size < published.batch_size:
+            yield f"batch {recipe.batch_size}, not {published.batch_size}"
     if recipe.image_size < published.image_size:
         yield f"{recipe.image_size} px, not {published.image_size}"
     if limit is not None:

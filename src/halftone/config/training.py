@@ -4,7 +4,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from halftone.config.recipe import Balance, Decay, Degrees, Fit, Magnitude, MetricName, Smoothing, Strength
+from halftone.config.recipe import (
+    Balance,
+    Decay,
+    Degrees,
+    Fit,
+    Magnitude,
+    MetricName,
+    ProbeRecipe,
+    Recipe,
+    Smoothing,
+    Strength,
+)
 from halftone.core.params import AnyCase, Settings
 
 _PLACES = {
@@ -41,14 +52,15 @@ class TrainingSettings(Settings):
     cutmix: NonNegativeFloat | None = None
     """Set `smoothing` in `loss`, and `rotate`, `randaugment`, `erase`, `mixup` and `cutmix` in `augment`."""
 
-    def as_recipe_keys(self, probe: bool, own_flip: str) -> dict[str, Any]:
-        given = self.model_dump(exclude_none=True, exclude={"flip", *NOT_FOR_PROBES * probe})
+    def as_recipe_keys(self, recipe: Recipe) -> dict[str, Any]:
+        probe = isinstance(recipe, ProbeRecipe)
+        given = self.model_dump(exclude_none=True, exclude={"flip", *(NOT_FOR_PROBES if probe else ())})
         unscaled = {"lr_scale": 1.0, "batch_norm_lr_scale": 1.0}
         block: dict[str, Any] = {"optimizer": unscaled} if "lr" in given else {}
         if probe and "weight_decay" in given:
             block["init"] = {"head_decay": given.pop("weight_decay")}
         if self.flip:
-            mirrored = "alternating" if own_flip == "alternating" else "random"
+            mirrored = "alternating" if recipe.augment.flip == "alternating" else "random"
             block["augment"] = {
                 "flip": mirrored if self.flip in ("horizontal", "both") else "none",
                 "flip_vertical": self.flip in ("vertical", "both"),

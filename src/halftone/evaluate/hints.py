@@ -1,6 +1,6 @@
 """Likely causes of a result that is little better than guessing, or far below what training promised."""
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import Recipe, TrainedRecipe
 from halftone.data.loader.geometry import MOST_CROP_LOSS
 from halftone.data.packed import DatasetInfo
 from halftone.evaluate.run_record import Scores
@@ -76,6 +76,6 @@ def _near_chance(
         found.append(f"The crop loses {data.crop_loss:.0%} of these long images: set training.fit=whole.")
     if recipe.balance == "none" and max(present) > 5 * min(present):
         found.append("Some classes are rare, and may be ignored: set training.balance=loss.")
-    if not recipe.is_probe:
+    if isinstance(recipe, TrainedRecipe):
         found.append("More epochs or another training.lr may help, and the probe recipe needs neither.")
     return [*found, "Check in metrics/audit/files.csv that the labels belong to their files."]

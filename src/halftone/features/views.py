@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from halftone.config.network import PretrainedConfig
 from halftone.config.plan import PlannedRun
-from halftone.config.recipe import Augment, Recipe
+from halftone.config.recipe import Augment, ProbeRecipe
 from halftone.core.files import json_sha256
 from halftone.data.images.framing import Preprocessing
 from halftone.data.loader.geometry import fit_phases
@@ -54,7 +54,7 @@ class FeatureRequest(BaseModel, frozen=True):
     """The part of a run that decides its views, so that a new learning rate does not rerun `features`."""
 
     # A probe that sees the images as the run's evaluation does.
-    probe: Recipe
+    probe: ProbeRecipe
     image_size: int | None
     precision: str
     start_weights: Path | None
@@ -70,7 +70,7 @@ class FeatureRequest(BaseModel, frozen=True):
         probe["evaluation"] = run.recipe.evaluation.model_dump(
             include={"resize_ratio", "squash", "interpolation"}
         )
-        if not run.recipe.is_probe:  # it augments as it trains
+        if not isinstance(run.recipe, ProbeRecipe):  # it augments as it trains
             probe["augment"] = {"crop": run.recipe.augment.crop, "flip": "none"}
         return cls.model_validate(
             {

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, PositiveFloat
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import Recipe, recipe_type
 from halftone.core.errors import HalftoneError
 from halftone.core.params import STORED, validate
 from halftone.core.versioned import Versioned
@@ -88,4 +88,4 @@ def read_card(folder: Path) -> tuple[ModelCard, Recipe]:
                 f"{folder} is not a model folder: it has no {name}. Try `dvc repro` or `dvc pull`"
             )
     card = ModelCard.load(folder / CARD_FILE)
-    return card, validate(Recipe, card.recipe, "recipe", str(folder / CARD_FILE), STORED)
+    return card, validate(recipe_type(card.recipe), card.recipe, "recipe", str(folder / CARD_FILE), STORED)

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import TrainedRecipe
 from halftone.core.device.precision import precision_on
 from halftone.core.device.select import prepare_process
 from halftone.core.errors import HalftoneError
@@ -33,7 +33,7 @@ from halftone.train.step import TrainStep
 @dataclass(frozen=True)
 class Run:
     job: Job
-    recipe: Recipe
+    recipe: TrainedRecipe
     device: torch.device
     distributed: Distributed
     train: PackedSplit
@@ -71,6 +71,7 @@ def build_run(
     precision = began.precision if began else "fp16" if "fp16" in possible else possible[0]
     job = job.model_copy(update={"settled_precision": precision})
     recipe = job.recipe
+    assert isinstance(recipe, TrainedRecipe)
     lesson = Lesson.load(file) if (file := job.inputs.first("teacher")) else None
     train = lesson.images(job.data_dir) if lesson else PackedSplit(job.data_dir, "train")
     val = counted_split(job.data_dir, "val")
@@ -103,7 +104,7 @@ def initial_network(job: Job, classes: list[str], size: int) -> nn.Module:
     return network
 
 
-def start_network(job: Job, recipe: Recipe, loader: TrainLoader) -> nn.Module:
+def start_network(job: Job, recipe: TrainedRecipe, loader: TrainLoader) -> nn.Module:
     network = initial_network(job, loader.split.info.classes, loader.phases[-1].view.input_size)
     to_device(network, loader.device)
     if recipe.init.whitening_images and not job.inputs["start"]:

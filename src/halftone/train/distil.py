@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, linear
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import TrainedRecipe
 from halftone.core.device.select import upload
 from halftone.core.files import write_bytes
 from halftone.data.packed import PackedSplit, unlabelled_training
@@ -107,7 +107,7 @@ def _standardise(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Distillation:
     """A student's loss. It adds the teacher's terms to the task's own loss on the labelled images."""
 
-    def __init__(self, task: Task, lesson: Lesson, recipe: Recipe, device: torch.device) -> None:
+    def __init__(self, task: Task, lesson: Lesson, recipe: TrainedRecipe, device: torch.device) -> None:
         self._task, self._weights, self._loss = task, recipe.distil, recipe.loss
         self._labelled = len(lesson.logits) - len(lesson.answers)
         self._logits, self._features, self._projection = (

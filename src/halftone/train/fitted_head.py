@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from halftone.config.recipe import ProbeRecipe
 from halftone.core.progress import track
 from halftone.data.leaks import counted_split
 from halftone.data.packed import PackedSplit
@@ -45,8 +46,9 @@ def fit_head(job: Job) -> FittedHead:
     fixed = recipe.init.head_decay or (None if len(val) else USUAL_PENALTY / len(train))
     decays = (fixed,) if fixed else DECAYS
     # A head that fine-tuning starts from is chosen by the loss, which is less noisy than the run's metric.
-    metric = recipe.monitor(train.info.task) if recipe.is_probe else "loss"
-    patience = (recipe.is_probe and recipe.patience) or PATIENCE
+    metric, patience = "loss", PATIENCE
+    if isinstance(recipe, ProbeRecipe):
+        metric, patience = recipe.monitor(train.info.task), recipe.patience or PATIENCE
 
     history, best = list[EpochRow](), None
     heads = Regression(features, classes).path(labels, decays, class_weights=weights, loss=recipe.loss)

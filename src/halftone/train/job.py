@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from halftone.config.plan import Plan, RunPlan
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import AnyRecipe
 from halftone.config.runtime import RuntimeSettings
 from halftone.core.files import file_sha256, json_sha256, scratch_dir
 from halftone.core.inputs import Inputs
@@ -19,7 +19,7 @@ class Job(BaseModel, frozen=True):
     name: str
     plan: RunPlan
     # The plan's recipe, with what came from other files spelled out.
-    recipe: Recipe
+    recipe: AnyRecipe
     # The keys that the quick preset overrode, for the log.
     quick_keys: list[str]
     runtime: RuntimeSettings

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from halftone.config.plan import Plan
+from halftone.config.recipe import ProbeRecipe
 from halftone.core.files import file_sha256, json_sha256, scratch_dir
 from halftone.core.machine import under_torchrun
 from halftone.core.runs import RunName
@@ -28,7 +29,7 @@ def train_teacher(plan: Plan, run: RunName) -> None:
 def _train(plan: Plan, run: RunName, folder: Path, copies: list[Path]) -> bool:
     """Takes the model from one of the `copies` if that is of this very run. Returns whether it took steps."""
     job = teachers.with_teacher(Job.from_plan(plan, run)).model_copy(update={"model_dir": folder.resolve()})
-    if job.recipe.is_probe:
+    if isinstance(job.recipe, ProbeRecipe):
         if not under_torchrun() or os.environ["RANK"] == "0":
             train_probe(job)
         return False

@@ -3,6 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
+from halftone.config.recipe import ProbeRecipe
 from halftone.core.listed_outputs import delete_listed, list_outputs
 from halftone.core.runs import RunName
 from halftone.train.diagnostics import PROFILE_DIR, PROFILE_FILE, ProfileRecord
@@ -23,7 +24,7 @@ def main(plan: "Plan") -> None:
 
         PROFILE_DIR.mkdir(parents=True, exist_ok=True)
         for variant in variants:
-            if plan.run(RunName(variant)).recipe.is_probe:
+            if isinstance(plan.run(RunName(variant)).recipe, ProbeRecipe):
                 print(f"{variant} takes no training steps, so it has no profile")
                 continue
             trace = PROFILE_DIR / f"{variant}.trace.json"

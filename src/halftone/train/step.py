@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import TrainedRecipe
 from halftone.core.device.compiler import compiled
 from halftone.core.device.precision import PrecisionPolicy
 from halftone.core.device.ranges import profile_range
@@ -53,7 +53,7 @@ class TrainStep:
     def __init__(
         self,
         network: nn.Module,
-        recipe: Recipe,
+        recipe: TrainedRecipe,
         precision: str,
         loader: TrainLoader,
         distributed: Distributed,

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from halftone.config.recipe import TrainedRecipe
 from halftone.core.runs import RunName
 from halftone.train.teachers import TEACHERS_DIR, answers_file, model_digest, note_teacher, teacher_dir
 
@@ -26,7 +27,7 @@ def main(plan: Plan) -> None:
         print(f"Teacher: {name}", flush=True)
         note_teacher(name, recipe.teacher)
         train_teacher(plan, RunName(name))
-        if not recipe.is_probe:  # whose answers follow at once from its stored features
+        if isinstance(recipe, TrainedRecipe):  # A probe's answers follow at once from its stored features
             _answer(plan, name)
     for run, teacher in settings["runs"].items():
         note_teacher(run, teacher)

@@ -2,7 +2,7 @@
 
 import torch
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import TrainedRecipe
 from halftone.core.device.select import pick_device
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.loader.step_schedule import StepSchedule
@@ -12,7 +12,7 @@ from halftone.data.packed import PackedSplit
 
 def batches_of(prepared, recipe, resident_mb=100, workers=1, epoch=0, device="cpu", prefetcher=None):
     """The epoch's micro-batches in order, gathered from all workers."""
-    split, recipe = PackedSplit(prepared, "train"), Recipe.model_validate(recipe)
+    split, recipe = PackedSplit(prepared, "train"), TrainedRecipe.model_validate(recipe)
     phases = fit_phases(recipe, split.info, None)
     timeline = StepSchedule(phases, 3, 3, len(split), False)
     loaders = [

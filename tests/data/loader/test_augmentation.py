@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torchvision.transforms.v2 import functional as reference
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import TrainedRecipe
 from halftone.core.device.select import pick_device
 from halftone.data.loader import sampling
 from halftone.data.loader.distortions import ColourJitter
@@ -31,7 +31,7 @@ def stored(prepared):
 
 def loaded(prepared, device, augment, **changes):
     recipe = {**UNSCALED, "augment": augment, **changes}
-    return epoch_of(prepared, recipe, device=device)[0], Recipe.model_validate(recipe).augment
+    return epoch_of(prepared, recipe, device=device)[0], TrainedRecipe.model_validate(recipe).augment
 
 
 @pytest.mark.parametrize("pad_mode", ["zeros", "reflect"])
@@ -101,7 +101,7 @@ def test_colour_jitter(photo_data, device, column, change):
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 def test_evaluation_crops(photo_data, device, squash, interpolation):
     evaluation = {"squash": squash, "resize_ratio": 1.25, "interpolation": interpolation}
-    recipe = Recipe.model_validate({**UNSCALED, "image_size": 48, "evaluation": evaluation})
+    recipe = TrainedRecipe.model_validate({**UNSCALED, "image_size": 48, "evaluation": evaluation})
     split = PackedSplit(photo_data, "test")
     view = fit_phases(recipe, split.info, None)[-1].view
     loader = EvalLoader(split, view, by_own_aspect(aspects_of(split), view, 4), pick_device(device))

@@ -11,7 +11,7 @@ from PIL import Image
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as reference
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import TrainedRecipe
 from halftone.data.loader import crops, sampling
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.loader.resident_photos import ResidentPhotos
@@ -33,7 +33,7 @@ def test_both_ways_give_torchvisions_pixels(photo_data, size, interpolation, fit
         "augment": {"crop": "resized"},
         "evaluation": {"interpolation": interpolation},
     }
-    (phase,) = fit_phases(Recipe.model_validate(recipe), split.info, size)
+    (phase,) = fit_phases(TrainedRecipe.model_validate(recipe), split.info, size)
     # The last photo ends the card's buffer.
     rows = np.append(sampling.order(seed, 0, len(split))[:5], len(split) - 1)
     heights, widths = split.index["height"][rows], split.index["width"][rows]

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from halftone.config.recipe import Phase, Recipe
+from halftone.config.recipe import Recipe
 from halftone.data.images.framing import Preprocessing
 from halftone.data.packed import DatasetInfo
 
@@ -29,9 +29,7 @@ class FittedPhase:
 
 def fit_phases(recipe: Recipe, data: DatasetInfo, size_override: int | None) -> list[FittedPhase]:
     """The last phase takes the run's image size and the first its batch size; others keep in proportion."""
-    phases = recipe.phases or [
-        Phase(from_epoch=0, image_size=recipe.image_size, batch_size=recipe.batch_size)
-    ]
+    phases = recipe.all_phases()
     final_size = size_override or (
         recipe.image_size if recipe.enlarge else min(recipe.image_size, data.native_size)
     )
@@ -57,9 +55,8 @@ def fit_phases(recipe: Recipe, data: DatasetInfo, size_override: int | None) -> 
             tta_below=recipe.evaluation.tta_below,
             value_range=data.value_range,
         )
-        batch_size = max(2, round(phase.batch_size * recipe.batch_size / phases[0].batch_size))
         min_area = max(phase.min_area or recipe.augment.min_area, WHOLE_MIN_AREA * whole)
-        fitted.append(FittedPhase(phase.from_epoch, batch_size, min_area, whole, view))
+        fitted.append(FittedPhase(phase.from_epoch, phase.batch_size, min_area, whole, view))
     return fitted
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import TrainedRecipe
 from halftone.core.device.ranges import profile_range
 from halftone.core.device.select import upload
 from halftone.data.loader import augment, crops, distortions, sampling
@@ -32,7 +32,7 @@ class TrainLoader:
     def __init__(
         self,
         split: PackedSplit,
-        recipe: Recipe,
+        recipe: TrainedRecipe,
         schedule: StepSchedule,
         seed: int,
         device: torch.device,

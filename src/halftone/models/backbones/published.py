@@ -20,9 +20,9 @@ def spelled_out(recipe: Recipe) -> Recipe:
         source = pinned(source)
         location = {"model": network.model.partition("@")[0], "commit": source.revision}
     architecture, arguments, published = _described(network.model, source)
-    sizes = {phase.image_size for phase in recipe.phases}
+    sizes = {phase.image_size for phase in recipe.all_phases()}
     if published["fixed_input_size"] and (
-        len(sizes) > 1 or any(phase.rectangular for phase in recipe.phases)
+        len(sizes) > 1 or any(phase.rectangular for phase in recipe.all_phases())
     ):
         raise HalftoneError(f"phases: {network.model} takes square images of one size only")
     licence = stated_licence(source.find(hub.README_FILE) if source else None) or published.get("license")
@@ -41,7 +41,7 @@ def spelled_out(recipe: Recipe) -> Recipe:
         },
     }
     block = overlay(overlay(defaults, recipe.model_dump(exclude_unset=True)), {"network": location})
-    return validate(Recipe, block, source=f"network.model: what {network.model} publishes")
+    return validate(type(recipe), block, source=f"network.model: what {network.model} publishes")
 
 
 def _described(model: str, source: hub.Source | None) -> tuple[str, dict[str, Any], dict[str, Any]]:

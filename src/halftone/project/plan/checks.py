@@ -8,6 +8,7 @@ from ruamel.yaml import YAML, AliasToken, ScalarToken
 
 from halftone.config.data import DataParams
 from halftone.config.plan import PlannedRun
+from halftone.config.recipe import ProbeRecipe
 from halftone.config.resolve import both_presets
 from halftone.config.review import ReviewSettings
 from halftone.config.runtime import RuntimeSettings
@@ -54,7 +55,8 @@ def checked_runs(params: Params) -> dict[RunName, PlannedRun]:
         recipe.check_possible(variant, validates=data.data.val_fraction > 0)
         check_recipe(variant, recipe)
     plan.audit_run()
-    _check_probes(params, [name for name in selection.variants if runs[RunName(name)].recipe.is_probe])
+    probes = [name for name in selection.variants if isinstance(runs[RunName(name)].recipe, ProbeRecipe)]
+    _check_probes(params, probes)
     return runs
 
 

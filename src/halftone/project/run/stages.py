@@ -7,6 +7,7 @@ from contextlib import suppress
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+from halftone.config.recipe import TrainedRecipe
 from halftone.config.resolve import resolve_run
 from halftone.core.errors import HalftoneError
 from halftone.core.params import Params, load_params, parse_yaml
@@ -94,6 +95,8 @@ def _seconds(command: str, params: Params) -> float:
     if match[1] == "train":
         with suppress(HalftoneError, KeyError):  # `plan` names the cause
             recipe = resolve_run(params, run := RunName.parse(match[2])).recipe
+            if not isinstance(recipe, TrainedRecipe):
+                return math.inf  # A probe is quick, and a student may wait for it.
             if not (file := RunName(run.variant).record_file).is_file():
                 return _GUESSED_SECONDS * recipe.epochs * (recipe.width * recipe.image_size) ** 2
             last = RunRecord.load(file)

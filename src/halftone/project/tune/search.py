@@ -12,6 +12,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from halftone.config.recipe import TrainedRecipe
 from halftone.config.resolve import resolve_run
 from halftone.config.selection import Selection
 from halftone.core.errors import HalftoneError
@@ -51,6 +52,8 @@ class Search:
         self._selection = Selection.from_params(params)
         self._variant, self._space, self._jobs = variant, space, jobs
         self._recipe, self._snapshot = resolve_run(params, RunName(variant)).recipe, Snapshot.take(params)
+        # A probe has no epochs, so each of its trials is one full fit.
+        self._epochs = self._recipe.epochs if isinstance(self._recipe, TrainedRecipe) else None
         identity = [self._snapshot.digest, stage_digest("train"), variant, repr(space)]
         self._name, self._metric = f"tune-{json_sha256(identity)[:5]}", ""
 
@@ -68,8 +71,8 @@ class Search:
             raise HalftoneError("this very search is running already") from None
 
     def _run(self, trials: int, seeds: int | None, pool: Processes) -> Outcome:
-        full = self._recipe.epochs
-        first, *later = [full] if self._recipe.is_probe else short_rounds(trials, full)
+        full = self._epochs or 1
+        first, *later = short_rounds(trials, full)
         longest = self._first_round(trials, first, pool)
         alive, spent = self._ranked(longest.values()), first * len(longest)
         for epochs in later:
@@ -164,7 +167,7 @@ class Search:
         if short_epochs is None:
             return settings
         seed = 1000 + max([self._selection.seed, *self._selection.extra_seeds])
-        return settings | {"seed": seed} | ({} if self._recipe.is_probe else {"epochs": short_epochs})
+        return settings | {"seed": seed} | ({"epochs": short_epochs} if self._epochs else {})
 
     def _seeds(self, count: int | None) -> list[int]:
         own = [self._selection.seed, *self._selection.extra_seeds]

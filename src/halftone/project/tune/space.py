@@ -9,6 +9,7 @@ from typing import Any
 from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
 
 from halftone.config.plan import RunPlan
+from halftone.config.recipe import ProbeRecipe
 from halftone.config.resolve import resolve_run
 from halftone.config.shipped import RECIPE_FILES
 from halftone.core.errors import HalftoneError
@@ -44,7 +45,7 @@ def search_space(params: Params, variant: str, assignments: Sequence[str]) -> di
 
 def _usual_ranges(params: Params, variant: str) -> list[str]:
     recipe = resolve_run(params, RunName(variant)).recipe
-    if recipe.is_probe:  # which chooses its own regularisation
+    if isinstance(recipe, ProbeRecipe):  # which chooses its own regularisation
         flips = "none,horizontal,both" if recipe.augment.flip == "none" else "horizontal,both"
         return [
             f"training.flip=choice({flips})",
@@ -54,9 +55,9 @@ def _usual_ranges(params: Params, variant: str) -> list[str]:
     optimizer, usual = recipe.optimizer, USUAL_LEARNING_RATES[recipe.optimizer.name]
     if variant in RECIPE_FILES:
         as_shipped = {"variants": [variant], "preset": params.get("preset", "quick")}
-        shipped = resolve_run(as_shipped, RunName(variant)).recipe.optimizer
-        if shipped.name == optimizer.name:
-            usual = shipped.lr * shipped.lr_scale
+        shipped = resolve_run(as_shipped, RunName(variant)).recipe
+        if not isinstance(shipped, ProbeRecipe) and shipped.optimizer.name == optimizer.name:
+            usual = shipped.optimizer.lr * shipped.optimizer.lr_scale
     lr = optimizer.lr * optimizer.lr_scale
     ranges = [f"training.lr=log({min(lr, usual / 10):g},{max(lr, usual * 4):g})"]
     if decay := getattr(optimizer, "weight_decay", 0):

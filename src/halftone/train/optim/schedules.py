@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from halftone.config import optimization as config
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import TrainedRecipe
 from halftone.data.loader.step_schedule import Step, StepSchedule
 
 
@@ -21,7 +21,7 @@ class Scheduled:
     batch_size: int
 
 
-def scheduled_at(recipe: Recipe, steps: StepSchedule, step: Step) -> Scheduled:
+def scheduled_at(recipe: TrainedRecipe, steps: StepSchedule, step: Step) -> Scheduled:
     averaging = recipe.average_decay and step.position >= recipe.average_from_epoch
     # A short memory at first, or the random start would linger through a short run.
     decay = min(recipe.average_decay or 0, (1 + step.index) / (10 + step.index))
