@@ -66,6 +66,20 @@ def both_presets(recipes: UserRecipes, name: str) -> tuple[Recipe, Recipe]:
     return validate(kind, full, f"recipes.{name}"), validate(kind, quick, f"recipes.{name}.quick")
 
 
+def teachers_of(params: Params, variant: str) -> list[str]:
+    """The variant's teacher, that one's teacher and so on, in the order in which they must be trained."""
+    names, chain = Selection.from_params(params).recipe_names, [variant]
+    while (teacher := resolve_run(params, RunName(chain[-1])).recipe.teacher) is not None:
+        key = f"recipes.{chain[-1]}.teacher"
+        if teacher not in names:
+            raise HalftoneError(f"{key}: {unknown_choice('recipe', teacher, names)}")
+        if teacher in chain:
+            circle = " -> ".join([*chain[chain.index(teacher) :], teacher])
+            raise HalftoneError(f"{key}: a recipe cannot be its own teacher ({circle})")
+        chain.append(teacher)
+    return chain[:0:-1]
+
+
 def quick_keys(params: Params, variant: str) -> list[str]:
     """The recipe's keys that the quick preset overrides in this run."""
     selection = Selection.from_params(params)
