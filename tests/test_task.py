@@ -40,7 +40,6 @@ def test_arrays_and_tensors_agree(task, seed, smoothing, over, balanced):
     scores, truth = torch.from_numpy(logits), torch.from_numpy(labels)
     losses = task.tensor_losses(scores, truth, smoothing, over, torch.tensor(weights) if balanced else None)
     assert task.losses(logits, labels, smoothing, over, weights) == pytest.approx(losses.numpy(), rel=1e-5)
-    assert task.probabilities(logits) == pytest.approx(task.tensor_probabilities(scores).numpy())
     assert task.confidence(logits) == pytest.approx(task.tensor_confidence(scores).numpy())
     for k in (1, 5):
         assert task.in_top(logits, labels, k).tolist() == task.tensor_hits(scores, truth, k).tolist()
@@ -58,9 +57,12 @@ def test_the_divergence_matches_scipy(task, seed):
 
 
 def test_smoothing_goes_to_all_outcomes_or_to_the_wrong_ones():
-    assert SINGLE_LABEL.soft_targets(np.array([1]), 3, 0.3)[0] == pytest.approx([0.1, 0.8, 0.1])
-    assert SINGLE_LABEL.soft_targets(np.array([1]), 3, 0.3, "others")[0] == pytest.approx([0.15, 0.7, 0.15])
-    assert MULTI_LABEL.soft_targets(np.array([[True, False]]), 2, 0.2)[0] == pytest.approx([0.9, 0.1])
+    shares = np.array([0.2, 0.5, 0.3])
+    for over, targets in (("all", [0.1, 0.8, 0.1]), ("others", [0.15, 0.7, 0.15])):
+        found = SINGLE_LABEL.losses(np.log(shares)[None], np.array([1]), 0.3, over)
+        assert found == pytest.approx([-np.log(shares) @ targets])
+    found = MULTI_LABEL.losses(special.logit(np.array([[0.7]])), np.array([[True]]), 0.2)
+    assert found == pytest.approx([-0.9 * np.log(0.7) - 0.1 * np.log(0.3)])
 
 
 def test_ties_and_nan_earn_no_free_hits():

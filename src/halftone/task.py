@@ -88,13 +88,6 @@ class Task(ABC):
     def flags(self, labels: np.ndarray, classes: int) -> np.ndarray:
         """N × C: whether each class applies to each image."""
 
-    def soft_targets(
-        self, labels: np.ndarray, classes: int, smoothing: float = 0.0, over: str = "all"
-    ) -> np.ndarray:
-        """N × C probabilities, with `smoothing` spread over "all" outcomes or over the wrong "others"."""
-        smoothing = self._smoothing_over_all(smoothing, over, classes)
-        return self.flags(labels, classes) * (1 - smoothing) + smoothing / self.outcomes(classes)
-
     @abstractmethod
     def losses(
         self,
@@ -104,7 +97,10 @@ class Task(ABC):
         over: str = "all",
         class_weights: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Each image's cross-entropy in float64. For multi-label data it is the mean over the labels."""
+        """Each image's cross-entropy in float64. For multi-label data it is the mean over the labels.
+
+        `smoothing` is spread over "all" outcomes, or over the wrong "others".
+        """
 
     @abstractmethod
     def class_weights(self, labels: np.ndarray, classes: int) -> np.ndarray:
@@ -136,9 +132,6 @@ class Task(ABC):
         over: str = "all",
         class_weights: Tensor | None = None,
     ) -> Tensor: ...
-
-    @abstractmethod
-    def tensor_probabilities(self, logits: Tensor) -> Tensor: ...
 
     @abstractmethod
     def tensor_confidence(self, logits: Tensor) -> Tensor: ...
@@ -217,9 +210,6 @@ class SingleLabel(Task):
         losses = cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
         return losses if class_weights is None else losses * class_weights.index_select(0, labels)
 
-    def tensor_probabilities(self, logits: Tensor) -> Tensor:
-        return logits.softmax(1)
-
     def tensor_confidence(self, logits: Tensor) -> Tensor:
         return logits.softmax(1).amax(1)
 
@@ -270,10 +260,8 @@ class MultiLabel(Task):
         over: str = "all",
         class_weights: np.ndarray | None = None,
     ) -> np.ndarray:
-        logits, targets = (
-            logits.astype(np.float64),
-            self.soft_targets(labels, logits.shape[1], smoothing, over),
-        )
+        smoothing = self._smoothing_over_all(smoothing, over, logits.shape[1])
+        logits, targets = logits.astype(np.float64), labels * (1 - smoothing) + smoothing / 2
         positive = targets if class_weights is None else targets * class_weights
         return (positive * np.logaddexp(0, -logits) + (1 - targets) * np.logaddexp(0, logits)).mean(1)
 
@@ -308,9 +296,6 @@ class MultiLabel(Task):
         targets = labels.to(logits.dtype) * (1 - smoothing) + smoothing / 2
         each = binary_cross_entropy_with_logits(logits, targets, reduction="none", pos_weight=class_weights)
         return each.mean(1)
-
-    def tensor_probabilities(self, logits: Tensor) -> Tensor:
-        return logits.sigmoid()
 
     def tensor_confidence(self, logits: Tensor) -> Tensor:
         return logits.abs().amin(1).sigmoid()

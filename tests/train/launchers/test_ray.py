@@ -20,6 +20,7 @@ from tests.support import (
     checkpoint_steps,
     prepare,
     run,
+    run_stages,
     small,
     stage,
     start,
@@ -204,6 +205,34 @@ def test_features_are_computed_on_nodes_that_have_neither_data_nor_backbone(
         shutil.rmtree(project / ".work/features")
     assert [table.extraction.hardware.workers for table in tables] == [1, 2]
     assert (tables[0].features == tables[1].features).all()
+
+
+@pytest.mark.long
+def test_start_weights_a_backbone_and_a_head_reach_the_nodes(
+    tmp_path, monkeypatch, cluster, photos, tiny_dinov2
+):
+    """The paths are relative to the project, where no worker runs."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(tiny_dinov2, "custom/backbone")
+    changes = {"variants": ["finetune"], "epochs": 1, "training.lr": 0.001, "runtime.snapshot_every": 1}
+    run_stages(
+        with_backbone("custom/backbone", photos, changes),
+        "download",
+        "preprocess",
+        "features",
+        "train@finetune",
+    )
+    shutil.copytree("models/finetune/snapshots/epoch-0001", "custom/start")
+    changes["recipes.finetune.init.start_from"] = "custom/start"
+    run_stages(with_backbone("custom/backbone", photos, changes), "features", "train@finetune")
+    local = training_record(tmp_path / "models/finetune")
+    shutil.rmtree("models")
+    changes |= {"runtime.launcher": "ray", "runtime.ray.address": cluster}
+    write_params(tmp_path, with_backbone("custom/backbone", photos, changes))
+    run(tmp_path, *stage("train", "finetune"), env=LOOPBACK)
+    sent = training_record(tmp_path / "models/finetune")
+    assert sent.start == pytest.approx(local.start, abs=1e-5)
+    assert sent.history[0].val_loss == pytest.approx(local.history[0].val_loss, abs=1e-4)
 
 
 def test_a_diverged_run_is_not_retried(project):
