@@ -164,8 +164,7 @@ def test_from_a_flat_folder_to_a_review(tmp_path, tiny_dinov2, person):
     run(project, "dvc", "repro")
     assert json.loads((project / "metrics/data.json").read_text())["unlabelled"] == len(truth) - 64
     review = " ".join(run(project, *HALFTONE, "review").stdout.split())
-    print(review)
-    assert "24 training images added" in review
+    assert "32 photos labelled." in review and re.search(r"probe [\d.]+ % [\d.]+ %", review)
 
 
 def test_several_labels_the_large_view_and_a_killed_server(truth, person):
