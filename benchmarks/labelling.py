@@ -32,9 +32,9 @@ def one_split(data: Photos, seed: int) -> dict[int, dict[str, float]]:
     inside, task, nobody = np.flatnonzero(~outside), Task.of_labels(targets), np.zeros(len(targets), bool)
     # The outside photos never get a label, so the learner only answers for them.
     learner = Learner(data.features, training, data.groups)
-    chooser = Chooser(
-        data.features[inside], training[inside], data.groups[inside], data.files[inside].tolist()
-    )
+    # The names order the random draw. With the same names, all splits would score on much the same photos.
+    names = [f"{seed} {file}" for file in data.files[inside]]
+    chooser = Chooser(data.features[inside], training[inside], data.groups[inside], names)
 
     def truth(logits: np.ndarray | None) -> float:
         return np.nan if logits is None else headline_interval(logits[outside], targets[outside]).value

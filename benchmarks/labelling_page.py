@@ -94,7 +94,7 @@ def main() -> None:
             "--disable-component-update",
         ]
         with playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet) as browser:
-            rows = [measure(project, truth, labelled, browser.new_page()) for labelled in options.labelled]
+            rows = [measure(project, truth, labelled, browser.new_page(viewport={"width": 1920, "height": 1080})) for labelled in options.labelled]
     header = ["Labelled", "Next batch, s", "Suspects tab, s", "Start-up, s", "Server's peak, MB"]
     print_table(f"The labelling page on {options.images:,} photos", header, rows)
 

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.workspace import params_with
 from halftone.core.params import load_params
-from tests.label.projects import CLASSES, rows, write_photos
+from tests.label.projects import CLASSES, Tab, rows, write_photos
 from tests.report.test_browser import CHROMIUM, QUIET
 from tests.support import run, small, start, wait_for, write_params
 
@@ -19,6 +19,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="no chro
 HALFTONE = (sys.executable, "-c", "from halftone.cli import main; main()")
 # The page, for a project that DVC does not manage.
 WITHOUT_STAGES = "from halftone.label import main; main.run_stages = lambda: None; main.serve_page({}, False)"
+PRESS_ENTER_TWICE = """async () => {
+  for (const _ of [1, 2]) {
+    document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter", bubbles: true}));
+    await new Promise(requestAnimationFrame).then(() => new Promise(requestAnimationFrame));
+  }
+}"""
 
 
 @contextmanager
@@ -78,7 +84,7 @@ def person():
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET) as browser,
     ):
-        yield (person := Person(browser.new_page(viewport={"width": 1400, "height": 900})))
+        yield (person := Person(browser.new_page(viewport={"width": 1400, "height": 1200})))
         assert person.problems == []
 
 
@@ -193,3 +199,18 @@ def test_several_labels_the_large_view_and_a_killed_server(truth, person):
             first: "miner;rust",
             second: "miner;rust",
         }
+
+
+def test_enter_accepts_no_photo_that_nobody_has_seen(truth, person):
+    Tab().label_batch(truth)
+    write_params(Path(), small({"data.corrections": "corrections.csv"}))
+    person.page.set_viewport_size({"width": 900, "height": 600})
+    with server(Path.cwd(), sys.executable, "-c", WITHOUT_STAGES.format(0)) as address:
+        person.open(address)
+        suggested = person.files(".suggested")
+        person.page.wait_for_timeout(450)
+        person.page.evaluate(PRESS_ENTER_TWICE)
+        person.settle()
+        assert 3 <= len(accepted := list(rows())[32:]) <= 9 and accepted == suggested[: len(accepted)]
+        person.press(*["Enter"] * 5)
+        assert list(rows())[32:] == suggested

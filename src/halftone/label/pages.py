@@ -101,7 +101,8 @@ def _suspects(session: Session, labels: Labels, shown: np.ndarray) -> tuple[list
     groups = defaultdict(list)
     for place in ranked[:BATCH]:
         other, number = names_of(issues.suggested[place], labels.classes), int(rows[place])
-        groups[labels.each[number].names].append(_card(session, number, other=other))
+        card = _card(session, number, other=other, doubt=round(float(issues.scores[place]), 4))
+        groups[labels.each[number].names].append(card)
     return [{"kind": "suspect", "labels": names, "cards": cards} for names, cards in groups.items()], len(
         ranked
     )

@@ -29,6 +29,9 @@ class Photos:
         splits = {part: part.splits.tolist() for part in parts}
         self.splits = [splits[part][row] for part, row in self._places]
         self.training = np.array(self.splits) == "train"
+        if not self.training.any():
+            raise HalftoneError("no photo lies in the training split. Add more with `halftone add`")
+        # Empty where the data has no groups.
         self.groups = [part.files.groups[row] for part, row in self._places if part.files.groups]
         self.features = self._features(parts)
         self._originals = _originals()

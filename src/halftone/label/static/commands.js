@@ -73,10 +73,10 @@ export function skip() {
 
 export const drop = () => answer(targets().map((card) => ({ card, action: "drop" })));
 
-/** Leaves out groups whose labels disagree, and those that the person has begun to decide. */
+/** Leaves out groups that are out of sight, whose labels disagree, or that the person has begun to decide. */
 export function keepOne() {
   if (store.view !== "copies") return;
-  const untouched = (group) => !group.cards.some((card) => isDone(card) || store.selected.has(card));
+  const untouched = (group) => group.cards.every((card) => card.inSight && !isDone(card) && !store.selected.has(card));
   const groups = store.pages.copies.sections.filter((group) => !group.disagrees && untouched(group));
   answer(groups.flatMap((group) => group.cards.slice(1).map((card) => ({ card, action: "drop" }))));
 }
@@ -84,7 +84,7 @@ export function keepOne() {
 /** What Enter would answer now. */
 export function acceptable() {
   const open = (isEnlarged() ? targets() : cards()).filter(
-    (card) => !isDone(card) && !card.rejected && !store.selected.has(card),
+    (card) => card.inSight && !isDone(card) && !card.rejected && !store.selected.has(card),
   );
   if (store.view === "copies") return open.map((card) => ({ card, action: "keep" }));
   if (store.view === "suspects") return open.map((card) => ({ card, action: "label", labels: stateOf(card).labels }));
@@ -102,5 +102,5 @@ export function accept() {
   if (!open.length) return nextPage();
   if (isEnlarged()) return advance([]);
   store.cursor = open[0];
-  if (!answers.length) toast("Give each photo a class, or skip it with S.");
+  if (!answers.length && open[0].inSight) toast("Give each photo a class, or skip it with S.");
 }

@@ -2,10 +2,10 @@
 
 import * as commands from "./commands.js";
 import { openPicker } from "./picker.js";
-import { cards, openTab, refresh, remember, start, store, undo } from "./store.js";
+import { cards, openTab, refresh, rememberKeys, rememberTab, start, store, undo } from "./store.js";
 import { $, KEYS, draw, figures, isEnlarged, toast } from "./view.js";
 
-// A second Enter this soon after a new page appears would accept photos that nobody has seen.
+// A second Enter this soon after a new page, or after the scroll that follows Enter, would accept unseen photos.
 const MILLISECONDS_TO_LOOK = 400;
 const SIZES = { least: 90, usual: 132, most: 340, step: 1.2 };
 let shown = { page: null, since: 0 };
@@ -14,6 +14,7 @@ function update() {
   const page = store.pages[store.view];
   if (page !== shown.page) shown = { page, since: performance.now() };
   draw(store.summary ? commands.acceptable().length : 0);
+  rememberKeys();
 }
 
 function resize(factor) {
@@ -60,8 +61,14 @@ function changeTab({ shiftKey }) {
   openTab(views.at((views.indexOf(store.view) + (shiftKey ? -1 : 1)) % views.length));
 }
 
+function accept() {
+  if (performance.now() - shown.since < MILLISECONDS_TO_LOOK && !isEnlarged()) return;
+  shown.since = performance.now();
+  commands.accept();
+}
+
 const COMMANDS = {
-  accept: () => performance.now() - shown.since > MILLISECONDS_TO_LOOK && commands.accept(),
+  accept,
   other: () => commands.giveOther(),
   none: commands.giveNone,
   skip: commands.skip,
@@ -125,7 +132,7 @@ document.addEventListener("dblclick", (event) => event.target.closest(".photo") 
 document.addEventListener("mousedown", (event) => event.target.closest("button") && event.preventDefault());
 window.addEventListener("focus", refresh);
 window.addEventListener("beforeunload", (event) => store.saving && event.preventDefault());
-window.addEventListener("pagehide", remember);
+window.addEventListener("pagehide", rememberTab);
 
 store.onChange = update;
 resize(1);

@@ -1,7 +1,7 @@
 // What the page knows, and its requests to the server. The corrections file is the truth: a photo's
 // `draft` is only shown until the server has answered.
 
-const MOST_UNDOS = 500;
+const MOST_UNDOS = 300;
 
 export const store = {
   project: null,
@@ -187,15 +187,20 @@ export function undo() {
   });
 }
 
-/** So that a reload keeps the batch, the undo steps and the keys. */
-export function remember() {
+/** So that each class has the same key in a second tab, and tomorrow. */
+export function rememberKeys() {
+  const { classes, several } = store;
+  if (store.summary) localStorage.setItem(store.project.key, JSON.stringify({ classes, several }));
+}
+
+/** So that a reload keeps the batch and the steps to undo. */
+export function rememberTab() {
   if (!store.summary) return;
-  const { view, classes, several, passed } = store;
+  const { view, classes, passed } = store;
   const history = store.history.map((step) => ({ ...step, page: step.page.id }));
   const pages = [...store.history.map((step) => step.page), store.pages.label].filter(Boolean);
   const byId = Object.fromEntries(pages.map((page) => [page.id, page]));
   const kept = { view, classes, passed, history, byId, batch: store.pages.label?.id };
-  localStorage.setItem(store.project.key, JSON.stringify({ classes, several }));
   sessionStorage.setItem(store.project.data, JSON.stringify(kept));
 }
 

@@ -12,8 +12,8 @@ const HEADINGS = {
   skipped: ["Skipped", "Those drawn at random come first, since each of them widens the score's interval."],
 };
 const INTRODUCTIONS = {
-  suspects: "The model doubts these training labels. Fix the wrong ones; those that you confirm do not come back.",
-  copies: "Each group shows one picture. Copies never count on both sides of a split, so keeping them is safe.",
+  suspects: "The model doubts these training labels. Many are only hard photos. Fix the wrong ones, and confirm the rest for good.",
+  copies: "The photos of each group seem to be copies of one picture. Drop those that you do not want, and keep the rest.",
 };
 const NOTHING_LEFT = {
   label: ["Every photo has an answer", "Run dvc repro to train on them. halftone add brings in more photos."],
@@ -63,11 +63,14 @@ function caption(card) {
   const { labels, skipped, dropped } = stateOf(card);
   if (dropped) return [element("span", "chip plain", "dropped")];
   if (labels && (isDone(card) || store.view === "copies")) return chips(labels);
-  if (skipped || isDone(card)) return [element("span", "chip plain", skipped ? "skipped" : "unlabelled")];
+  if (skipped || store.view === "copies" || isDone(card))
+    return [element("span", "chip plain", skipped ? "skipped" : "unlabelled")];
   const offer = card.other && element("button", "other", `or ${card.other.join(", ") || "no label"}`);
   if (offer) offer.tabIndex = -1;
   if (card.rejected) return [element("span", "needs", "Which?"), offer];
-  const certainty = card.probability && element("span", "soft", `${Math.round(100 * card.probability)}%`);
+  const share = card.probability ?? card.doubt;
+  const certainty = share && element("span", "soft", `${Math.round(100 * share)}%`);
+  if (certainty) certainty.title = card.doubt ? "How much likelier the model finds the other answer" : "How sure the model is";
   return [certainty, offer];
 }
 
@@ -75,21 +78,32 @@ function caption(card) {
 export const figures = new Map();
 let drawn = null;
 
+// Enter accepts only photos that have been on the screen.
+const watcher = new IntersectionObserver(
+  (entries) => {
+    for (const entry of entries) entry.target.parentNode.card.inSight ||= entry.intersectionRatio >= 0.5;
+    store.onChange();
+  },
+  { threshold: 0.5 },
+);
+
 function figure(card) {
   const image = element("img", "");
   Object.assign(image, { src: `images/${card.id}`, alt: card.file, title: card.file, draggable: false });
   const badge = card.unusual && element("span", "badge", "unusual");
   if (badge) badge.title = "Unlike every labelled photo. It may be of a new class.";
   const name = store.view === "copies" && element("p", "file", card.file);
-  const node = element("figure", "", element("div", "photo", image, badge), element("figcaption", ""), name);
+  const node = element("figure", "", element("div", "photo", image, badge), name, element("figcaption", ""));
   node.style.setProperty("--aspect", Math.min(2.2, Math.max(0.8, card.aspect)));
   node.card = card;
   figures.set(card, node);
+  watcher.observe(node.firstChild);
   return node;
 }
 
 function drawPage() {
   figures.clear();
+  watcher.disconnect();
   const sections = store.pages[store.view].sections.map((section) => {
     return element("section", section.kind, heading(section), element("div", "cards", ...section.cards.map(figure)));
   });
@@ -149,7 +163,7 @@ function drawScore() {
   const dropped = score && summary.droppedHeldOut && `It leaves out ${plural(summary.droppedHeldOut, "dropped photo")}.`;
   $("#caveat").textContent = [skipped, dropped].filter(Boolean).join(" ");
   $("#caveat").hidden = !(skipped || dropped);
-  $("#totals").textContent = `${count(summary.labelled)} labelled · ${count(summary.open)} without a label`;
+  $("#totals").textContent = `${count(summary.labelled)} labelled · ${count(summary.open)} left`;
 }
 
 function drawTabs() {
@@ -181,6 +195,7 @@ function drawFooter(accepting) {
 function drawLarge() {
   const card = store.cursor;
   if (!card) return $("#large").close();
+  card.inSight = true;
   const image = $("#large img");
   if (image.card !== card) {
     // The small picture shows at once, and the full one replaces it.
@@ -197,6 +212,14 @@ function drawLarge() {
 }
 
 let lastCursor = null;
+
+/** Scrolls a whole screen, and not row by row, when the outline leaves it downwards. */
+function reveal(node) {
+  if (!node) return;
+  const isBelow = node.firstChild.getBoundingClientRect().bottom > $("#grid").getBoundingClientRect().bottom;
+  // Nothing may move away under the mouse.
+  if (!node.matches(":hover") || !store.selected.size) node.scrollIntoView({ block: isBelow ? "start" : "nearest" });
+}
 
 /** `accepting` is how many photos Enter would answer. */
 export function draw(accepting) {
@@ -219,7 +242,7 @@ export function draw(accepting) {
   drawTabs();
   drawFooter(accepting);
   if (isEnlarged()) drawLarge();
-  if (store.cursor !== lastCursor) figures.get(store.cursor)?.scrollIntoView({ block: "nearest" });
+  if (store.cursor !== lastCursor) reveal(figures.get(store.cursor));
   lastCursor = store.cursor;
 }
 
