@@ -84,7 +84,8 @@ def main() -> None:
         truth = {
             f: names[0] for one in splits for f, names in zip(one.files.names, one.label_names(), strict=True)
         }
-        GivenLabels(labels=dict.fromkeys(truth)).save(project / PREPARED_DIR / LABELS_FILE)
+        given = GivenLabels(labels=dict.fromkeys(truth), columns=[], label_columns=[], rename={})
+        given.save(project / PREPARED_DIR / LABELS_FILE)
         Manifest(root=".", files={}).save(project / MANIFEST_FILE)
         (project / "params.yaml").write_text(yaml_text(params_with({"data.corrections": "corrections.csv"})))
         quiet = [
@@ -94,7 +95,10 @@ def main() -> None:
             "--disable-component-update",
         ]
         with playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet) as browser:
-            rows = [measure(project, truth, labelled, browser.new_page(viewport={"width": 1920, "height": 1080})) for labelled in options.labelled]
+            rows = [
+                measure(project, truth, labelled, browser.new_page(viewport={"width": 1920, "height": 1080}))
+                for labelled in options.labelled
+            ]
     header = ["Labelled", "Next batch, s", "Suspects tab, s", "Start-up, s", "Server's peak, MB"]
     print_table(f"The labelling page on {options.images:,} photos", header, rows)
 
