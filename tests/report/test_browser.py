@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from halftone.report.outputs import write_outputs
+from halftone.report.main import write_outputs
 from halftone.report.results import Results
 from halftone.train.diagnostics import NUMERICS_DIR
 from tests.report.synthetic import AWKWARD_CLASSES, numerics_record, write_project

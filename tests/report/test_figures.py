@@ -5,10 +5,9 @@ from halftone.data.balance import from_each_class
 from halftone.data.packed import PREPARED_DIR, PackedSplit
 from halftone.evaluate.scores import score
 from halftone.report.figures.confusion import confusion_figure
+from halftone.report.figures.costs import precision_figure, profile_figure
 from halftone.report.figures.numerics import numerics_figure
-from halftone.report.figures.precision import precision_figure
 from halftone.report.figures.predictions import TILE, TITLE_HEIGHT, predictions_figure
-from halftone.report.figures.profile import profile_figure
 from halftone.report.figures.style import class_label, house_style, to_png
 from tests.report.synthetic import (
     AWKWARD_CLASSES,

@@ -15,7 +15,7 @@ from halftone.data.image_list import IMAGE_LIST_FILE, ImageList
 from halftone.evaluate.intervals import effective_images, wilson_interval
 from halftone.evaluate.run_record import RunRecord
 from halftone.models.ood_index import load_ood_index
-from halftone.report import data_sections, outputs
+from halftone.report import data_sections
 from halftone.report.documents import markdown_report
 from halftone.report.results import Results
 from tests.data.copies import frames, save, textured
@@ -29,7 +29,7 @@ STAGES = ("download", "preprocess", "features", "audit", "train@probe", "evaluat
 def project(tmp_path, monkeypatch):
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
-    monkeypatch.setattr(outputs, "draw_all", lambda results: {})
+    monkeypatch.setattr("halftone.report.main.draw_all", lambda results: {})
 
 
 @pytest.fixture

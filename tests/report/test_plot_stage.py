@@ -15,7 +15,7 @@ from halftone.evaluate.run_record import RunRecord
 from halftone.evaluate.scores import score
 from halftone.report.class_sections import CLASSES_SHOWN
 from halftone.report.documents import markdown_report
-from halftone.report.outputs import write_outputs
+from halftone.report.main import write_outputs
 from halftone.report.results import Results
 from halftone.train.diagnostics import NUMERICS_DIR, PROFILE_FILE, ProfileRecord
 from tests.report.synthetic import (

@@ -23,7 +23,7 @@ def review(*arguments):
 
 
 def test_a_week_of_new_photos_is_paired_by_image(photos, tmp_path, monkeypatch):
-    monkeypatch.setattr("halftone.report.outputs.draw_all", lambda results: {})
+    monkeypatch.setattr("halftone.report.main.draw_all", lambda results: {})
     data = shutil.copytree(photos, tmp_path / "photos")
     write_params(
         Path(), params := small({"dataset": str(data), "limit": None, "epochs": 8, "data.val_fraction": 0})

@@ -27,7 +27,7 @@ def review(*arguments):
 
 
 def test_a_round_of_labelling_is_named_and_judged_on_the_same_photos(tmp_path, tiny_dinov2, monkeypatch):
-    monkeypatch.setattr("halftone.report.outputs.draw_all", lambda results: {})
+    monkeypatch.setattr("halftone.report.main.draw_all", lambda results: {})
     monkeypatch.setattr("halftone.evaluate.main.explain_mistakes", lambda *arguments: None)
     truth = {f"{number}.jpg": list(TINTS)[number % 4] for number in range(130)}
     for number, (file, name) in enumerate(truth.items()):

@@ -70,10 +70,10 @@ def predict(
     trust_code: TrustCode = False,
 ) -> None:
     """Classify images. Unreadable files are named at the end, and the exit code is then 1."""
-    from halftone.evaluate.wording import WEAK_FROM_SCRATCH
     from halftone.inference import output as show
     from halftone.inference.inputs import image_files
     from halftone.inference.predict import Prediction, Rules, Unreadable, predict_images
+    from halftone.models.ood_index import WEAK_FROM_SCRATCH
 
     files = image_files(paths)
     for option, output in (("--csv", csv), ("--grid", grid)):

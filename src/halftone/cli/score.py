@@ -35,20 +35,18 @@ def score(
     from halftone.config.data import DataSettings
     from halftone.core.markup.blocks import paragraph
     from halftone.core.markup.terminal import print_document
-    from halftone.evaluate.other_data import score_data
-    from halftone.evaluate.seen import seen_ids
+    from halftone.evaluate.other_data import score_data, seen_ids
     from halftone.report import other_data as presentation
 
     settings = validate(DataSettings, _data_block(data, changes or []), "data", "-S")
     classifier = open_model(model, device, trust_code)
     seen = set() if everything or split in ("train", "val") else seen_ids(model)
     scored = score_data(classifier, data, settings, split and split.value, seen or ())  # type: ignore[arg-type]
-    task = classifier.task.name
     if as_json:
-        print(json.dumps(presentation.as_json(scored, classifier.classes, task), indent=2))
+        print(json.dumps(presentation.as_json(scored), indent=2))
     else:
-        print_document(presentation.as_document(scored, classifier.classes, task))
-    print_document(presentation.remarks(scored, task), stderr=as_json)
+        print_document(presentation.as_document(scored))
+    print_document(presentation.remarks(scored), stderr=as_json)
     if seen is None:
         unknown = "No project lists this model's training images, so any of them in this data count too."
         print_document([paragraph(unknown)], stderr=as_json)

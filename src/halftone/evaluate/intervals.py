@@ -17,6 +17,10 @@ class Interval(NamedTuple):
     low: float
     high: float
 
+    @property
+    def span(self) -> str:
+        return f"{100 * self.low:.1f} to {100 * self.high:.1f}"
+
 
 def headline_interval(
     logits: np.ndarray,
@@ -51,18 +55,16 @@ def mean_interval(
     return Interval(value, *wilson_interval(value, images / design_effect))
 
 
-def wilson_interval(accuracy: float, images: float, confidence: float = 0.95) -> tuple[float, float]:
+def wilson_interval(accuracy: float, images: float) -> tuple[float, float]:
     """Wilson's score interval, which stays honest near 0 and 1 and on small test sets."""
-    weight = NormalDist().inv_cdf((1 + confidence) / 2) ** 2 / images
+    weight = NormalDist().inv_cdf(0.975) ** 2 / images
     centre = (accuracy + weight / 2) / (1 + weight)
     reach = sqrt(weight * accuracy * (1 - accuracy) + weight**2 / 4) / (1 + weight)
     # Rounding can leave an accuracy of 0 or 1 just outside.
     return max(0.0, min(accuracy, centre - reach)), min(1.0, max(accuracy, centre + reach))
 
 
-def effective_images(
-    correct: np.ndarray, groups: list[int] | np.ndarray | None, confidence: float = 0.95
-) -> float:
+def effective_images(correct: np.ndarray, groups: list[int] | np.ndarray | None) -> float:
     """How many independent images would say as much, after Korn and Graubard (1998).
 
     It lies between the number of images and what would hold if each group were right or wrong as one.
@@ -79,5 +81,5 @@ def effective_images(
     variance = ((np.bincount(numbers, correct - accuracy) / len(correct)) ** 2 / (1 - shares)).sum()
     measured = min(accuracy * (1 - accuracy) / max(variance, 1e-300), len(correct))
     # With few groups the variance is itself uncertain, so widen the interval as Student's t does.
-    trust = (ndtri((1 + confidence) / 2) / stdtrit(max(fewest - 1, 1), (1 + confidence) / 2)) ** 2
+    trust = (ndtri(0.975) / stdtrit(max(fewest - 1, 1), 0.975)) ** 2
     return max(fewest, float(measured * trust))

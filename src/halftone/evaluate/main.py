@@ -23,9 +23,8 @@ from halftone.evaluate.mistakes import explain_mistakes
 from halftone.evaluate.promises import promises
 from halftone.evaluate.run_record import CrossValidation, RunRecord
 from halftone.evaluate.scores import score
-from halftone.evaluate.wording import class_scope
 from halftone.inference.split_outputs import ProbeOutputs, split_outputs
-from halftone.metrics import headline, measure, metrics_of
+from halftone.metrics import measure, metrics_of
 from halftone.models.model_card import WEIGHTS_FILE, ModelCard, read_card, size_mb
 from halftone.models.ood_index import load_ood_index
 from halftone.models.out_of_fold import OutOfFold
@@ -144,14 +143,14 @@ def _cross_validation(run: RunName, monitored: str) -> CrossValidation | None:
 def _print(record: RunRecord) -> None:
     scores = record.test
     shown = {
-        name: f"{label} {getattr(scores, name):.2%}{class_scope(name, scores)}"
+        name: f"{label} {getattr(scores, name):.2%}{scores.class_scope(name)}"
         for name, label in metrics_of(record.task).items()
     }
     if scores.plain_top1 is not None:
         shown["top1"] += f" ({scores.plain_top1:.2%} without test-time augmentation)"
     print(f"{record.run}: test {', '.join(shown.values())}, loss {scores.loss:.4f}, {scores.images:,} images")
     if cv := record.cv:
-        label, images = metrics_of(record.task)[headline(record.task)], len(cv.outcomes.correct)
+        label, images = record.headline_label, len(cv.outcomes.correct)
         interval = f"95% interval {cv.score.low:.1%} to {cv.score.high:.1%}"
         print(f"{record.run}: cross-validated {label} {cv.score.value:.2%} ({interval}), {images:,} images")
     if record.hints:

@@ -13,12 +13,14 @@ import numpy as np
 from halftone.config.data import DataSettings
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
+from halftone.core.params import PARAMS_FILE
 from halftone.core.progress import progress
 from halftone.data.corrections import corrected_samples
-from halftone.data.image_list import short_id
+from halftone.data.image_list import IMAGE_LIST_FILE, ImageList, short_id
 from halftone.data.images.decode import BadImage
 from halftone.data.images.files import is_hidden
-from halftone.data.packed import Split
+from halftone.data.leaks import counted_split
+from halftone.data.packed import INFO_FILE, PREPARED_DIR, SPLITS, PackedSplit, Split
 from halftone.data.prepare.conversion import pixel_digest
 from halftone.data.prepare.records import content_id, decode_sample, read_content
 from halftone.data.readers.samples import Sample, Source, some_of
@@ -28,10 +30,13 @@ from halftone.data.sources.scan import build_manifest
 from halftone.evaluate.run_record import Scores
 from halftone.evaluate.scores import score
 from halftone.inference.predict import Classifier, run_views
+from halftone.task import Task
 
 
 @dataclass(frozen=True)
 class Scored:
+    classes: list[str]
+    task: Task
     overall: Scores
     # Where the data has several splits of its own.
     splits: dict[Split, Scores]
@@ -84,6 +89,8 @@ def score_data(
             "score would say nothing about new ones. Give other images, or --all to score these"
         )
     return Scored(
+        model.classes,
+        model.task,
         score(logits[fresh], labels[fresh], thresholds=model.thresholds),
         {
             name: score(logits[part], labels[part], None, model.thresholds)
@@ -143,3 +150,17 @@ def _logits(
     if not read:
         raise HalftoneError(f"none of the images can be read, such as {unreadable[0]}")
     return read, ids, np.stack(logits)
+
+
+def seen_ids(model: Path) -> set[str] | None:
+    """What the model's project, or else the working folder's, trains and validates on. None if unknown."""
+    for project in (*model.resolve().parents, Path()):
+        if not (project / PARAMS_FILE).is_file():
+            continue
+        if (project / PREPARED_DIR / INFO_FILE).is_file():
+            train, val, test = (PackedSplit(project / PREPARED_DIR, name).files.ids for name in SPLITS)
+            leaked = set(test).difference(counted_split(project / PREPARED_DIR, "test").files.ids)
+            return set(map(short_id, {*train, *val, *leaked})) if all(train) else None
+        if (file := project / IMAGE_LIST_FILE).is_file() and (listed := ImageList.load(file)).splits:
+            return {id for id, _ in listed.images("train", "val")}
+    return None

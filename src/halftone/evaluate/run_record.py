@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, model_validator
 from halftone.core.arrays import narrowest, packed, unpacked
 from halftone.core.files import write_text
 from halftone.core.versioned import Versioned
-from halftone.metrics import WITH_LOSS, headline
+from halftone.metrics import WITH_LOSS, headline, metrics_of
 from halftone.models.training_record import TrainingRecord
 from halftone.task import MULTI_LABEL, SINGLE_LABEL, Task
 
@@ -181,6 +181,15 @@ class Scores(Answers, extra="allow"):
     coverage: Coverage | None = None
     mistakes: list[Mistake]  # the most confident first
 
+    def class_scope(self, name: str) -> str:
+        """A note for a mean over classes that lacks some, which would otherwise pass for a mean over all."""
+        present, classes = sum(map(bool, self.per_class.images)), len(self.per_class.images)
+        return (
+            f" ({present:,} of {classes:,} classes)"
+            if WITH_LOSS[name].over_classes and present < classes
+            else ""
+        )
+
 
 class CurvePoint(BaseModel):
     """The headline metric with so many training labels, and its 95 % interval."""
@@ -189,6 +198,9 @@ class CurvePoint(BaseModel):
     value: float
     low: float
     high: float
+
+    def __str__(self) -> str:
+        return f"{100 * self.value:.1f} % ({100 * self.low:.1f} to {100 * self.high:.1f})"
 
 
 class ClassGain(BaseModel):
@@ -286,6 +298,16 @@ class RunRecord(Versioned):
     @property
     def task(self) -> Task:
         return MULTI_LABEL if isinstance(self.test.outcomes, LabelSets) else SINGLE_LABEL
+
+    @property
+    def headline_label(self) -> str:
+        return metrics_of(self.task)[headline(self.task)]
+
+    @property
+    def precision_label(self) -> str:
+        """TF32 exists only on recent NVIDIA GPUs; anywhere else the run was plain fp32."""
+        ran_as_fp32 = self.precision == "tf32" and not self.training.hardware.tf32
+        return "tf32 (ran as fp32)" if ran_as_fp32 else self.precision
 
     def save(self, path: Path) -> None:
         write_text(path, _row_by_row(self.content()) + "\n")

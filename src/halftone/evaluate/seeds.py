@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
+from halftone.evaluate.intervals import Interval, mean_interval
 from halftone.evaluate.run_record import RunRecord
 from halftone.metrics import headline
 
@@ -27,6 +30,11 @@ class SeedRuns:
     @property
     def top1(self) -> float:
         return fmean(record.test.top1 for record in self.records)
+
+    def interval(self, groups: list[int] | None) -> Interval:
+        """Of top-1. The test images of one group are not independent."""
+        correct = np.mean([record.test.outcomes.correct for record in self.records], 0)
+        return mean_interval(correct, np.array(groups) if groups else None)
 
     @property
     def headline(self) -> float:

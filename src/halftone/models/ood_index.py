@@ -30,6 +30,10 @@ SHRINKAGE = 1 / 512
 # For multi-label data, the commonest sets of labels count as classes too.
 MOST_LABEL_SETS, FEWEST_IMAGES_A_SET = 64, 5
 ROWS_AT_A_TIME = 1024
+WEAK_FROM_SCRATCH = (
+    "“Unknown” is weak for a small network trained from scratch, which accepts many out-of-distribution "
+    "images; the probe recipe does far better."
+)
 
 
 class OodThresholds(Versioned):

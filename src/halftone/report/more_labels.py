@@ -3,22 +3,17 @@
 from halftone.core.markup.blocks import Block, Code, paragraph, table
 from halftone.core.markup.numbers import counted, percent
 from halftone.evaluate.learning_curve import FEWEST_MISTAKES, FEWEST_OF_A_CLASS, POINTS_FITTED
-from halftone.evaluate.run_record import CrossValidation, CurvePoint, RunRecord
-from halftone.metrics import headline, metrics_of
+from halftone.evaluate.run_record import CrossValidation, RunRecord
 from halftone.report.results import Results
 
 
-def with_interval(point: CurvePoint) -> str:
-    return f"{percent(point.value, 1)} ({100 * point.low:.1f} to {100 * point.high:.1f})"
-
-
 def more_labels(results: Results, record: RunRecord, cv: CrossValidation) -> list[Block]:
-    metric = metrics_of(record.task)[headline(record.task)]
-    text = f"Cross-validated, {record.variant} has a {metric} of {with_interval(cv.score)}. "
+    metric = record.headline_label
+    text = f"Cross-validated, {record.variant} has a {metric} of {cv.score}. "
     if cv.forecast:
         text += (
             f"With {cv.forecast.labels:,} training labels, twice as many as now, expect "
-            f"{with_interval(cv.forecast)}. That supposes that the new labels are like those so far, and "
+            f"{cv.forecast}. That supposes that the new labels are like those so far, and "
             "that the error goes on falling as a power of their number."
         )
     else:
@@ -33,9 +28,7 @@ def more_labels(results: Results, record: RunRecord, cv: CrossValidation) -> lis
     if cv.forecast:
         points[f"{cv.forecast.labels:,} (forecast)"] = cv.forecast
     column = f"Cross-validated {metric}, 95 % interval"
-    blocks.append(
-        table([{"Training labels": size, column: with_interval(at)} for size, at in points.items()])
-    )
+    blocks.append(table([{"Training labels": size, column: str(at)} for size, at in points.items()]))
     return blocks + _class_gains(record, cv) if cv.forecast else blocks
 
 

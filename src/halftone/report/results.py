@@ -13,10 +13,8 @@ from halftone.core.errors import HalftoneError
 from halftone.data.data_report import DATA_REPORT_FILE, FULL_REPORT_FILE, DataReport
 from halftone.data.leaks import counted_split
 from halftone.data.packed import PREPARED_DIR, PackedSplit
-from halftone.evaluate.intervals import effective_images
 from halftone.evaluate.run_record import CrossValidation, RunRecord
 from halftone.evaluate.seeds import SeedRuns
-from halftone.evaluate.wording import accuracy_interval
 from halftone.metrics import METRICS, headline
 from halftone.task import Task
 from halftone.train.diagnostics import NUMERICS_DIR, PROFILE_FILE, NumericsRecord, ProfileRecord
@@ -67,9 +65,8 @@ class Results:
     @property
     def ranked(self) -> list[SeedRuns]:
         """Best on validation first. Ranking by test would make the best test score partly luck."""
-        return sorted(
-            self.variants.values(), key=lambda runs: -(runs.on_validation(headline(self.task)) or 0)
-        )
+        name = headline(self.task)
+        return sorted(self.variants.values(), key=lambda runs: -(runs.on_validation(name) or 0))
 
     @property
     def cross_validated(self) -> tuple[RunRecord, CrossValidation] | None:
@@ -96,11 +93,6 @@ class Results:
             return None
         tests = (record.test for record in runs.records)
         return fmean(METRICS[metric].value(t.outcomes.labels[clean], t.answers(metric)[clean]) for t in tests)
-
-    def interval(self, *records: RunRecord) -> str:
-        """Of their mean top-1. The images of a group, or the copies of one image, are not independent."""
-        correct = np.mean([record.test.outcomes.correct for record in records], 0)
-        return accuracy_interval(float(correct.mean()), effective_images(correct, self.test_split.groups))
 
     @property
     def main_runs(self) -> list[RunRecord]:

@@ -3,10 +3,9 @@
 from collections import defaultdict
 
 from halftone.core.markup.blocks import BLANK, Block, Table, paragraph, table, warning
-from halftone.core.markup.numbers import amount, percent
+from halftone.core.markup.numbers import amount, percent, speed
 from halftone.evaluate.run_record import RunRecord
-from halftone.evaluate.seeds import same_machine
-from halftone.evaluate.wording import precision_name, speed
+from halftone.evaluate.seeds import SeedRuns, same_machine
 from halftone.metrics import metrics_of
 from halftone.report.results import Results
 from halftone.train.diagnostics import NumericsRecord
@@ -52,10 +51,10 @@ def precision_comparison(results: Results) -> list[Block]:
     rows = [
         {
             "Variant": record.variant,
-            "Precision": precision_name(record),
+            "Precision": record.precision_label,
             "mAP": percent(getattr(record.test, "map", None)),
             metrics_of(results.task)["top1"].capitalize(): percent(record.test.top1),
-            "95 % interval": results.interval(record),
+            "95 % interval": SeedRuns([record]).interval(results.test_split.groups).span,
             "img/s": speed(record.training.images_per_s, record.training.hardware.emulated),
             "Speed against fp32": _speed_ratio(record, baselines.get(record.variant)),
             "Peak MB": amount(record.training.peak_memory_mb),

@@ -3,12 +3,11 @@
 from statistics import stdev
 
 from halftone.core.markup.blocks import Block, Code, paragraph, table, warning
-from halftone.core.markup.numbers import amount, counted, first_few, percent
+from halftone.core.markup.numbers import amount, counted, first_few, percent, speed
 from halftone.evaluate.seeds import SeedRuns
-from halftone.evaluate.wording import class_scope, precision_name, speed
 from halftone.metrics import headline, metrics_of
 from halftone.report import choice, class_sections, data_sections, run_sections, trust_sections
-from halftone.report.more_labels import more_labels, with_interval
+from halftone.report.more_labels import more_labels
 from halftone.report.results import Results
 from halftone.report.run_sections import EMULATION_NOTE
 
@@ -64,9 +63,7 @@ def _score(results: Results) -> str:
     if (leaked := len(results.leaked_rows)) and (clean := percent(results.without_leaks(best, name))):
         text += f" Without the {leaked:,} that have a copy in another split: {clean}."
     if cv := best.main.cv:
-        text += (
-            f" Cross-validated on {counted(len(cv.outcomes.correct), 'image')}: {with_interval(cv.score)}."
-        )
+        text += f" Cross-validated on {counted(len(cv.outcomes.correct), 'image')}: {cv.score}."
     return text
 
 
@@ -77,12 +74,10 @@ def _doubts(results: Results) -> list[str]:
         found.append(
             "Every test image has a copy in another split, so the score says nothing about new images."
         )
-    if absent := [
-        name for name, n in zip(record.classes, record.test.per_class.images, strict=True) if not n
-    ]:
+    if absent := [name for at, name in enumerate(record.classes) if not record.test.per_class.images[at]]:
         found.append(f"No score covers {first_few(absent)}: the test split has no such image.")
     if (groups := results.test_split.groups) and (count := len(set(groups))) < FEW_GROUPS:
-        interval = results.interval(*results.ranked[0].records)
+        interval = results.ranked[0].interval(groups).span
         found.append(
             f"The test images are only {counted(count, 'group')} of related images or copies, so the 95 % "
             f"interval of {metrics_of(results.task)['top1']} is {interval}."
@@ -98,7 +93,7 @@ def _without_leaks(results: Results, runs: SeedRuns) -> str | None:
 
 def _with_scope(runs: SeedRuns, name: str) -> str | None:
     shown = percent(runs.on_test(name))
-    return shown and shown + class_scope(name, runs.main.test)
+    return shown and shown + runs.main.test.class_scope(name)
 
 
 def _split_notes(results: Results) -> list[str]:
@@ -132,14 +127,12 @@ def leaderboard(results: Results) -> list[Block]:
     rows = [
         {
             "Variant": runs.main.variant,
-            "Precision": precision_name(runs.main),
+            "Precision": runs.main.precision_label,
             "mAP": _with_scope(runs, "map"),
             labels["top1"].capitalize(): percent(runs.top1),
-            "95 % interval": results.interval(*runs.records),
-            "Cross-validated": with_interval(runs.main.cv.score) if runs.main.cv else None,
-            "Seed s.d.": f"{100 * stdev(record.test.top1 for record in runs.records):.2f}"
-            if seeds > 1
-            else None,
+            "95 % interval": runs.interval(results.test_split.groups).span,
+            "Cross-validated": str(runs.main.cv.score) if runs.main.cv else None,
+            "Seed s.d.": f"{100 * stdev(run.test.top1 for run in runs.records):.2f}" if seeds > 1 else None,
             "Without leaks": _without_leaks(results, runs),
             "On validation": percent(runs.on_validation(headline(results.task))) if several else None,
             "Without TTA": percent(runs.on_test("plain_top1")),

@@ -3,8 +3,8 @@
 from halftone.core.markup.blocks import Block, Code, paragraph, table, warning
 from halftone.core.markup.numbers import percent
 from halftone.evaluate.run_record import Acceptance
-from halftone.evaluate.wording import WEAK_FROM_SCRATCH
 from halftone.metrics import metrics_of
+from halftone.models.ood_index import WEAK_FROM_SCRATCH
 from halftone.report.results import Results
 
 
@@ -39,7 +39,7 @@ def confidence(results: Results) -> list[Block]:
 
 
 def _promises(results: Results) -> list[Block]:
-    rows: list[dict[str, str | None]] = [
+    rows = [
         {"Variant": record.variant, "Held-out photos": f"{record.promises[0].photos:,}"}
         | {f"{percent(one.precision, 0)} right": _acceptance(one) for one in record.promises}
         for record in results.main_runs

@@ -13,7 +13,7 @@ from halftone.evaluate.run_record import Answers, RunRecord
 from halftone.evaluate.seeds import SeedRuns
 from halftone.metrics import WITH_LOSS, class_counts
 from halftone.review.estimates import class_trading
-from halftone.review.pairing import Pairing, pair
+from halftone.review.pairing import DataChange, Pairing, pair
 from halftone.review.results import RevisionResults
 from halftone.review.verdict import Change, Evidence, judge, lead_over_guessing
 
@@ -171,6 +171,10 @@ class Comparison:
                 for name in on_test.failing:
                     variants[name], changes[name] = on_test.variants[name], on_test.changes[name]
         return cls(before, after, margin, variants, changes)
+
+    @property
+    def data_change(self) -> DataChange | None:
+        return next(iter(self.variants.values())).pairing.change
 
     @property
     def failing(self) -> list[str]:

@@ -9,10 +9,10 @@ from halftone.core.markup.blocks import BLANK, Block, Code, Heading, Paragraph, 
 from halftone.core.markup.numbers import counted, first_few, percent
 from halftone.data.data_report import DataReport
 from halftone.evaluate.seeds import SeedRuns
-from halftone.metrics import headline, metrics_of
+from halftone.metrics import metrics_of
 from halftone.review.comparison import Comparison, VariantReview
 from halftone.review.costs import costs
-from halftone.review.pairing import DataChange, Pairing
+from halftone.review.pairing import DataChange
 from halftone.review.parameters import ParameterChange, changed_parameters
 from halftone.review.results import RevisionResults
 from halftone.review.verdict import Change
@@ -58,20 +58,17 @@ def as_document(comparison: Comparison) -> list[Block]:
 
 
 def first_results(baseline: str, old_data: DataReport | None, after: RevisionResults) -> list[Block]:
-    rows = []
-    for name, records in after.records.items():
-        label = metrics_of(records[0].task)[headline(records[0].task)]
-        cv = percent(records[0].cv.score.value) if records[0].cv else None
-        rows.append(
-            {"Variant": name, f"Test {label}": percent(SeedRuns(records).headline), "Cross-validated": cv}
-        )
-    text = f"{baseline} has no results, so there is nothing to compare. Those of {after.name} are the first."
-    blocks: list[Block] = [
-        Heading(f"Review: {baseline} → {after.name}"),
-        *_staleness(after),
-        paragraph(text),
-        table(rows),
+    rows = [
+        {
+            "Variant": name,
+            f"Test {records[0].headline_label}": percent(SeedRuns(records).headline),
+            "Cross-validated": str(records[0].cv.score) if records[0].cv else None,
+        }
+        for name, records in after.records.items()
     ]
+    text = f"{baseline} has no results, so there is nothing to compare. Those of {after.name} are the first."
+    heading = Heading(f"Review: {baseline} → {after.name}")
+    blocks: list[Block] = [heading, *_staleness(after), paragraph(text), table(rows)]
     if after.data:
         labels = sum(after.data.images.values()) - (sum(old_data.images.values()) if old_data else 0)
         classes = [name for name in after.data.classes if name not in (old_data.classes if old_data else ())]
@@ -195,15 +192,13 @@ def _advice(comparison: Comparison) -> list[Block]:
     return [paragraph(f"To settle {', '.join(undecided)}, {remedy}.")] if undecided else []
 
 
-def _pairing(comparison: Comparison) -> Pairing:
-    return next(iter(comparison.variants.values())).pairing
-
-
 def _classes_in_words(adjective: str, names: list[str]) -> str:
     return f"{adjective} {'classes' if len(names) > 1 else 'class'} {first_few(names)}"
 
 
 def _in_words(change: DataChange) -> str:
+    renamed = [f"{old} renamed to {new}" for old, new in change.renamed_classes.items()]
+    merged = [f"{old} merged into {new}" for old, new in change.merged_classes.items()]
     parts = (
         (change.labelled, f"{counted(change.labelled, 'photo')} labelled"),
         (change.added, f"+{counted(change.added, 'photo')}"),
@@ -212,14 +207,7 @@ def _in_words(change: DataChange) -> str:
         (change.relabelled, f"{change.relabelled:,} relabelled"),
         (change.unlabelled, f"{counted(change.unlabelled, 'label')} taken away"),
         (change.moved, f"{change.moved:,} moved to another split"),
-        (
-            change.renamed_classes,
-            first_few([f"{a} renamed to {b}" for a, b in change.renamed_classes.items()]),
-        ),
-        (
-            change.merged_classes,
-            first_few([f"{a} merged into {b}" for a, b in change.merged_classes.items()]),
-        ),
+        (renamed or merged, first_few(renamed + merged)),
         (change.new_classes, _classes_in_words("new", change.new_classes)),
         (change.removed_classes, _classes_in_words("dropped", change.removed_classes)),
     )
@@ -228,22 +216,17 @@ def _in_words(change: DataChange) -> str:
 
 def _data(comparison: Comparison) -> list[Block]:
     variants = comparison.variants
-    if (change := _pairing(comparison).change) is None:
+    if (change := comparison.data_change) is None:
         return []
     sentences = [f"{_in_words(change)}."]
     for variant in variants.values():
         pairing = variant.pairing
-        verdict, image = (
-            ("The cross-validated verdict", "image")
-            if pairing.cross_validated
-            else ("The verdict", "test image")
-        )
+        image = "cross-validated image" if pairing.cross_validated else "test image"
         if pairing.relabelled:
-            sentences.append(f"{verdict} leaves out {counted(pairing.relabelled, f'relabelled {image}')}.")
+            sentences.append(f"The verdict leaves out {counted(pairing.relabelled, f'relabelled {image}')}.")
         if pairing.trained_on:
-            sentences.append(
-                f"{verdict} leaves out {counted(pairing.trained_on, image)} that one revision trained on."
-            )
+            images = counted(pairing.trained_on, image)
+            sentences.append(f"The verdict leaves out {images} that one revision trained on.")
         if variant.merges_classes:
             sentences.append("Both revisions are scored on the merged classes.")
         if change.new_classes and not variant.after.main.task.multi_label:
@@ -270,7 +253,7 @@ def _parameters(comparison: Comparison) -> list[Block]:
     moved = [name for name in old if new.get(name, old[name]) != old[name]]
     changes += [ParameterChange(f"commit of {name}", old[name], new[name]) for name in moved]
     if not changes:
-        return [] if _pairing(comparison).change else [paragraph("No parameter changed.")]
+        return [] if comparison.data_change else [paragraph("No parameter changed.")]
     # Altered values say more than added or removed keys do.
     changes.sort(key=lambda change: None in change)
     rows = [

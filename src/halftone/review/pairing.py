@@ -80,8 +80,7 @@ def pair(variant: str, before: RevisionResults, after: RevisionResults, test_onl
             )
         rows, listed = np.arange(new.test.images), second or first
         return Pairing(rows, rows, _shared_classes(old.classes, new), listed.test_groups if listed else None)
-    tables = _table(first), _table(second)
-    change = _data_change(first, second, *tables, old, new)
+    tables, change = (_table(first), _table(second)), _data_change(first, second, old.classes, new.classes)
     names = change.renamed_classes | change.merged_classes if change else {}
     classes = _shared_classes([names.get(name, name) for name in old.classes], new)
     if new.task.multi_label and change:  # the scores of two labels cannot be merged afterwards
@@ -94,12 +93,12 @@ def pair(variant: str, before: RevisionResults, after: RevisionResults, test_onl
         return renamed.assign(labels=shared) if new.task.multi_label else renamed
 
     if old.cv and new.cv and classes and not test_only:
-        answered = (
-            comparable(_answered(old.cv, old.classes), names),
-            comparable(_answered(new.cv, new.classes), {}),
-        )
-        if len((pairing := _out_of_fold(*answered, tables[0], classes, change)).after):
-            return pairing
+        # Every answer is from a head that never saw the image, whichever split the image is in.
+        was = comparable(_answered(old.cv, old.classes), names)
+        now = comparable(_answered(new.cv, new.classes), {})
+        if len((pairing := _paired(was, now[now.id.isin(was.id)], classes, change)).after):
+            fresh = now.row[~now.id.isin(tables[0].id)].to_numpy(int)
+            return replace(pairing, new=fresh, cross_validated=True)
     pairing = _on_test(comparable(tables[0], names), comparable(tables[1], {}), classes, change)
     if not len(pairing.after) or not pairing.classes:
         raise HalftoneError(
@@ -150,18 +149,6 @@ def _paired(old: pd.DataFrame, new: pd.DataFrame, classes: list[str], change: Da
     return Pairing(*rows, classes, next(grouped, None), relabelled=len(new) - len(pairs), change=change)
 
 
-def _out_of_fold(
-    old: pd.DataFrame,
-    new: pd.DataFrame,
-    labelled: pd.DataFrame,
-    classes: list[str],
-    change: DataChange | None,
-) -> Pairing:
-    """Every answer is from a head that never saw the image, whichever split the image is in."""
-    pairing = _paired(old, new[new.id.isin(old.id)], classes, change)
-    return replace(pairing, new=new.row[~new.id.isin(labelled.id)].to_numpy(int), cross_validated=True)
-
-
 def _on_test(
     before: pd.DataFrame, after: pd.DataFrame, classes: list[str], change: DataChange | None
 ) -> Pairing:
@@ -179,21 +166,15 @@ def _with_their_groups(test: pd.DataFrame, ids: set[str]) -> set[str]:
     return set(test.id[test.group.isin(test.group[test.id.isin(ids)])])
 
 
-def _data_change(
-    first: ImageList,
-    second: ImageList,
-    before: pd.DataFrame,
-    after: pd.DataFrame,
-    old: RunRecord,
-    new: RunRecord,
-) -> DataChange | None:
-    """`before` and `after` are the tables of the two lists."""
+def _data_change(first: ImageList, second: ImageList, old: list[str], new: list[str]) -> DataChange | None:
+    """`old` and `new` are the two revisions' classes."""
     waited, waiting = set(each_id(first.unlabelled)), set(each_id(second.unlabelled))
     if (first.data_digest, waited) == (second.data_digest, waiting):
         return None
+    before, after = _table(first), _table(second)
     kept = _matched(before, after)
     names = _new_names(kept)
-    old_classes = [names.get(name, name) for name in old.classes]
+    old_classes = [names.get(name, name) for name in old]
     merged = {name: target for name, target in names.items() if old_classes.count(target) > 1}
     labelled = int((after.id.isin(waited) & ~after.id.isin(before.id)).sum())
     unlabelled = int((before.id.isin(waiting) & ~before.id.isin(after.id)).sum())
@@ -205,8 +186,8 @@ def _data_change(
         added_unlabelled=len(waiting - waited - set(before.id)),
         relabelled=len(kept) - len(_matched(_renamed(before, names), after, "labels")),
         moved=len(kept) - len(_matched(before, after, "split")),
-        new_classes=sorted(set(new.classes) - set(old_classes)),
-        removed_classes=sorted(set(old_classes) - set(new.classes)),
+        new_classes=sorted(set(new) - set(old_classes)),
+        removed_classes=sorted(set(old_classes) - set(new)),
         renamed_classes={name: target for name, target in names.items() if name not in merged},
         merged_classes=merged,
     )

@@ -9,6 +9,10 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}"
 
 
+def speed(images_per_s: float, emulated: bool) -> str:
+    return amount(images_per_s) + (" (emulated)" if emulated else "")
+
+
 def counted(count: int, singular: str, plural: str = "") -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 

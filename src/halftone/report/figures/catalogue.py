@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from matplotlib.figure import Figure
 
 from halftone.report.choice import students
-from halftone.report.figures.accuracy_latency import accuracy_latency_figure
-from halftone.report.figures.accuracy_speed import accuracy_speed_figure
 from halftone.report.figures.calibration import calibration_figure, coverage_figure
 from halftone.report.figures.confusion import confusion_figure
-from halftone.report.figures.curves import curves_figure, loss_scale_figure
-from halftone.report.figures.learning_curve import learning_curve_figure
+from halftone.report.figures.costs import (
+    accuracy_latency_figure,
+    accuracy_speed_figure,
+    precision_figure,
+    profile_figure,
+)
+from halftone.report.figures.curves import curves_figure, learning_curve_figure, loss_scale_figure
 from halftone.report.figures.numerics import numerics_figure
-from halftone.report.figures.precision import precision_figure
 from halftone.report.figures.predictions import predictions_figure
-from halftone.report.figures.profile import profile_figure
 from halftone.report.figures.style import house_style, to_png
 from halftone.report.results import Results
 
@@ -31,7 +32,7 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
     yield "curves", curves_figure(results.main_runs, of_probes=only_probes)
     if probes and not only_probes:
         yield "regularisation", curves_figure(results.main_runs, of_probes=True)
-    yield "accuracy-speed", accuracy_speed_figure(list(results.variants.values()))
+    yield "accuracy-speed", accuracy_speed_figure(list(results.variants.values()), results.test_split.groups)
     for student in students(results):
         yield f"accuracy-latency-{student.main.variant}", accuracy_latency_figure(results, student)
     if probe := results.cross_validated:
@@ -45,13 +46,10 @@ def figures(results: Results) -> Iterator[tuple[str, Figure]]:
     for variant, numerics in results.numerics.items():
         if any(half.layers for half in numerics.formats.values()):
             yield f"numerics-{variant}", numerics_figure(variant, numerics)
-    if scaled := [
-        record
-        for record in results.main_runs + results.precision_runs
-        if record.precision == "fp16" and not record.is_probe
-    ]:
+    runs = results.main_runs + results.precision_runs
+    if scaled := [record for record in runs if record.precision == "fp16" and not record.is_probe]:
         yield "loss-scale", loss_scale_figure(scaled, list(results.variants))
     if results.precision_runs:
-        yield "precision", precision_figure(results.precision_runs)
+        yield "precision", precision_figure(results.precision_runs, results.test_split.groups)
     if results.profile:
         yield "profile", profile_figure(results.profile)

@@ -1,4 +1,4 @@
-"""Training over time: loss, accuracy, learning rate and loss scale."""
+"""Scores against epochs, regularisation and the number of labels, and the loss scale against steps."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, StrMethodFormatter
 
 from halftone.core.markup.numbers import counted
-from halftone.evaluate.run_record import RunRecord
+from halftone.evaluate.run_record import CrossValidation, RunRecord
 from halftone.metrics import headline, metrics_of
-from halftone.report.figures.style import percent_tick, series, shortened, sized_figure
+from halftone.report.figures.style import COLOURS, percent_tick, series, shortened, sized_figure
 
 SPLIT_NAMES = {"train": "Training", "val": "Validation"}
 
@@ -102,4 +102,31 @@ def loss_scale_figure(records: list[RunRecord], variants: list[str]) -> Figure:
     axes.set(title="fp16 loss scale", xlabel="Step")
     axes.grid()
     figure.legend(axes.lines, labels, loc="outside right center")
+    return figure
+
+
+def learning_curve_figure(record: RunRecord, cv: CrossValidation) -> Figure:
+    figure = sized_figure(7, 3.7)
+    axes = figure.subplots()
+    sizes, values, lows, highs = np.array([(at.labels, at.value, at.low, at.high) for at in cv.curve]).T
+    axes.fill_between(sizes, lows, highs, color=COLOURS[0], alpha=0.15, linewidth=0)
+    axes.plot(sizes, values, marker="o", color=COLOURS[0], label="cross-validated")
+    if ahead := cv.forecast:
+        axes.plot([sizes[-1], ahead.labels], [values[-1], ahead.value], color=COLOURS[3], linestyle="--")
+        reach = [[ahead.value - ahead.low], [ahead.high - ahead.value]]
+        axes.errorbar(
+            ahead.labels, ahead.value, reach, marker="D", color=COLOURS[3], capsize=4, label="forecast"
+        )
+        sizes = np.append(sizes, ahead.labels)
+    axes.set(
+        title=f"{shortened(record.variant, 24)}: would more labels help?",
+        xlabel="Training labels",
+        ylabel=f"{record.headline_label}, with its 95 % interval",
+        xscale="log",
+    )
+    axes.set_xticks(sizes, [f"{size:,.0f}" for size in sizes])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(percent_tick)
+    axes.grid()
+    axes.legend(loc="lower right")
     return figure
