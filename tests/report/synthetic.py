@@ -142,7 +142,7 @@ def write_test_split(folder, classes, images, sizes):
 
 def write_project(root, classes, variants=("small",), images=200, sizes=((8, 8),), validated=True, **params):
     """All that the plot stage needs. Later variants are better and slower; half precision is emulated."""
-    params = {"variants": list(variants), "recipes": {name: {} for name in variants}} | params
+    params = {"variants": list(variants), "recipes": {name: {"base": "vgg16"} for name in variants}} | params
     (root / "params.yaml").write_text(yaml.safe_dump(params))
     write_test_split(root / packed.PREPARED_DIR, classes, images, sizes)
     data_report(classes, images, val=20 if validated else 0).save(root / DATA_REPORT_FILE)

@@ -76,7 +76,7 @@ def test_twelve_clips_with_arbitrary_labels_score_near_chance(tmp_path, probe):
 
 
 def test_copies_that_only_the_audit_finds_count_nowhere(tmp_path, probe, monkeypatch):
-    monkeypatch.setattr(families, "find_families", lambda digests, picture: digests)
+    monkeypatch.setattr(families, "find_families", lambda digests, picture: [*map(digests.index, digests)])
     for number in range(60):
         save(textured(number), tmp_path / f"data/{number % 2}/{number}.png")
         if number < 30:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from halftone.config.plan import Plan
+from halftone.config.recipe import ProbeRecipe
 from halftone.core.device.select import device_name
 from halftone.core.progress import progress
 from halftone.core.runs import RunName
@@ -42,12 +43,14 @@ def measure_choice(plan: Plan, run: RunName, test: PackedSplit, metric: str, dev
     card, recipe = read_card(folder := teacher_dir(job.recipe.teacher))
     with progress(f"Comparing {run} with {job.recipe.teacher}"):
         teacher = (
-            ProbeOutputs(folder)(test) if recipe.is_probe else split_outputs(load_model(folder, device), test)
+            ProbeOutputs(folder)(test)
+            if isinstance(recipe, ProbeRecipe)
+            else split_outputs(load_model(folder, device), test)
         )
         fitted, table = fit_head(job), FeatureTable.load(TableList.load(tables_of(job.name)).paths()[0])
         return Choice(
             teacher_name=job.recipe.teacher,
-            teacher_is_probe=recipe.is_probe,
+            teacher_is_probe=isinstance(recipe, ProbeRecipe),
             teacher=alternative(folder, teacher.logits, card.thresholds),
             frozen=alternative(run.model_dir, fitted.head.logits(table.of(test)), fitted.best.thresholds),
             cpu=device_name(CPU),

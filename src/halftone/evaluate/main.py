@@ -10,6 +10,7 @@ import numpy as np
 
 from halftone.audit.results import DUPLICATES_FILE
 from halftone.config.plan import Plan
+from halftone.config.recipe import ProbeRecipe
 from halftone.config.runtime import RuntimeSettings
 from halftone.core.errors import HalftoneError
 from halftone.core.files import file_sha256, json_sha256, write_text
@@ -65,7 +66,7 @@ def _evaluate(plan: Plan, run: RunName, model: Callable[[], "Model"]) -> None:
             f"every test image has a copy in train or validation, as {DUPLICATES_FILE} shows. Add other "
             "images, or keep related ones together with data.group_column"
         )
-    probe = ProbeOutputs(run.model_dir) if recipe.is_probe else None
+    probe = ProbeOutputs(run.model_dir) if isinstance(recipe, ProbeRecipe) else None
     outputs = probe or partial(split_outputs, model())
     val_logits, (logits, plain, features) = outputs(val).logits, outputs(test)
     ood_index = load_ood_index(run.model_dir)

@@ -1,6 +1,7 @@
 """Which model to ship: a student beside its teacher, and beside its own network frozen."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from halftone.evaluate.run_record import Alternative
 from halftone.evaluate.seeds import SeedRuns
 from halftone.metrics import headline, metrics_of
 from halftone.report.results import Results
-from halftone.review.comparison import VariantReview
-from halftone.review.pairing import Pairing
-from halftone.review.verdict import Change, judge
+
+if TYPE_CHECKING:
+    from halftone.review.verdict import Change
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Candidate:
     size_mb: float
     milliseconds: float
     # Against the teacher. None for the teacher itself.
-    change: Change | None = None
+    change: "Change | None" = None
 
 
 def students(results: Results) -> list[SeedRuns]:
@@ -37,6 +38,11 @@ def judged_metric(student: SeedRuns) -> str:
 
 def candidates(results: Results, student: SeedRuns) -> list[Candidate]:
     """The teacher, the student and the frozen network, judged as `halftone review` judges two revisions."""
+    # Only now, since the review's statistics import SciPy.
+    from halftone.review.comparison import VariantReview
+    from halftone.review.pairing import Pairing
+    from halftone.review.verdict import judge
+
     record, metric = student.main, judged_metric(student)
     choice, groups = record.choice, results.test_split.groups
     assert choice is not None
