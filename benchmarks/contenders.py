@@ -25,7 +25,7 @@ from halftone.data.loader.train_loader import TrainLoader
 from halftone.data.packed import PackedSplit
 from halftone.features.extract import Extractor, parts_of
 from halftone.features.tables import image_keys
-from halftone.features.views import FeatureRequest
+from halftone.features.views import request_of, views_of
 from halftone.project.plan.sources import with_sources
 from halftone.task import Batch
 from halftone.train.build import Run, build_run
@@ -93,7 +93,7 @@ def halftone_synthetic(job: Job, device: torch.device, meter: Meter) -> None:
 def halftone_features(job: Job, device: torch.device, meter: Meter) -> None:
     split = PackedSplit(job.data_dir, "train")
     planned = with_sources(job.plan, job.variant)
-    extractor = Extractor(FeatureRequest.of(planned).views(split.info, "", "")[0], job.runtime, device)
+    extractor = Extractor(views_of(request_of(planned), split.info, "", "")[0], job.runtime, device)
     parts = parts_of([split], np.unique(image_keys(split)))
     # A tick is a part of the table, which is many batches.
     meter.warm_up_steps = min(meter.warm_up_steps, 4)

@@ -12,6 +12,8 @@ from halftone.core.errors import HalftoneError
 from halftone.core.params import parse_yaml
 from halftone.core.runs import RunName
 
+_DATA = ("plans", "fetched", "prepared", "features", "teachers", "leaks.json", "watched/state.json")
+_AUDIT = ("data.json", "files.csv", "findings.json", "suspect_labels.csv", "near_duplicates.csv")
 _MODEL = ("model.json", "model.safetensors", "reference.safetensors", "training.json", "train.log")
 _SCORES = ("run.json", "predictions.csv", "numerics.json", "heat-maps")
 # Every project has these. The other plots are listed in metrics/plots.dvc.
@@ -20,19 +22,11 @@ NO_NUMERICS = "null\n"
 
 # As in dvc.yaml, with * for a run's name.
 OUTPUTS = (
-    *(
-        "data/plans",
-        "data/fetched",
-        "data/prepared",
-        "data/features",
-        "data/teachers",
-        "data/watched/state.json",
-    ),
+    *(f"data/{name}" for name in _DATA),
     *(f"models/*/{name}" for name in (*_MODEL, "out_of_fold.safetensors", "code", "snapshots")),
     *(f"data/scores/*/{name}" for name in _SCORES),
     *(f"metrics/plots/{name}" for name in CONSTANT_PLOTS),
-    *("data/leaks.json", "metrics/audit/data.json", "metrics/audit/files.csv", "metrics/audit/findings.json"),
-    *("metrics/audit/suspect_labels.csv", "metrics/audit/near_duplicates.csv"),
+    *(f"metrics/audit/{name}" for name in _AUDIT),
     *("metrics/data.json", "metrics/summary.json", "metrics/report.md", "metrics/report.html"),
     *("metrics/images.json", "metrics/profile/steps.json", "metrics/sources.json"),
 )

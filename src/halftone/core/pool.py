@@ -35,12 +35,10 @@ class Pool:
 
     def __init__(self, processes: int = 0, name: str = "loader", threads: int = 1) -> None:
         self.size = processes or threads
-        self._threads = ThreadPoolExecutor(self.size)
+        self._threads, self._idle = ThreadPoolExecutor(self.size), queue.SimpleQueue[Callable[..., Any]]()
         workers = [_Process(name, rank) for rank in range(processes)]
-        idle = queue.SimpleQueue[_Process]()
-        for worker in workers:
-            idle.put(worker)
-        self._idle = idle if processes else None
+        for call in [worker.call for worker in workers] or [_call_here] * threads:
+            self._idle.put(call)
         self.close = weakref.finalize(self, _close, self._threads, workers)
 
     def __enter__(self) -> Self:
@@ -129,23 +127,18 @@ class _Process:
         )
 
 
-def _call(
-    idle: "queue.SimpleQueue[_Process] | None",
-    function: Callable[..., Any],
-    arguments: tuple[Any, ...],
-    into: memoryview | None,
-) -> Any:
-    if idle is None:
-        result = function(*arguments)
-        if into is None:
-            return result
-        into[:] = memoryview(result).cast("B")
-        return None
-    process = idle.get()
+def _call(idle: "queue.SimpleQueue[Callable[..., Any]]", *task: Any) -> Any:
+    call = idle.get()
     try:
-        return process.call(function, arguments, into)
+        return call(*task)
     finally:
-        idle.put(process)
+        idle.put(call)
+
+
+def _call_here(function: Callable[..., Any], arguments: tuple[Any, ...], into: memoryview | None) -> Any:
+    if into is None:
+        return function(*arguments)
+    into[:] = memoryview(function(*arguments)).cast("B")
 
 
 def _close(threads: ThreadPoolExecutor, processes: list[_Process]) -> None:

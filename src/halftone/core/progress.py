@@ -41,6 +41,9 @@ class Progress:
         if self._latest[0] - self._recent[-1][0] >= 1:
             self._recent.append(self._latest)
 
+    def add(self, amount: int) -> None:
+        self(self._latest[1] + amount)
+
     def text(self, with_bar: bool = False) -> str:
         (first_time, first_done), (last_time, done) = self._recent[0], self._latest
         now, total = time.monotonic(), self._total

@@ -66,9 +66,8 @@ class Extractor:
         runtime: RuntimeSettings,
         device: torch.device,
         backbone_files: Sequence[Path] = (),
-        workers: int = 1,
     ) -> None:
-        self._view, self._device, self._workers = view, device, workers
+        self._view, self._device, self._workers = view, device, runtime.workers
         self._prefetcher, size = Prefetcher(runtime.loader_processes), view.preprocessing.input_size
         prepare_process(device, runtime.deterministic, autotune=False)
         self._policy, self._fallbacks = PrecisionPolicy(view.precision, device), []

@@ -1,8 +1,8 @@
 """Shares the computing of features among a machine's GPUs, or among Ray's workers."""
 
 import os
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -21,47 +21,25 @@ from halftone.features.views import FeatureView
 # For no more than these, starting other workers would take longer than the work.
 FEW_IMAGES = 32
 
+_extractor: Extractor | None = None
+
 
 def compute_features(
     view: FeatureView, splits: list[PackedSplit], keys: np.ndarray, runtime: RuntimeSettings
 ) -> Iterator[FeatureTable]:
     """The parts, and the batches within them, do not depend on who computes them."""
-    parts, done = parts_of(splits, keys), 0
-    workers = min(runtime.workers, len(parts)) if len(keys) > FEW_IMAGES else 1
-
-    def advance(images: int) -> None:
-        nonlocal done
-        show(done := done + images)
-
-    with progress(view.title, len(keys)) as show:
-        if runtime.launcher == "ray" and len(keys) > FEW_IMAGES:
-            before_importing_ray(runtime.cluster)
-            from halftone.features.ray_features import compute_on_ray
-
-            yield from _counted(
-                compute_on_ray(view, parts, runtime.model_copy(update={"workers": workers})), advance
-            )
-            return
-        available = _local_workers(runtime)
-        with machine_share(runtime.own_device, available):
-            if (workers := min(workers, available)) == 1:
-                extractor = Extractor(view, runtime, pick_device(runtime.own_device))
-                yield from extractor.tables(parts, advance)
-                return
-            threads = max(1, torch.get_num_threads() // workers)
-            settings = (
-                view.model_dump_json(),
-                runtime.model_copy(update={"workers": workers}).model_dump_json(),
-            )
-            with Pool(workers, "feature") as pool:
-                tasks = ((*settings, threads, part.portable()) for part in parts)
-                yield from _counted(pool.map(_table, tasks), advance)
-
-
-def _counted(tables: Iterator[FeatureTable], advance: Callable[[int], None]) -> Iterator[FeatureTable]:
-    for table in tables:
-        advance(len(table.keys))
-        yield table
+    parts, is_few = parts_of(splits, keys), len(keys) <= FEW_IMAGES
+    on_ray = runtime.launcher == "ray" and not is_few
+    available = runtime.workers if on_ray else _local_workers(runtime)
+    runtime = runtime.model_copy(update={"workers": 1 if is_few else min(available, len(parts))})
+    share = nullcontext() if on_ray else machine_share(runtime.own_device, available)
+    with share, progress(view.title, len(keys)) as show:
+        if on_ray or runtime.workers > 1:
+            for table in (_on_ray if on_ray else _in_pool)(view, parts, runtime):
+                show.add(len(table.keys))
+                yield table
+        else:
+            yield from Extractor(view, runtime, pick_device(runtime.own_device)).tables(parts, show.add)
 
 
 def _local_workers(runtime: RuntimeSettings) -> int:
@@ -74,16 +52,24 @@ def _local_workers(runtime: RuntimeSettings) -> int:
     return min(runtime.workers, torch.accelerator.device_count() - first)
 
 
-def _table(view: str, runtime: str, threads: int, part: Part) -> FeatureTable:
-    (table,) = _extractor(view, runtime, threads).tables([part])
-    return table
+def _on_ray(view: FeatureView, parts: list[Part], runtime: RuntimeSettings) -> Iterator[FeatureTable]:
+    before_importing_ray(runtime.cluster)
+    from halftone.features.ray_features import compute_on_ray
+
+    return compute_on_ray(view, parts, runtime)
 
 
-@cache
-def _extractor(view: str, runtime: str, threads: int) -> Extractor:
-    """One for each process of the pool, on the GPU of its rank."""
-    settings = RuntimeSettings.model_validate_json(runtime)
-    os.environ["LOCAL_WORLD_SIZE"] = str(settings.workers)
-    torch.set_num_threads(threads)
-    device = pick_device(settings.own_device, int(os.environ[RANK]))
-    return Extractor(FeatureView.model_validate_json(view), settings, device, workers=settings.workers)
+def _in_pool(view: FeatureView, parts: list[Part], runtime: RuntimeSettings) -> Iterator[FeatureTable]:
+    threads = max(1, torch.get_num_threads() // runtime.workers)
+    with Pool(runtime.workers, "feature") as pool:
+        yield from pool.map(_table, ((view, runtime, threads, part.portable()) for part in parts))
+
+
+def _table(view: FeatureView, runtime: RuntimeSettings, threads: int, part: Part) -> FeatureTable:
+    """In a process of the pool, which builds one extractor, on the GPU of its rank."""
+    global _extractor
+    if _extractor is None:
+        os.environ["LOCAL_WORLD_SIZE"] = str(runtime.workers)
+        torch.set_num_threads(threads)
+        _extractor = Extractor(view, runtime, pick_device(runtime.own_device, int(os.environ[RANK])))
+    return next(_extractor.tables([part]))

@@ -13,13 +13,15 @@ from typing import Any, Protocol, Self
 import numpy as np
 from safetensors import safe_open
 
+from halftone.task import Task
+
 # The objective is the mean loss plus decay / 2 times the squared weights.
 DECAYS = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 # Divided by the number of images, the decay to use when there is no validation set to choose one.
 USUAL_PENALTY = 100
 MOST_ITERATIONS = 200
 # A fit ends once the next step promises to lower the objective by less than this.
-TOLERANCE = 2e-7
+TOLERANCE = 1e-6
 # Images are processed in blocks of about this many values, which bounds the temporary memory.
 BLOCK_VALUES = 2**21
 _NAMES = ("centre", "spread", "head.weight", "head.bias")
@@ -90,28 +92,24 @@ class Regression:
     ) -> Iterator[Head]:
         """A head for each decay, fitted on `rows`. Each fit starts from the one before, or from `start`."""
         inputs, labels = (self._rotated, labels) if rows is None else (self._rotated[rows], labels[rows])
-        outcomes = self.classes if labels.ndim == 1 else 2
-        smoothing = loss.smoothing if loss else 0.0
-        if loss and loss.smoothing_over == "others":
-            smoothing *= outcomes / (outcomes - 1)
+        smoothing = (loss.smoothing, loss.smoothing_over) if loss else (0.0, "all")
 
         def objective(decay: float, candidate: np.ndarray) -> tuple[float, np.ndarray]:
-            weight, bias = candidate[:, :-1], candidate[:, -1:]
+            weight, bias = candidate[:, :-1], candidate[:, -1]
             total, gradient = 0.0, np.zeros_like(candidate)
             for block in _blocks(len(inputs), self.classes):
-                logits = np.ascontiguousarray((inputs[block] @ weight.T).T) + bias
-                summed, slopes = _summed_loss(logits, labels[block], class_weights, smoothing)
+                summed, slopes = _summed_loss(
+                    inputs[block] @ weight.T + bias, labels[block], smoothing, class_weights
+                )
                 total += summed
-                gradient[:, :-1] += slopes @ inputs[block]
-                gradient[:, -1] += slopes.sum(1)
-            gradient /= len(inputs)
+                gradient += np.column_stack([slopes.T @ inputs[block], slopes.sum(0)]) / len(inputs)
             gradient[:, :-1] += decay * weight
             return total / len(inputs) + decay / 2 * np.square(weight).sum(dtype=np.float64), gradient
 
         solution = self._solution_of(start)
         for decay in map(float, decays):
             # A guess at the loss's second derivative in a logit, which falls as the fit gets more certain.
-            curvature = min(0.25, decay**0.5) / (self.classes if labels.ndim == 1 else 1)
+            curvature = 0.1 * min(1, decay**0.5) / (self.classes if labels.ndim == 1 else 1)
             curvatures = np.append(curvature * self._variances + decay, np.float32(curvature))
             solution = _minimum(partial(objective, decay), solution, curvatures)
             yield Head(self._centre, self._spread, solution[:, :-1] @ self._axes.T, solution[:, -1].copy())
@@ -125,31 +123,18 @@ class Regression:
 
 
 def _summed_loss(
-    logits: np.ndarray, labels: np.ndarray, class_weights: np.ndarray | None, smoothing: float
+    logits: np.ndarray, labels: np.ndarray, smoothing: tuple[float, str], class_weights: np.ndarray | None
 ) -> tuple[float, np.ndarray]:
-    """With its gradient. Logits are (classes, images) here, since NumPy is slow along a short last axis."""
-    if labels.ndim == 2:  # each label is a regression of its own, and a weight applies to its positives
-        targets = labels.T.astype(np.float32) * (1 - smoothing) + smoothing / 2
-        positive = targets if class_weights is None else targets * class_weights[:, None]
-        both, softplus = positive + 1 - targets, np.maximum(logits, 0) + np.log1p(_exp(-np.abs(logits)))
-        losses = both * softplus - positive * logits
-        return float(losses.sum(dtype=np.float64)), both * _exp(logits - softplus) - positive
-    shifted, true = logits - logits.max(0), (labels, np.arange(len(labels)))
-    slopes = _exp(shifted)
-    sums = slopes.sum(0)
-    losses = np.log(sums) - (1 - smoothing) * shifted[true] - smoothing * shifted.mean(0)
-    slopes /= sums
-    slopes -= smoothing / len(logits)
-    slopes[true] -= 1 - smoothing
-    if class_weights is not None:
-        losses *= class_weights[labels]
-        slopes *= class_weights[labels]
-    return float(losses.sum(dtype=np.float64)), slopes
-
-
-def _exp(values: np.ndarray) -> np.ndarray:
-    """Never subnormal, since such numbers slow a matrix product down many times."""
-    return np.exp(np.maximum(values, -50))
+    """With its gradient in the logits. Each of several labels is a regression of its own."""
+    task, classes = Task.of_labels(labels), logits.shape[1]
+    total = float(task.losses(logits, labels, *smoothing, class_weights).sum())
+    predicted, targets = task.probabilities(logits), task.soft_targets(labels, classes, *smoothing)
+    slopes = predicted - targets
+    if class_weights is not None and task.multi_label:  # a label's weight applies to its positives
+        slopes += (class_weights - 1) * targets * (predicted - 1)
+    elif class_weights is not None:
+        slopes *= class_weights[labels, None]
+    return total * (classes if task.multi_label else 1), slopes.astype(np.float32)
 
 
 def _blocks(rows: int, width: int) -> list[slice]:

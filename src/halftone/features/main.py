@@ -13,7 +13,7 @@ from halftone.config.runtime import RuntimeSettings
 from halftone.data.packed import INFO_FILE, PARTS, PREPARED_DIR, DatasetInfo, PackedSplit
 from halftone.features.store import update_table
 from halftone.features.tables import AUDIT_TABLES, FEATURES_DIR, FeatureTable, TableList, tables_of
-from halftone.features.views import FeatureRequest, FeatureView
+from halftone.features.views import FeatureView, views_of
 
 
 def main(plan: Plan) -> None:
@@ -21,9 +21,7 @@ def main(plan: Plan) -> None:
     requests = {tables_of(run): request for run, request in settings["runs"].items()}
     written = set()
     for file, request in {**requests, AUDIT_TABLES: settings["audit"]}.items():
-        views = []
-        if request:
-            views = FeatureRequest(**request).views(data, settings["extractor"], settings["augmenter"])
+        views = views_of(request, data, settings["extractor"], settings["augmenter"]) if request else []
         if file == AUDIT_TABLES or not data.images["train"]:  # no use for augmented copies
             views = views[:1]
         tables = TableList(tables=[view.name for view in views])

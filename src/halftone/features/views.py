@@ -2,7 +2,6 @@
 
 from itertools import product
 from pathlib import Path
-from typing import Self
 
 from pydantic import BaseModel
 
@@ -10,6 +9,7 @@ from halftone.config.network import PretrainedConfig
 from halftone.config.plan import PlannedRun
 from halftone.config.recipe import Augment, ProbeRecipe
 from halftone.core.files import json_sha256
+from halftone.core.params import Params
 from halftone.data.images.framing import Preprocessing
 from halftone.data.loader.geometry import fit_phases
 from halftone.data.packed import DatasetInfo
@@ -18,7 +18,6 @@ from halftone.data.packed import DatasetInfo
 AUGMENTED_COPIES = 2
 # A probe takes no random crops, has a copy for each flip, and refuses mixing. Every other setting reaches it.
 NOT_DISTORTIONS = {"crop", "padding", "pad_mode", "min_area", "flip", "flip_vertical", "mixup", "cutmix"}
-FAMILIES = "halftone.models.families."
 
 
 class Copy(BaseModel, frozen=True):
@@ -34,6 +33,7 @@ class FeatureView(BaseModel, frozen=True):
 
     network: PretrainedConfig
     start_weights: Path | None
+    # Digests of the user's files, and of the code that computes the features.
     sources: dict[str, str]
     code: str
     preprocessing: Preprocessing
@@ -50,52 +50,33 @@ class FeatureView(BaseModel, frozen=True):
         return f"Features of {self.network.model}{copy}"
 
 
-class FeatureRequest(BaseModel, frozen=True):
+def request_of(run: PlannedRun | None) -> Params | None:
     """The part of a run that decides its views, so that a new learning rate does not rerun `features`."""
-
+    if not (run and run.recipe.fits_head):
+        return None
+    recipe, start = run.recipe, run.inputs.first("start")
     # A probe that sees the images as the run's evaluation does.
-    probe: ProbeRecipe
-    image_size: int | None
-    precision: str
-    start_weights: Path | None
-    # Digests of the user's files.
-    sources: dict[str, str]
+    probe = recipe.model_dump(
+        mode="json", include={"network", "image_size", "enlarge", "fit", "normalize", "augment"}
+    )
+    probe["network"] |= {"frozen": 1.0, "licence": None}
+    probe["evaluation"] = recipe.evaluation.model_dump(include={"resize_ratio", "squash", "interpolation"})
+    if not isinstance(recipe, ProbeRecipe):  # it augments as it trains
+        probe["augment"] = {"crop": recipe.augment.crop, "flip": "none"}
+    sources = {file.as_posix(): run.sources[file.as_posix()] for file in run.inputs.files()}
+    view = {"start_weights": start and str(start), "sources": sources, "precision": run.plan.precision}
+    return {"probe": probe, "image_size": run.plan.image_size, "view": view}
 
-    @classmethod
-    def of(cls, run: PlannedRun) -> Self:
-        probe = run.recipe.model_dump(
-            include={"network", "image_size", "enlarge", "fit", "normalize", "augment"}
-        )
-        probe["network"] |= {"frozen": 1.0, "licence": None}
-        probe["evaluation"] = run.recipe.evaluation.model_dump(
-            include={"resize_ratio", "squash", "interpolation"}
-        )
-        if not isinstance(run.recipe, ProbeRecipe):  # it augments as it trains
-            probe["augment"] = {"crop": run.recipe.augment.crop, "flip": "none"}
-        return cls.model_validate(
-            {
-                "probe": probe,
-                "image_size": run.plan.image_size,
-                "precision": run.plan.precision,
-                "start_weights": run.inputs.first("start"),
-                "sources": {
-                    name: digest for name, digest in run.sources.items() if not name.startswith(FAMILIES)
-                },
-            }
-        )
 
-    def views(self, data: DatasetInfo, extractor: str, augmenter: str) -> list[FeatureView]:
-        """The plain view, then the augmented ones. The last two arguments are digests of code."""
-        plain = FeatureView.model_validate(
-            self.model_dump(include={"start_weights", "sources", "precision"})
-            | {
-                "network": self.probe.network,
-                "code": extractor,
-                "preprocessing": fit_phases(self.probe, data, self.image_size)[-1].view,
-            }
-        )
-        copies = ({"augmented": copy, "code": extractor + augmenter} for copy in _copies(self.probe.augment))
-        return [plain, *(plain.model_copy(update=copy) for copy in copies)]
+def views_of(request: Params, data: DatasetInfo, extractor: str, augmenter: str) -> list[FeatureView]:
+    """The plain view, then the augmented ones. The last two arguments are digests of code."""
+    probe = ProbeRecipe(**request["probe"])
+    preprocessing = fit_phases(probe, data, request["image_size"])[-1].view
+    fields = request["view"] | {"network": probe.network, "preprocessing": preprocessing}
+    copies = (
+        FeatureView(**fields, code=extractor + augmenter, augmented=copy) for copy in _copies(probe.augment)
+    )
+    return [FeatureView(**fields, code=extractor), *copies]
 
 
 def _copies(augment: Augment) -> list[Copy]:

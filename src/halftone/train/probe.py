@@ -59,10 +59,8 @@ def _backbone(job: Job, classes: list[str], size: int) -> tuple[dict[str, np.nda
     from halftone.train.build import initial_network
 
     body = initial_network(job, classes, size).get_submodule("body")
-    weights, parameters = (
-        as_stored(body.state_dict(prefix="body.")),
-        sum(one.numel() for one in body.parameters()),
-    )
+    weights = as_stored(body.state_dict(prefix="body."))
+    parameters = sum(one.numel() for one in body.parameters())
     write_cache_file(file, save(weights, {"parameters": str(parameters)}))
     return weights, parameters
 

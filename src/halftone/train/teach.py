@@ -56,10 +56,10 @@ def _answer(plan: Plan, name: str) -> None:
 
     def compute(keys: np.ndarray) -> Iterator[FeatureTable]:
         with machine_share(device), progress(title, len(keys)) as show:
-            model, done = load_model(folder, pick_device(device)), 0
+            model = load_model(folder, pick_device(device))
             for part in parts_of(splits, keys):
                 logits, _, features = split_outputs(model, part.split, part.rows)
-                show(done := done + len(part.keys))
+                show.add(len(part.keys))
                 extraction = Extraction(hardware=hardware, images=len(logits), seconds=0, peak_memory_mb=0)
                 yield FeatureTable(part.keys, np.hstack([logits, features]), extraction)
 

@@ -12,6 +12,9 @@ from typing import Any
 from halftone.core.errors import HalftoneError
 from halftone.core.files import PACKAGE_DIR, file_sha256, json_sha256, scratch_dir, write_cache_file
 
+# Part of the key of each cached digest, since it decides the digest.
+_THIS_CODE = Path(__file__).read_bytes()
+
 
 def imported_files(*modules: str, without: Sequence[str] = ()) -> list[Path]:
     """The modules' files and all that they import from the package, at any depth and inside functions too.
@@ -53,19 +56,17 @@ def cache_digest(*modules: str, without: Sequence[str] = ()) -> str:
     return module_digest(*modules, without=["halftone.config", "halftone.core", *without])
 
 
-def file_digest(file: Path) -> str:
-    return _read(file.read_bytes(), file)[0] if file.suffix == ".py" else file_sha256(file)
-
-
-def content_digest(content: bytes, file: Path) -> str:
-    """What `file_digest` would give, for a file as another revision has it."""
-    return _read(content, file)[0] if file.suffix == ".py" else hashlib.sha256(content).hexdigest()
+def file_digest(file: Path, content: bytes | None = None) -> str:
+    """`content` stands in for the file's, as when another revision has it."""
+    if file.suffix == ".py":
+        return _read(file.read_bytes() if content is None else content, file)[0]
+    return file_sha256(file) if content is None else hashlib.sha256(content).hexdigest()
 
 
 @cache
 def _read(source: bytes, file: Path) -> tuple[str, list[str]]:
     """Its digest, and the names that it imports from the package. Cached on disk for the next stage."""
-    kept = scratch_dir() / "digests" / hashlib.sha256(_own_source() + source).hexdigest()
+    kept = scratch_dir() / "digests" / hashlib.sha256(_THIS_CODE + source).hexdigest()
     with suppress(OSError, ValueError):
         digest, imports = json.loads(kept.read_bytes())
         return digest, imports
@@ -78,11 +79,6 @@ def _read(source: bytes, file: Path) -> tuple[str, list[str]]:
     if Path("dvc.yaml").is_file():  # `halftone init` runs outside any project
         write_cache_file(kept, json.dumps([digest, imports]).encode())
     return digest, imports
-
-
-@cache
-def _own_source() -> bytes:
-    return Path(__file__).read_bytes()
 
 
 def _imports(tree: ast.AST) -> Iterator[str]:

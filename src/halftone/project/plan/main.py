@@ -16,7 +16,7 @@ from halftone.project.plan.checks import checked_runs, warn, warn_of_shortcuts
 from halftone.project.plan.plans import LivePlan
 from halftone.project.plan.provenance import record_sources
 from halftone.project.plan.release import pinned_to_another_release
-from halftone.project.plan.unseen import named_files
+from halftone.project.plan.watch import named_files
 
 
 def main() -> None:

@@ -12,7 +12,6 @@ from halftone.core.errors import HalftoneError
 from halftone.core.files import write_json
 from halftone.core.params import Params, unknown_choice, validate
 from halftone.core.runs import RunName
-from halftone.features.views import FeatureRequest
 from halftone.project.plan.sources import with_sources
 from halftone.project.plan.stages import PLANS_DIR, STAGES, stage_digest
 
@@ -62,10 +61,6 @@ class LivePlan:
     def trained_runs(self) -> list[RunName]:
         """The runs that params.yaml selects, and the teachers that they need."""
         return list(dict.fromkeys([*self.runs.runs(), *self.teachers]))
-
-    @staticmethod
-    def feature_request(run: PlannedRun | None) -> Params | None:
-        return FeatureRequest.of(run).model_dump(mode="json") if run and run.recipe.fits_head else None
 
     def audit_run(self) -> PlannedRun | None:
         """The run whose features the audit reads, whether or not it is among the variants."""

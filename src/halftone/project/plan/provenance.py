@@ -11,9 +11,8 @@ from halftone.core.files import PACKAGE_DIR
 from halftone.models.backbones.licences import backbone_of, caution
 from halftone.models.backbones.pins import read_pins
 from halftone.models.provenance import PINS_FILE, SOURCES_FILE, Pins, Sources
-from halftone.project.plan.code_digest import content_digest, file_digest, imported_files
+from halftone.project.plan.code_digest import file_digest, imported_files
 from halftone.project.plan.release import CODE_FILE
-from halftone.project.plan.sources import user_files
 from halftone.project.plan.stages import STAGES
 from halftone.review.revisions import Revision
 
@@ -25,9 +24,8 @@ FILES_NAMED = 3
 def record_sources(runs: Iterable[PlannedRun]) -> None:
     runs, pins = list(runs), read_pins()
     networks = [run.recipe.network for run in runs if isinstance(run.recipe.network, PretrainedConfig)]
-    for text in dict.fromkeys(caution(backbone_of(network)) for network in networks):
-        if text:
-            print(f"warning: {text}.", file=sys.stderr)
+    for text in filter(None, dict.fromkeys(caution(backbone_of(network)) for network in networks)):
+        print(f"warning: {text}.", file=sys.stderr)
     # DVC wants this output even where nothing is pinned.
     pins.save(PINS_FILE)
     used = {network.commit for network in networks}
@@ -44,7 +42,7 @@ def _project_files(runs: list[PlannedRun]) -> Iterator[Path]:
     has_own_code = OWN_CODE.resolve() == PACKAGE_DIR
     files = set(imported_files(*modules) if has_own_code else ())
     files |= {CODE_FILE, *(Path(f"stages/{name}.py") for name in ("_bootstrap", *SCORING_STAGES))}
-    for file in (file for run in runs for file in user_files(run.plan.recipe)):
+    for file in (file for run in runs for file in run.inputs.files()):
         # For weights that were given to `dvc add`, Git has only the .dvc file.
         files |= {file, *(Path(f"{path}.dvc") for path in (file, *file.parents))}
     root = Path.cwd()
@@ -71,6 +69,6 @@ def _differs(revision: Revision, file: Path, digest: str) -> bool:
     if (content := revision.read(file)) is None:
         return file.suffix in (".py", ".dvc")  # anything else may be kept by DVC
     try:
-        return content_digest(content, file) != digest
+        return file_digest(file, content) != digest
     except HalftoneError:  # no longer valid Python
         return True

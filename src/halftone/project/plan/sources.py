@@ -10,7 +10,6 @@ from halftone.config.recipe import Recipe
 from halftone.core.errors import HalftoneError
 from halftone.core.inputs import Inputs
 from halftone.core.outputs import output_holding
-from halftone.features.views import FAMILIES
 from halftone.models.backbones import hub, published
 from halftone.models.model_card import CARD_FILE
 from halftone.project.plan.code_digest import file_digest, module_digest
@@ -78,12 +77,6 @@ def named_inputs(recipe: Recipe) -> Inputs:
     return Inputs({role: files for role, files in roles.items() if files})
 
 
-def user_files(recipe: Recipe) -> list[Path]:
-    return named_inputs(recipe).files()
-
-
 def source_digests(recipe: Recipe) -> dict[str, str]:
-    family = FAMILIES + recipe.network.name
-    return {family: module_digest(family)} | {
-        path.as_posix(): file_digest(path) for path in user_files(recipe)
-    }
+    family, files = f"halftone.models.families.{recipe.network.name}", named_inputs(recipe).files()
+    return {family: module_digest(family)} | {path.as_posix(): file_digest(path) for path in files}

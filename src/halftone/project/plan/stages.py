@@ -37,14 +37,13 @@ def _preprocess(plan: LivePlan) -> dict[str, Any]:
 
 
 def _features(plan: LivePlan) -> dict[str, Any]:
-    modules, augmenter = (
-        ("halftone.features.extract", "halftone.core.device.precision"),
-        "halftone.features.augmented",
-    )
+    from halftone.features.views import request_of
+
+    augmenter, precision = "halftone.features.augmented", "halftone.core.device.precision"
     return _device(plan) | {
-        "runs": {str(run): plan.feature_request(plan.run(run)) for run in plan.trained_runs()},
-        "audit": plan.feature_request(plan.audit_run()),
-        "extractor": cache_digest(*modules, without=[augmenter]),
+        "runs": {str(run): request_of(plan.run(run)) for run in plan.trained_runs()},
+        "audit": request_of(plan.audit_run()),
+        "extractor": cache_digest("halftone.features.extract", precision, without=[augmenter]),
         "augmenter": cache_digest(augmenter),
     }
 
