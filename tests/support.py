@@ -155,7 +155,7 @@ def train(params, name="tiny", stop_after=None):
     from halftone.core.device.select import pick_device
     from halftone.train import worker
     from halftone.train.interrupts import Interrupts
-    from halftone.train.launchers.work_lock import locked
+    from halftone.train.launch import locked
 
     class Countdown(Interrupts):
         asked = 0

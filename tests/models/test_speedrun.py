@@ -13,7 +13,7 @@ from halftone.core.device.precision import PrecisionPolicy
 from halftone.data.packed import PackedSplit
 from halftone.inference.split_outputs import split_outputs
 from halftone.models.build import build_network
-from halftone.models.pooling import ByteChoicePool
+from halftone.models.families.speedrun import ByteChoicePool
 from halftone.models.whitening import Whitening
 from tests.support import prepare, published, small, train, training_record
 

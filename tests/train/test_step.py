@@ -3,8 +3,8 @@ import copy
 import pytest
 import torch
 
-from halftone.train.optim.loss_scale import LossScale
 from halftone.train.optim.muon import orthogonalized
+from halftone.train.optim.step_state import LossScale
 from tests.support import STATELESS
 from tests.train.stepping import Stepper, flat
 

@@ -12,9 +12,8 @@ def check() -> None:
     """Validate params.yaml, and print the device and each variant's resolved recipe."""
     from halftone.config.resolve import quick_keys
     from halftone.config.runtime import RuntimeSettings
-    from halftone.core.device.gpu_check import check_no_gpu_is_lost
     from halftone.core.device.precision import PrecisionPolicy
-    from halftone.core.device.select import device_name, pick_device
+    from halftone.core.device.select import check_no_gpu_is_lost, device_name, pick_device
     from halftone.project.plan.checks import checked_runs, warn_of_shortcuts
 
     params = load_params()

@@ -20,7 +20,7 @@ from halftone.inference.model import Model
 from halftone.models.training_record import TrainingRecord
 from halftone.task import Batch, Task
 from halftone.train.diagnostics import FormatNumerics, HalfFormat, LayerNumerics, NumericsRecord
-from halftone.train.optim.loss_scale import INITIAL
+from halftone.train.optim.step_state import INITIAL
 
 # A layer underflows when the values rounded to zero carry this share of its gradient's energy. A count of
 # values would blame every well-trained network, whose easy images leave gradients too small to matter.

@@ -1,12 +1,12 @@
-"""What a run shows: its progress, a line for each epoch, and its log file."""
+"""What a run shows: its progress, a line for each epoch, its log file and its live curves."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from halftone.core.progress import Progress, progress
 from halftone.metrics import headline, metrics_of
 from halftone.models.training_record import EpochRow
 from halftone.task import Task
@@ -15,6 +15,8 @@ log = logging.getLogger("halftone")
 
 # Only the main worker adds handlers; a launcher's handlers must not print every line again.
 log.propagate = False
+# DVCLive takes a second to start, which a shorter run would not repay.
+LEAST_SECONDS = 1.0
 
 
 class _Stdout(logging.Handler):
@@ -69,35 +71,47 @@ def epoch_line(name: str, row: EpochRow, epochs: int, task: Task, monitor: str) 
     return line
 
 
-@dataclass(frozen=True)
-class Window:
-    """The steps since the last look at the device."""
+class LiveCurves:
+    """For `dvc exp show` and `dvc plots diff` while the stage runs, through DVCLive.
 
-    steps: int
-    images: int
-    seconds: float
-    data_seconds: float
+    Each process writes the whole history anew, so a resume leaves no gap and repeats no epoch.
+    """
+
+    def __init__(self, folder: Path | None, run: str, metric: str) -> None:
+        # A worker on another machine has no project to write into.
+        self._folder = folder if folder and folder.is_dir() else None
+        self._run, self._names = run, list(dict.fromkeys(["train_loss", "val_loss", f"val_{metric}"]))
+        self._live: Any = None
+        self._written, self._started = 0, time.monotonic()
+
+    def show(self, history: Sequence[EpochRow], at_once: bool = False) -> None:
+        if self._folder and history and (at_once or time.monotonic() - self._started >= LEAST_SECONDS):
+            try:
+                self._write(self._folder, history)
+            except Exception as error:  # whatever it is, it must not cost the run
+                log.info("warning: %s has no live curves from here on: %s", self._run, error)
+                self._folder = None
+
+    def _write(self, folder: Path, history: Sequence[EpochRow]) -> None:
+        self._live = self._live or _open(folder, self._run)
+        for row in history[self._written :]:
+            self._live.step = row.epoch
+            for name in self._names:
+                if (value := getattr(row, name, None)) is not None:
+                    self._live.log_metric(f"{self._run}/{name}", round(value, 5))
+        self._written = len(history)
+        # Not `end`, which would add these files to the experiment.
+        self._live.next_step()
 
 
-class StepDisplay:
-    def __init__(self, name: str, task: Task, total_steps: int, visible: bool) -> None:
-        self._name, self._task, self._total, self._visible = name, task, total_steps, visible
-        self._progress: Progress | None = None
+def _open(folder: Path, run: str) -> Any:
+    from dvclive import Live
 
-    @contextmanager
-    def running(self, first_step: int) -> Iterator[None]:
-        shown = progress(f"{self._name} steps", self._total, done=first_step)
-        with shown if self._visible else nullcontext() as self._progress:
-            yield
+    class Apart(Live):
+        """dvc.yaml can name a folder of metrics and one of plots, but not a file for each run."""
 
-    def show(
-        self, step: int, means: Mapping[str, float | None], learning_rate: float, window: Window
-    ) -> None:
-        results = (
-            f"{metrics_text(means, self._task)} lr {learning_rate:.3g} "
-            f"data {1000 * window.data_seconds / window.steps:.1f} ms "
-            f"step {1000 * window.seconds / window.steps:.1f} ms {window.images / window.seconds:,.0f} img/s"
-        )
-        log.debug("%s step %d/%d %s", self._name, step, self._total, results)
-        if self._progress:
-            self._progress(step, results)
+        metrics_file = str(folder / "scores" / f"{run}.json")
+        plots_dir = str(folder / "curves" / run)
+
+    logging.getLogger("dvclive").setLevel(logging.ERROR)
+    return Apart(Apart.plots_dir, dvcyaml=None, save_dvc_exp=False)

@@ -2,9 +2,11 @@
 
 import os
 import shutil
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
+from filelock import FileLock, Timeout
 from safetensors.numpy import save
 
 from halftone.core.cluster.ray_setup import before_importing_ray
@@ -20,11 +22,11 @@ from halftone.inference.model import load_model
 from halftone.inference.split_outputs import split_outputs
 from halftone.train.calibration import calibrate
 from halftone.train.distil import with_lesson
+from halftone.train.divergence import Diverged
 from halftone.train.fitted_head import fit_head
 from halftone.train.job import Job
 from halftone.train.launchers.finished import keep_finished, restore_finished
 from halftone.train.launchers.local import train_in_group, train_locally
-from halftone.train.launchers.work_lock import locked
 from halftone.train.worker import train
 
 
@@ -89,3 +91,26 @@ def _train_on_ray(job: Job) -> None:
     from halftone.train.launchers.ray_driver import train_on_ray
 
     train_on_ray(job)
+
+
+@contextmanager
+def locked(job: Job) -> Iterator[None]:
+    """Locks the work folder, so an identical run waits its turn.
+
+    The checkpoints stay unless the run succeeds or diverges.
+    """
+    job.work_dir.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{job.work_dir}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        print(f"Waiting for an identical run of {job.name} to end.", flush=True)
+        lock.acquire()
+    try:
+        yield
+        shutil.rmtree(job.work_dir, ignore_errors=True)
+    except Diverged:
+        shutil.rmtree(job.work_dir / "checkpoints", ignore_errors=True)
+        raise
+    finally:
+        lock.release()

@@ -29,7 +29,7 @@ def write_model(
     classes: list[str],
     phases: list[FittedPhase],
     weights: dict[str, np.ndarray],
-    kept: BestEpoch,
+    best: BestEpoch,
 ) -> None:
     # save_file would leave the file readable by its owner alone.
     write_bytes(folder / WEIGHTS_FILE, save(weights))
@@ -37,8 +37,8 @@ def write_model(
         write_bytes(folder / CODE_DIR / file, content)
     ModelCard(
         classes=classes,
-        thresholds=kept.thresholds,
-        preprocessing=phases[kept.phase].view,
+        thresholds=best.thresholds,
+        preprocessing=phases[best.phase].view,
         network_size=phases[-1].view.input_size,
         recipe=job.recipe.model_dump(mode="json"),
         plan=job.plan.model_dump(mode="json"),

@@ -37,25 +37,19 @@ def hardware(run: Run) -> Hardware:
     )
 
 
+def _parameters(run: Run) -> int:
+    return sum(parameter.numel() for parameter in run.step.network.parameters())
+
+
 def announce(run: Run) -> None:
     job, machine = run.job, hardware(run)
+    emulated = " (emulated: half numerics, but not half speed)" if machine.emulated else ""
     log.info(
-        "%s: %s parameters, %s%s on %d × %s (%s), %s images, %d steps",
-        job.name,
-        f"{sum(parameter.numel() for parameter in run.step.network.parameters()):,}",
-        job.precision,
-        " (emulated: half numerics, but not half speed)" if machine.emulated else "",
-        machine.workers,
-        run.device.type,
-        machine.name,
-        f"{len(run.train):,}",
-        run.schedule.total_steps,
+        f"{job.name}: {_parameters(run):,} parameters, {job.precision}{emulated} on {machine.workers} × "
+        f"{machine.device} ({machine.name}), {len(run.train):,} images, {run.schedule.total_steps} steps"
     )
     if run.recipe.fit == "auto" and run.phases[-1].whole:
-        log.info(
-            "A crop would lose %.0f%% of these images, so they are kept whole.",
-            100 * run.train.info.crop_loss,
-        )
+        log.info(f"A crop would lose {run.train.info.crop_loss:.0%} of these images, so they are kept whole.")
     if job.plan.reduced:
         log.info(
             "Reduced from its recipe: %s. To run it in full, set preset=full and leave epochs, batch_size, "
@@ -88,7 +82,7 @@ def latest_metrics(progress: TrainerState) -> dict[str, float | None]:
     return {
         "step": progress.step,
         "epoch": len(progress.history),
-        "train_loss": progress.sums.mean("loss"),
+        "train_loss": progress.sums["loss"] / progress.images if progress.images else None,
         **scores,
     }
 
@@ -109,7 +103,7 @@ def write_results(run: Run, progress: TrainerState, weights: dict[str, Tensor]) 
     write_model(job.model_dir, job, run.train.info.classes, run.phases, as_stored(weights), best)
     TrainingRecord(
         hardware=hardware(run),
-        parameters=sum(parameter.numel() for parameter in run.step.network.parameters()),
+        parameters=_parameters(run),
         steps=progress.step,
         skipped_steps=sum(row.skipped_steps for row in progress.history),
         seconds=progress.seconds,
@@ -128,11 +122,7 @@ def write_results(run: Run, progress: TrainerState, weights: dict[str, Tensor]) 
     if not best.epoch:
         log.info("No epoch beat the fitted head on validation %s, so the backbone is unchanged.", run.metric)
     log.info(
-        "%s: best epoch %d; %.1f s, %.0f img/s.",
-        job.name,
-        best.epoch,
-        progress.seconds,
-        progress.images_per_s,
+        f"{job.name}: best epoch {best.epoch}; {progress.seconds:.1f} s, {progress.images_per_s:.0f} img/s."
     )
     shutil.rmtree(job.model_dir / SNAPSHOT_DIR, ignore_errors=True)
     if job.runtime.snapshot_every and (job.work_dir / SNAPSHOT_DIR).is_dir():

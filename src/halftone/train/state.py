@@ -2,39 +2,18 @@
 
 import math
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 from halftone.data.loader.step_schedule import Step
 from halftone.metrics import metrics_of
 from halftone.models.training_record import EpochRow
 from halftone.task import Task
 from halftone.train.best import BestEpoch
-from halftone.train.optim.loss_scale import FLOOR
+from halftone.train.optim.step_state import FLOOR
 from halftone.train.step import SUMMED_METRICS, StepStats
 
 # Steps in a row that a smaller loss scale could not have saved, after which a run has diverged.
 MOST_CONSECUTIVE_SKIPS = 10
-
-
-class MetricSums(BaseModel):
-    """Over the images of the current epoch."""
-
-    model_config = ConfigDict(ser_json_inf_nan="constants")
-
-    images: int = 0
-    sums: dict[str, float] = dict.fromkeys(SUMMED_METRICS, 0.0)
-
-    def add(self, images: int, sums: dict[str, float]) -> None:
-        self.images += images
-        self.sums = {name: total + sums[name] for name, total in self.sums.items()}
-
-    def mean(self, name: str) -> float | None:
-        """None where nothing was measured, or the result is not finite."""
-        value = self.sums[name] / self.images if self.images else math.nan
-        return value if math.isfinite(value) else None
-
-    def means(self, task: Task) -> dict[str, float | None]:
-        return {name: self.mean(name) for name in self.sums if name in ("loss", *metrics_of(task))}
 
 
 class Speed(BaseModel):
@@ -56,12 +35,14 @@ class TrainerState(BaseModel):
     setup: Setup | None = None
     step: int = 0
     seconds: float = 0
-    history: list[EpochRow] = Field(default_factory=list)
-    sums: MetricSums = Field(default_factory=MetricSums)
+    history: list[EpochRow] = []
+    # Over the current epoch.
+    images: int = 0
+    sums: dict[str, float] = dict.fromkeys(SUMMED_METRICS, 0.0)
     skipped_in_epoch: int = 0
     consecutive_skips: int = 0
     updates: int = 0
-    loss_scales: list[tuple[int, float]] = Field(default_factory=list)
+    loss_scales: list[tuple[int, float]] = []
     best: BestEpoch | None = None
     # On validation before the first step, for a run that starts from a fitted head.
     start: BestEpoch | None = None
@@ -69,8 +50,8 @@ class TrainerState(BaseModel):
     out_of_patience: bool = False
     seconds_to_target: float | None = None
     # The first step of a process or phase pays for autotuning and loading.
-    steady: Speed = Field(default_factory=Speed)
-    warming: Speed = Field(default_factory=Speed)
+    steady: Speed = Speed()
+    warming: Speed = Speed()
     peak_memory_mb: float = 0
     # The share of the machine's cores that other programs kept busy.
     other_load: float | None = None
@@ -84,12 +65,25 @@ class TrainerState(BaseModel):
             return  # the trainer repeats it
         self.step = step.index + 1
         if finite:
-            self.sums.add(step.size, stats.sums)
+            self.images += step.size
+            self.sums = {name: total + stats.sums[name] for name, total in self.sums.items()}
         if stats.skipped:
             self.consecutive_skips += not (scale_can_fall and finite)
         else:
             self.updates += 1
             self.consecutive_skips = 0
+
+    def means(self, task: Task) -> dict[str, float | None]:
+        """Of the current epoch. None where nothing was measured, or the mean is not finite."""
+        return {
+            name: total / self.images if self.images and math.isfinite(total) else None
+            for name, total in self.sums.items()
+            if name in ("loss", *metrics_of(task))
+        }
+
+    def end_epoch(self, row: EpochRow) -> None:
+        self.history.append(row)
+        self.images, self.sums, self.skipped_in_epoch = 0, dict.fromkeys(SUMMED_METRICS, 0.0), 0
 
     @property
     def stops_early(self) -> bool:

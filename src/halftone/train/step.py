@@ -7,7 +7,6 @@ the row in those tables. With several workers it is two parts, around the exchan
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -24,10 +23,9 @@ from halftone.data.loader.train_loader import TrainLoader
 from halftone.models.whitening import Whitening
 from halftone.task import Batch
 from halftone.train.distributed import Distributed, GradientExchange
-from halftone.train.optim.loss_scale import LossScale
 from halftone.train.optim.optimizer import Optimizer
 from halftone.train.optim.schedules import scheduled_at
-from halftone.train.weights import ModelEma, RunningStatistics
+from halftone.train.optim.step_state import LossScale, ModelEma, RunningStatistics
 
 # What a step adds up over its images. Other metrics need a whole split, so only validation has them.
 SUMMED_METRICS = ("loss", "top1", "top5")
@@ -109,18 +107,14 @@ class TrainStep:
             part()
 
     def parts(self, shape: StepShape) -> list[Callable[[], None]]:
-        if self._exchange is None:
+        if (exchange := self._exchange) is None:
             return [lambda: self._apply(shape, self._backward(shape))]
-        return [
-            partial(part, shape, self._exchange) for part in (self._before_exchange, self._after_exchange)
-        ]
 
-    def _before_exchange(self, shape: StepShape, exchange: GradientExchange) -> None:
-        exchange.pack(self._backward(shape))
-        self.zero_grad()
+        def before_exchange() -> None:
+            exchange.pack(self._backward(shape))
+            self.zero_grad()
 
-    def _after_exchange(self, shape: StepShape, exchange: GradientExchange) -> None:
-        self._apply(shape, exchange.unpack())
+        return [before_exchange, lambda: self._apply(shape, exchange.unpack())]
 
     def _backward(self, shape: StepShape) -> Tensor:
         """Leaves this worker's part of the global batch's mean gradient, and returns its sums."""

@@ -4,25 +4,27 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 
 from halftone.core.device.memory import peak_memory_mb
 from halftone.core.device.ranges import profile_range
 from halftone.core.device.sharing import OtherLoad, rebalance
+from halftone.core.progress import Progress
+from halftone.core.progress import progress as progress_bar
 from halftone.data.loader.step_schedule import Step
 from halftone.models.training_record import EpochRow
 from halftone.train import results
 from halftone.train.build import Run
 from halftone.train.checkpoints import Checkpoints
-from halftone.train.display import StepDisplay, Window, epoch_line, metrics_text
+from halftone.train.display import LiveCurves, epoch_line, metrics_text
 from halftone.train.divergence import check_best_epoch, diverged
 from halftone.train.interrupts import Interrupts
-from halftone.train.live import LiveCurves
 from halftone.train.optim.optimizer import learning_rate
 from halftone.train.optim.schedules import scheduled_at
 from halftone.train.resume import Checkpointer
-from halftone.train.state import MOST_CONSECUTIVE_SKIPS, MetricSums, TrainerState
+from halftone.train.state import MOST_CONSECUTIVE_SKIPS, TrainerState
 from halftone.train.validation import Validation, Validator
 
 log = logging.getLogger("halftone")
@@ -35,9 +37,7 @@ class Trainer:
         self.validator = Validator(run)
         # On the device, so that updating them does not wait for it.
         self.best_weights = {name: tensor.clone() for name, tensor in run.step.result.state_dict().items()}
-        self.display = StepDisplay(
-            self.job.name, self._task, run.schedule.total_steps, run.distributed.is_main
-        )
+        self._show_progress: Progress | None = None
         self._interrupts = interrupts
         self._live = LiveCurves(
             self.job.live_dir if run.distributed.is_main else None, self.job.name, run.metric
@@ -50,7 +50,9 @@ class Trainer:
         self.progress = progress = self._checkpointer.restore()
         self._live.show(progress.history, at_once=True)
         self._clock, schedule, others = time.perf_counter(), self.run.schedule, OtherLoad()
-        with self._interrupts, profile_range("run"), self.display.running(progress.step):
+        bar = progress_bar(f"{self.job.name} steps", schedule.total_steps, done=progress.step)
+        shown = bar if self.run.distributed.is_main else nullcontext()
+        with self._interrupts, profile_range("run"), shown as self._show_progress:
             if self.job.inputs["head"] and progress.best is None and len(self.run.val):
                 self._validate_start()
             # The first batch is repeated until the loss scale fits, so a short run loses no steps.
@@ -121,13 +123,22 @@ class Trainer:
                 self.progress.count(step, stats, self.run.step.scale.dynamic)
                 if self.progress.consecutive_skips >= MOST_CONSECUTIVE_SKIPS:
                     raise diverged(self.run, step)
-            window = Window(len(steps), sum(step.size for step in steps), self._lap(), self._data_seconds)
+            images, seconds = sum(step.size for step in steps), self._lap()
             speed = self.progress.warming if self._is_cold(steps[-1]) else self.progress.steady
-            speed.images += window.images
-            speed.seconds += window.seconds
+            speed.images += images
+            speed.seconds += seconds
+            note = (
+                f"{metrics_text(self.progress.means(self._task), self._task)} "
+                f"lr {self._learning_rate(steps[-1]):.3g} "
+                f"data {1000 * self._data_seconds / len(steps):.1f} ms "
+                f"step {1000 * seconds / len(steps):.1f} ms {images / seconds:,.0f} img/s"
+            )
+            log.debug(
+                "%s step %d/%d %s", self.job.name, self.progress.step, self.run.schedule.total_steps, note
+            )
+            if self._show_progress:
+                self._show_progress(self.progress.step, note)
             self._warm_phase, self._data_seconds = steps[-1].phase, 0.0
-            means = self.progress.sums.means(self._task)
-            self.display.show(self.progress.step, means, self._learning_rate(steps[-1]), window)
         return last
 
     def _finish_epoch(self, last: Step) -> None:
@@ -136,7 +147,7 @@ class Trainer:
             [weight.detach() for weight in run.step.network.parameters()], dtype=torch.float32
         )
         weight_norms, loss_scale = torch.stack([torch.stack(norms).sum(), run.step.scale.value]).tolist()
-        if not math.isfinite(weight_norms) or (progress.consecutive_skips and not progress.sums.images):
+        if not math.isfinite(weight_norms) or (progress.consecutive_skips and not progress.images):
             raise diverged(run, last)
         due = epoch % self.recipe.evaluation.every == 0 or epoch >= self.recipe.epochs
         val = self.validate(last.phase) if due and len(run.val) else Validation.skipped(run.val.info)
@@ -149,11 +160,10 @@ class Trainer:
             loss_scale=loss_scale,
             skipped_steps=progress.skipped_in_epoch,
             seconds=progress.seconds,
-            **{f"train_{name}": mean for name, mean in progress.sums.means(self._task).items()},
+            **{f"train_{name}": mean for name, mean in progress.means(self._task).items()},
             **val.named("val"),
         )
-        progress.history.append(row)
-        progress.sums, progress.skipped_in_epoch = MetricSums(), 0
+        progress.end_epoch(row)
         log.info(epoch_line(self.job.name, row, self.recipe.epochs, self._task, run.metric))
 
         stop = self.recipe.stop
@@ -180,9 +190,8 @@ class Trainer:
             results.keep_snapshot(run, candidate)
 
     def _learning_rate(self, step: Step) -> float:
-        return learning_rate(
-            self.run.step.optimizer.config, scheduled_at(self.recipe, self.run.schedule, step)
-        )
+        scheduled = scheduled_at(self.recipe, self.run.schedule, step)
+        return learning_rate(self.run.step.optimizer.config, scheduled)
 
     def _lap(self) -> float:
         """Seconds since the last call, which are added to the run's."""

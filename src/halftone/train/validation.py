@@ -33,16 +33,16 @@ class Validator:
         run.distributed.broadcast(network.buffers())
         was_training = network.training
         network.eval()
-        own_rows, parts = list[int](), list[Tensor]()
+        scored, parts = list[int](), list[Tensor]()
         # Nearly every rectangular batch has a shape of its own.
         with without_autotuning() if view.rectangular else nullcontext():
             for rows, pixels in self._loader.pixels():
                 parts += self._logits(pixels)
-                own_rows += rows
+                scored += rows
         network.train(was_training)
         logits = torch.zeros(len(run.val), len(run.val.info.classes))
         if parts:
-            logits[own_rows] = torch.cat(parts).cpu()
+            logits[scored] = torch.cat(parts).cpu()
         return measure(run.distributed.all_reduce_sum(logits).numpy(), run.val.targets)
 
     def _load(self, view: Preprocessing) -> EvalLoader:

@@ -140,7 +140,7 @@ def test_only_what_changed_reruns(dvc_project):
     assert stages_run(project, "repro") == []
     append(project / "src/halftone/report/outputs.py")
     assert stages_run(project, "repro") == ["plan", "plot"]
-    append(project / "src/halftone/models/pooling.py")
+    append(project / "src/halftone/models/families/speedrun.py")
     assert trained(project, "repro") == ["train@tiny"]
     change(project, {"recipes.tiny.optimizer.lr": 0.3})
     assert trained(project, "repro") == ["train@tiny"]

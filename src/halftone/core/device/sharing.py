@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import psutil
 import torch
 
-from halftone.core.device.gpu_check import check_no_gpu_is_lost
-from halftone.core.device.select import LOCKED_GPUS, pick_device
+from halftone.core.device.select import LOCKED_GPUS, check_no_gpu_is_lost, pick_device
 from halftone.core.locks import count_registered, lock_until_exit, registered
 
 SECONDS_BETWEEN_COUNTS = 1.0

@@ -88,8 +88,7 @@ def _check_runtime(runtime: RuntimeSettings) -> None:
         require_extra("ray", "runtime.launcher=ray")
     # Importing torch takes seconds, which a machine without NVIDIA's driver is spared.
     elif runtime.device != "cpu" and (runtime.device != "auto" or shutil.which("nvidia-smi")):
-        from halftone.core.device.gpu_check import check_no_gpu_is_lost
-        from halftone.core.device.select import pick_device
+        from halftone.core.device.select import check_no_gpu_is_lost, pick_device
 
         check_no_gpu_is_lost(runtime.device)
         pick_device(runtime.device)

@@ -17,8 +17,7 @@ import torch
 import torch.distributed as distributed
 
 from halftone.core.cluster.interfaces import backend_for, choose_gloo_interface, loopback_interface
-from halftone.core.device.gpu_check import check_no_gpu_is_lost
-from halftone.core.device.select import pick_device, prepare_process
+from halftone.core.device.select import check_no_gpu_is_lost, pick_device, prepare_process
 from halftone.core.errors import HalftoneError
 from halftone.train.interrupts import Interrupts
 from halftone.train.job import Job

@@ -4,9 +4,11 @@ import shutil
 import threading
 import time
 import uuid
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+import pyarrow.fs
 import ray
 from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
@@ -14,17 +16,18 @@ from ray.train.torch import TorchTrainer
 from halftone.core.cluster import ray_cluster
 from halftone.core.cluster.ray_cluster import ship
 from halftone.core.errors import HalftoneError
-from halftone.core.files import copy_folder
+from halftone.core.files import atomic_path, copy_folder
 from halftone.data.leaks import LEAKS_FILE
 from halftone.models.backbones.hub import with_backbone
 from halftone.models.model_card import SNAPSHOT_DIR
 from halftone.train.checkpoints import CHECKPOINTS_KEPT, PATTERN
 from halftone.train.interrupts import Interrupts
 from halftone.train.job import Job
-from halftone.train.launchers.ray_storage import RayStorage
 from halftone.train.launchers.ray_worker import INPUTS_DIR, MODEL_DIR, Mailbox, Shipment, work
 
 POLL_SECONDS = 0.3
+# The Ray runs that this work folder started. Others in the storage may be another machine's, still going.
+OWN_RUNS_FILE = "ray-runs.txt"
 
 
 def train_on_ray(job: Job) -> None:
@@ -43,7 +46,7 @@ def train_on_ray(job: Job) -> None:
     storage.clear()
 
 
-def _fit(job: Job, storage: RayStorage) -> Any:
+def _fit(job: Job, storage: "RayStorage") -> Any:
     resources = ray_cluster.worker_resources(job.runtime.cluster)
     job = job.model_copy(update={"inputs": with_backbone(job.inputs, job.recipe.network)})
     inputs = {f"data/{file.name}": file for file in job.data_dir.iterdir()}
@@ -98,3 +101,47 @@ def _supervised_fit(trainer: TorchTrainer, mailbox: Any, job: Job) -> Any:
     if isinstance(outcome[0], HalftoneError):
         raise outcome[0]
     return outcome[0]
+
+
+class RayStorage:
+    """The shared storage that Ray Train keeps a job's checkpoints in."""
+
+    def __init__(self, job: Job) -> None:
+        self._work_dir = job.work_dir
+        given = job.runtime.ray.storage or str(job.work_dir / "ray")
+        self.location = given if "://" in given else str(Path(given).expanduser().resolve())
+        try:
+            self._files, self._root = pyarrow.fs.FileSystem.from_uri(self.location)
+            self._files.create_dir(self._root)
+        except (OSError, ValueError) as error:
+            raise HalftoneError(f"runtime.ray.storage: cannot use {given}: {error}") from None
+
+    def new_run_name(self, suffix: str) -> str:
+        name = f"{self._work_dir.name}-{suffix}"
+        self._work_dir.mkdir(parents=True, exist_ok=True)
+        with (self._work_dir / OWN_RUNS_FILE).open("a") as file:
+            file.write(name + "\n")
+        return name
+
+    def fetch_progress(self) -> None:
+        """Copy what earlier Ray runs of this job reported into the work folder, oldest first."""
+        runs = [run for run in self._list(self._root) if run.base_name.startswith(self._work_dir.name)]
+        reports = [
+            entry for run in runs for entry in self._list(run.path) if entry.base_name.startswith("step-")
+        ]
+        for report in sorted(reports, key=lambda entry: entry.base_name):
+            for file in self._list(report.path, recursive=True):
+                if file.is_file:
+                    target = self._work_dir / PurePosixPath(file.path).relative_to(report.path)
+                    with suppress(FileNotFoundError), atomic_path(target) as partial:
+                        pyarrow.fs.copy_files(file.path, str(partial), source_filesystem=self._files)
+
+    def clear(self) -> None:
+        for name in (self._work_dir / OWN_RUNS_FILE).read_text().split():
+            with suppress(FileNotFoundError):
+                self._files.delete_dir(f"{self._root}/{name}")
+
+    def _list(self, folder: str, recursive: bool = False) -> list[pyarrow.fs.FileInfo]:
+        return self._files.get_file_info(
+            pyarrow.fs.FileSelector(folder, allow_not_found=True, recursive=recursive)
+        )
