@@ -88,6 +88,13 @@ class Task(ABC):
     def flags(self, labels: np.ndarray, classes: int) -> np.ndarray:
         """N × C: whether each class applies to each image."""
 
+    def soft_targets(
+        self, labels: np.ndarray, classes: int, smoothing: float = 0.0, over: str = "all"
+    ) -> np.ndarray:
+        """N × C probabilities, with `smoothing` spread over "all" outcomes or over the wrong "others"."""
+        smoothing = self._smoothing_over_all(smoothing, over, classes)
+        return self.flags(labels, classes) * (1 - smoothing) + smoothing / self.outcomes(classes)
+
     @abstractmethod
     def losses(
         self,
@@ -97,10 +104,7 @@ class Task(ABC):
         over: str = "all",
         class_weights: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Each image's cross-entropy in float64. For multi-label data it is the mean over the labels.
-
-        `smoothing` is spread over "all" outcomes, or over the wrong "others".
-        """
+        """Each image's cross-entropy in float64. For multi-label data it is the mean over the labels."""
 
     @abstractmethod
     def class_weights(self, labels: np.ndarray, classes: int) -> np.ndarray:
@@ -260,8 +264,8 @@ class MultiLabel(Task):
         over: str = "all",
         class_weights: np.ndarray | None = None,
     ) -> np.ndarray:
-        smoothing = self._smoothing_over_all(smoothing, over, logits.shape[1])
-        logits, targets = logits.astype(np.float64), labels * (1 - smoothing) + smoothing / 2
+        targets = self.soft_targets(labels, logits.shape[1], smoothing, over)
+        logits = logits.astype(np.float64)
         positive = targets if class_weights is None else targets * class_weights
         return (positive * np.logaddexp(0, -logits) + (1 - targets) * np.logaddexp(0, logits)).mean(1)
 
