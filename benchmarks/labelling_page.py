@@ -15,6 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.race import print_table
@@ -31,8 +32,8 @@ BATCHES = 5
 DECODED = "Promise.all([...document.querySelectorAll('main img')].map(image => image.decode()))"
 
 
-def next_batch(page: Page, truth: dict[str, str]) -> float:
-    """The seconds that it took."""
+def next_batch(page: Page, truth: dict[str, str], server: psutil.Process) -> tuple[float, float]:
+    """The seconds that it took, and the server's CPU seconds, which do not depend on other load."""
     page.locator("body[aria-busy=false] .random").wait_for()
     classes = page.locator("#classes .name").all_inner_texts()
     for image in page.locator(".random img").all():
@@ -41,10 +42,11 @@ def next_batch(page: Page, truth: dict[str, str]) -> float:
     page.locator("#saved", has_text="Saved in").wait_for()
     page.wait_for_timeout(500)
     last, started = page.locator("main img").first.element_handle(), time.perf_counter()
+    used = sum(server.cpu_times()[:2])
     page.keyboard.press("Enter")
     page.wait_for_function("image => !image.isConnected", arg=last)
     page.evaluate(DECODED)
-    return time.perf_counter() - started
+    return time.perf_counter() - started, sum(server.cpu_times()[:2]) - used
 
 
 def measure(project: Path, truth: dict[str, str], labelled: int, page: Page) -> list[object]:
@@ -59,7 +61,7 @@ def measure(project: Path, truth: dict[str, str], labelled: int, page: Page) -> 
             assert server.stdout
             address, start_up = server.stdout.readline().split()[-1], time.perf_counter() - started
             page.goto(address)
-            seconds = [next_batch(page, truth) for _ in range(BATCHES)]
+            times = [next_batch(page, truth, psutil.Process(server.pid)) for _ in range(BATCHES)]
             started = time.perf_counter()
             page.keyboard.press("t")
             page.locator("[data-view=suspects][aria-current]").wait_for(timeout=600_000)
@@ -69,8 +71,8 @@ def measure(project: Path, truth: dict[str, str], labelled: int, page: Page) -> 
             )
         finally:
             server.terminate()
-    batch = f"{statistics.median(seconds):.2f} ({min(seconds):.2f} to {max(seconds):.2f})"
-    return [f"{len(answers):,}", batch, f"{suspects:.1f}", f"{start_up:.0f}", f"{peak:.0f}"]
+    batch = [f"{statistics.median(s):.2f} ({min(s):.2f} to {max(s):.2f})" for s in zip(*times, strict=True)]
+    return [f"{len(answers):,}", *batch, f"{suspects:.1f}", f"{start_up:.0f}", f"{peak:.0f}"]
 
 
 def main() -> None:
@@ -99,7 +101,14 @@ def main() -> None:
                 measure(project, truth, labelled, browser.new_page(viewport={"width": 1920, "height": 1080}))
                 for labelled in options.labelled
             ]
-    header = ["Labelled", "Next batch, s", "Suspects tab, s", "Start-up, s", "Server's peak, MB"]
+    header = [
+        "Labelled",
+        "Next batch, s",
+        "Server's CPU, s",
+        "Suspects tab, s",
+        "Start-up, s",
+        "Server's peak, MB",
+    ]
     print_table(f"The labelling page on {options.images:,} photos", header, rows)
 
 

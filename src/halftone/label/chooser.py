@@ -83,7 +83,7 @@ class Chooser:
         clusters = faiss.Kmeans(points.shape[1], count, niter=15, nredo=restarts, min_points_per_centroid=1)
         clusters.train(points)
         squares = np.square(points).sum(1)
-        for centre in clusters.centroids:
+        for centre in np.asarray(clusters.centroids):
             taken.append(int((squares - 2 * points @ centre).argmin()))
             squares[taken[-1]] = np.inf
         return pool[taken].tolist()

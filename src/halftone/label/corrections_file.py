@@ -67,7 +67,7 @@ class _Table:
         added = [_Record([], file) for file in changes if file not in present]
         records = [*self.records[: self.header], _Record(header)]
         for cells, file in (*self.records[self.header + 1 :], *added):
-            cells = cells + [""] * (len(header) - len(cells)) if cells or file else cells
+            cells = cells + [""] * (len(header) - len(cells)) if cells or file else cells  # not blank lines
             if file is not None and file in changes:
                 if (row := changes[file]) is None:
                     if any(

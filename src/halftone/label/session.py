@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from halftone.audit.duplicates import families, find_copies
 from halftone.audit.suspects import LabelIssues, find_label_issues
 from halftone.core.errors import HalftoneError
 from halftone.core.progress import progress
-from halftone.data.corrections import LABELS_FILE, Correction, GivenLabels
+from halftone.data.corrections import LABELS_FILE, Correction, GivenLabels, Label
 from halftone.data.packed import PREPARED_DIR
 from halftone.data.readers.samples import tidy_label
 from halftone.label.chooser import Choice, Chooser, margins_of
@@ -39,11 +39,23 @@ class Answer:
 class Labels:
     """What one version of the corrections file says about each photo."""
 
-    def __init__(self, photos: Photos, given: GivenLabels, corrections: dict[str, Correction]) -> None:
+    def __init__(
+        self,
+        photos: Photos,
+        given: GivenLabels,
+        corrections: dict[str, Correction],
+        earlier: Self | None = None,
+    ) -> None:
+        """Only the photos whose rows differ from `earlier` are resolved again, to keep answers quick."""
         self.corrections = corrections
-        rows = [corrections.get(name) for name in photos.names]
-        self.each = list(map(given.resolve, photos.names, photos.splits, rows))
-        self.words = [row.source.split() if row else [] for row in rows]
+        self.each: list[Label] = list(earlier.each) if earlier else [Label(None)] * len(photos)
+        # Of each photo's `source` cell.
+        self.words: list[list[str]] = list(earlier.words) if earlier else [[]] * len(photos)
+        for number, name in enumerate(photos.names):
+            row = corrections.get(name)
+            if not earlier or row is not earlier.corrections.get(name):
+                self.each[number] = given.resolve(name, photos.splits[number], row)
+                self.words[number] = row.source.split() if row else []
         self.labelled = np.array([label.names is not None for label in self.each])
         self.dropped = np.array([label.dropped for label in self.each])
         self.skipped = np.array(["skipped" in words for words in self.words]) & ~self.labelled & ~self.dropped
@@ -89,7 +101,7 @@ class Session:
         """As the file has them at this moment."""
         with self._writing:
             if (corrections := self.file.read()) is not self._labels.corrections:
-                self._labels = Labels(self.photos, self.given, corrections)
+                self._labels = Labels(self.photos, self.given, corrections, self._labels)
             return self._labels
 
     def labels_and_rows(self, files: list[str]) -> tuple[Labels, dict[str, Row]]:
