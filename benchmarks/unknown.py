@@ -3,28 +3,39 @@
     python -m benchmarks.unknown                        # the probe, with each class left out in turn
     python -m benchmarks.unknown MODEL_DIR FOLDER...    # in a project: any model, and folders of new classes
 
-Each threshold lets 95 % of validation photos pass. The method was chosen on a frozen MobileNetV4's features
-of Imagenette and of the coffee leaves, so the flowers played no part in it.
+Each threshold lets 95 % of validation photos pass. The method was chosen on the flowers, the coffee leaves,
+Imagenette and CIFAR-10. The shipped sample of Fashion-MNIST played no part in that:
+
+    python -m benchmarks.unknown --sample               # the probe and the student, on six of its ten classes
 """
 
+import gzip
+import subprocess
 import sys
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+from benchmarks import ROOT
 from benchmarks.race import print_table
 from benchmarks.real_photos import photos
+from benchmarks.workspace import WORK, params_with, stage
 from halftone import api
+from halftone.core.params import yaml_text
 from halftone.data.packed import PREPARED_DIR, SPLITS, PackedSplit
 from halftone.inference.inputs import image_files
-from halftone.models.ood_index import NeighbourIndex, OodIndex, OodThresholds
+from halftone.models.ood_index import OodIndex, OodThresholds
 
 HEADER = [
     "New photos",
     *(f"{what}, {when}" for when in ("before", "now") for what in ("Pass", "Turned away", "AUROC")),
 ]
+# Dress, coat, sandal and shirt.
+SAMPLE_NEW_CLASSES = (3, 4, 5, 6)
 MOST_PHOTOS, MOST_TRAINING_PHOTOS = 500, 2000
 
 
@@ -33,7 +44,7 @@ def compared(
 ) -> list[float]:
     offsets = train - train.mean(0)
     directions = np.rint(127 * offsets / np.abs(offsets).max(1, keepdims=True)).astype(np.int8)
-    before, figures = NeighbourIndex(train.mean(0), directions, OodThresholds(rising=[])), []
+    before, figures = OodIndex(OodThresholds(rising=[]), train.mean(0), directions), []
     before = replace(before, usual=OodThresholds.of(before.distances(val)))
     for index in (before, OodIndex.fit(train, labels[:, None] == np.unique(labels), val)):
         usual, other, threshold = index.distances(test), index.distances(new), index.usual.threshold()
@@ -61,6 +72,28 @@ def probes() -> None:
     print_table("The probe, as a mean over the classes left out", HEADER, rows)
 
 
+def on_sample() -> None:
+    """Trains on every class but four, each of which is near one that stays."""
+    with gzip.open(ROOT / "data/sample/train-images-idx3-ubyte.gz") as file:
+        images = np.frombuffer(file.read(), np.uint8, offset=16).reshape(-1, 28, 28)
+    with gzip.open(ROOT / "data/sample/train-labels-idx1-ubyte.gz") as file:
+        labels = np.frombuffer(file.read(), np.uint8, offset=8)
+    project = WORK / "unknown"
+    for label in range(10):
+        is_new = label in SAMPLE_NEW_CLASSES
+        (folder := project / ("new" if is_new else "photos") / str(label)).mkdir(parents=True, exist_ok=True)
+        for number, pixels in enumerate(images[labels == label][: 125 if is_new else 200]):
+            Image.fromarray(pixels).save(folder / f"{number}.png")
+    changes = {"dataset": "photos", "variants": ["probe", "student"], "data.val_fraction": 0.25}
+    changes |= {"recipes.probe.image_size": 112, "recipes.student.image_size": 96}
+    (project / "params.yaml").write_text(yaml_text(params_with(changes)))
+    with chdir(project):
+        for step in ("download", "preprocess", "features", "teach", "train probe", "train student"):
+            subprocess.run(stage(*step.split()), check=True, stdout=sys.stderr)
+        for name in ("probe", "student"):
+            trained(Path("models", name), Path("new"))
+
+
 def trained(folder: Path, *others: Path) -> None:
     model, random = api.load_model(folder, "cpu"), np.random.default_rng(0)
 
@@ -78,4 +111,9 @@ def trained(folder: Path, *others: Path) -> None:
 
 
 if __name__ == "__main__":
-    trained(*map(Path, sys.argv[1:])) if sys.argv[1:] else probes()
+    if sys.argv[1:] == ["--sample"]:
+        on_sample()
+    elif sys.argv[1:]:
+        trained(*map(Path, sys.argv[1:]))
+    else:
+        probes()

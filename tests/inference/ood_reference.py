@@ -2,6 +2,7 @@ import numpy as np
 from scipy.linalg import fractional_matrix_power
 from scipy.spatial.distance import cdist
 from sklearn.covariance import empirical_covariance
+from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 
@@ -15,7 +16,6 @@ def whitened_distances(train, labels, val):
     whitening = fractional_matrix_power(
         np.eye(len(centre)) + 512 * covariance / covariance.trace(), -0.5
     ).real
-    angles, squares = (
-        cdist(val @ whitening, means @ whitening, kind).min(1) for kind in ("cosine", "sqeuclidean")
-    )
-    return angles + squares * angles.std() / squares.std()
+    to_mean = cdist(val @ whitening, means @ whitening, "cosine").min(1)
+    to_neighbour = NearestNeighbors(n_neighbors=5, metric="cosine").fit(train).kneighbors(val)[0][:, -1]
+    return to_neighbour + to_mean * to_neighbour.std() / to_mean.std()

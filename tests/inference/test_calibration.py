@@ -73,7 +73,7 @@ def test_a_new_class_is_unknown_although_pose_varies_more_than_class(multi_label
 def test_the_index_of_a_large_data_set_is_small_and_that_of_a_tiny_one_is_finite():
     features = np.random.default_rng(0).normal(size=(400, 1280)).astype(np.float32)
     index = OodIndex.fit(features, np.eye(100, dtype=bool)[np.arange(400) % 100], features[:9])
-    assert index.axes.nbytes + index.means.nbytes + index.centre.nbytes < 600_000
+    assert sum(tensor.nbytes for tensor in index.tensors.values()) < 1_000_000
     tiny = OodIndex.fit(features[:2], np.eye(3, dtype=bool)[:2], features[2:3])
     assert np.isfinite([*tiny.distances(features), tiny.usual.threshold()]).all()
 

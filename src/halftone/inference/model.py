@@ -25,7 +25,7 @@ from halftone.models.build import build_network, to_device
 from halftone.models.fitted import FittedNetwork
 from halftone.models.held_out import HeldOutAnswers, load_held_out
 from halftone.models.model_card import CARD_FILE, CODE_DIR, WEIGHTS_FILE, ModelCard, read_card
-from halftone.models.ood_index import NeighbourIndex, OodIndex, load_ood_index
+from halftone.models.ood_index import OodIndex, load_ood_index
 from halftone.task import SINGLE_LABEL, Task
 
 # Building a network draws random numbers, and a custom one is imported through sys.path.
@@ -66,7 +66,7 @@ class Model(Classifier):
         card: ModelCard,
         recipe: Recipe,
         device: torch.device,
-        index: OodIndex | NeighbourIndex | None,
+        index: OodIndex | None,
         held_out: HeldOutAnswers | None,
     ) -> None:
         self.network, self.card, self.recipe, self.device, self.ood_index = (

@@ -1,13 +1,13 @@
 """A model folder's `reference.safetensors`, for telling out-of-distribution images from familiar ones.
 
-An image's features are centred and scaled to length 1. The directions in which images of one class differ
-most, such as pose and background, are then damped. What is left is compared with the nearest class's mean,
-by distance (a shrunk Mahalanobis distance; Lee et al., 2018) and by angle.
+An image's distance adds two cosine distances between centred features. One is to the fifth nearest training
+image (Sun et al., 2022). The other is to the nearest class's mean, after damping the directions in which
+images of one class differ most, such as pose and background. Format version 1 has only the first.
 """
 
 import json
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -24,7 +24,9 @@ from halftone.models.model_card import REFERENCE_FILE
 
 FORMAT_VERSION = 2
 MOST_DISTANCES = 1999
-DAMPED_AXES = 128
+# With the nearest alone, one odd training image would vouch for everything like it.
+NEIGHBOUR = 5
+MOST_AXES = 128
 # Added to each axis's variance, as a share of the whole variance within classes.
 SHRINKAGE = 1 / 512
 # For multi-label data, the commonest sets of labels count as classes too.
@@ -63,15 +65,18 @@ class OodThresholds(Versioned):
 
 @dataclass(frozen=True)
 class OodIndex:
-    """Its size does not grow with the number of training images."""
+    """Matrices are int8 or float16, to keep exports small."""
 
-    centre: np.ndarray  # (features,)
-    # Each axis's length says how much of it is removed. Both are float16, to keep exports small.
-    axes: np.ndarray  # (features, axes)
-    means: np.ndarray  # (classes, features), damped
-    # Of the squared distance beside the cosine distance, so that both vary equally on validation.
-    weight: np.ndarray  # (1,)
     usual: OodThresholds
+    centre: np.ndarray  # (features,)
+    # Training images × columns of `basis`, or × features where there is none. Only directions count.
+    directions: np.ndarray
+    basis: np.ndarray | None = None  # (features, axes)
+    # Each axis's length says how much of it is removed.
+    damping: np.ndarray | None = None  # (features, axes)
+    means: np.ndarray | None = None  # (classes, features), damped
+    # Of the distance to a mean, so that both distances vary equally on validation.
+    weight: np.ndarray | None = None  # (1,)
 
     @classmethod
     def fit(cls, train: np.ndarray, flags: np.ndarray, val: np.ndarray) -> Self:
@@ -80,66 +85,63 @@ class OodIndex:
         shares = (members / members.sum(0)).T.astype(np.float32)
         centre = (shares @ train).mean(0)
         points = _unit(train - centre)
+        basis = _principal_axes(points)[1]
+        along = points @ basis
+        directions = np.rint(127 * along / np.abs(along).max(1, keepdims=True).clip(1e-12)).astype(np.int8)
+
         means = shares @ points
-        nearest = np.where(members, _squared_distances(points, means), np.inf).argmin(1)
-        axes = _damping_axes(points - means[nearest]).astype(np.float16)
-        means = _damped(means, axes).astype(np.float16)
-        index = cls(centre, axes, means, np.ones(1, np.float32), OodThresholds(rising=[]))
-        angles, squares = index._parts(val)
-        weight = np.array([angles.std() / squares.std() if squares.std() > 1e-6 else 1], np.float32)
-        return replace(index, weight=weight, usual=OodThresholds.of(angles + weight * squares))
+        offsets = points - means[np.where(members, points @ _unit(means).T, -np.inf).argmax(1)]
+        squares, axes = _principal_axes(offsets)
+        floor = SHRINKAGE * np.square(offsets).sum() + 1e-9
+        damping = axes * np.sqrt(1 - np.sqrt(floor / (squares + floor)))
+        matrices = (matrix.astype(np.float16) for matrix in (basis, damping, _damped(means, damping)))
+        index = cls(OodThresholds(rising=[]), centre, directions, *matrices)
+
+        to_neighbour, to_mean = index._parts(val)
+        weight = np.array([to_neighbour.std() / to_mean.std() if to_mean.std() > 1e-6 else 1], np.float32)
+        return replace(index, weight=weight, usual=OodThresholds.of(to_neighbour + weight * to_mean))
+
+    @property
+    def neighbour(self) -> int:
+        return min(NEIGHBOUR, len(self.directions))
+
+    @property
+    def tensors(self) -> dict[str, np.ndarray]:
+        return {name: value for name in _TENSORS if (value := getattr(self, name)) is not None}
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        angles, squares = self._parts(features)
-        return angles + self.weight * squares
+        to_neighbour, to_mean = self._parts(features)
+        return to_neighbour if self.weight is None else to_neighbour + self.weight * to_mean
 
     def save(self, path: Path, held_out: HeldOutAnswers) -> None:
-        tensors = {name: np.ascontiguousarray(getattr(self, name)) for name in _TENSORS}
+        tensors = {name: np.ascontiguousarray(value) for name, value in self.tensors.items()}
         # Tensors, since safetensors writes several keys of metadata in a random order.
         tensors[TENSOR_NAME] = np.frombuffer(json.dumps(held_out.content()).encode(), np.uint8)
         tensors["format_version"] = np.array([FORMAT_VERSION])
         write_bytes(path, save(tensors, {"usual": json.dumps(self.usual.content())}))
 
-    def _parts(self, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's cosine distance and squared distance to the nearest mean."""
-        (axes, means), angles, squares = self._in_float32, [], []
-        for block in _blocks(features):
-            points = _damped(_unit(block - self.centre), axes)
-            angles.append(1 - (_unit(points) @ _unit(means).T).max(1))
-            squares.append(_squared_distances(points, means).min(1))
-        return np.concatenate(angles), np.concatenate(squares)
+    def _parts(self, features: np.ndarray) -> np.ndarray:
+        """2 × images: the distances to the neighbour, and to the nearest mean."""
+        floats, parts = self._in_float32, np.zeros((2, len(features)), np.float32)
+        for start in range(0, len(features), ROWS_AT_A_TIME):
+            rows = slice(start, start + ROWS_AT_A_TIME)
+            points = _unit(features[rows] - self.centre)
+            cosines = (points if self.basis is None else points @ floats["basis"]) @ floats["directions"].T
+            parts[0, rows] = 1 - np.partition(cosines, -self.neighbour)[:, -self.neighbour]
+            if self.means is not None:
+                parts[1, rows] = 1 - (_unit(_damped(points, floats["damping"])) @ floats["means"].T).max(1)
+        return parts
 
     @cached_property
-    def _in_float32(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.axes.astype(np.float32), self.means.astype(np.float32)
+    def _in_float32(self) -> dict[str, np.ndarray]:
+        floats = {name: value.astype(np.float32) for name, value in self.tensors.items()}
+        return floats | {name: _unit(floats[name]) for name in ("directions", "means") if name in floats}
 
 
-_TENSORS = ("centre", "axes", "means", "weight")
+_TENSORS = [field.name for field in fields(OodIndex) if field.name != "usual"]
 
 
-@dataclass(frozen=True)
-class NeighbourIndex:
-    """Format version 1: the cosine distance to the fifth nearest training image."""
-
-    centre: np.ndarray
-    # Training images × features, as int8: only each row's direction from the centre counts.
-    directions: np.ndarray
-    usual: OodThresholds
-
-    @property
-    def neighbour(self) -> int:
-        return min(5, len(self.directions))
-
-    def distances(self, features: np.ndarray) -> np.ndarray:
-        cosines = (_unit(block - self.centre) @ self._units.T for block in _blocks(features))
-        return np.concatenate([1 - np.sort(block)[:, -self.neighbour] for block in cosines])
-
-    @cached_property
-    def _units(self) -> np.ndarray:
-        return _unit(self.directions.astype(np.float32))
-
-
-def load_ood_index(folder: Path) -> OodIndex | NeighbourIndex | None:
+def load_ood_index(folder: Path) -> OodIndex | None:
     """DVC has no optional outputs, so a model without an index may have an empty file in its place."""
     path = folder / REFERENCE_FILE
     if not path.is_file() or not path.stat().st_size:
@@ -153,9 +155,7 @@ def load_ood_index(folder: Path) -> OodIndex | NeighbourIndex | None:
             raise HalftoneError(
                 f"{path} has format version {version}, but this Halftone reads {FORMAT_VERSION}: upgrade it"
             )
-        if version == 1:
-            return NeighbourIndex(tensors["centre"], tensors["directions"], usual)
-        return OodIndex(**{name: tensors[name] for name in _TENSORS}, usual=usual)
+        return OodIndex(usual, **{name: tensors[name] for name in _TENSORS if name in tensors})
     except (SafetensorError, KeyError, TypeError):
         raise HalftoneError(f"{path} is damaged") from None
 
@@ -174,33 +174,18 @@ def _members(flags: np.ndarray) -> np.ndarray:
     return members[:, members.any(0)]
 
 
-def _damping_axes(offsets: np.ndarray) -> np.ndarray:
-    """The principal axes of the images' offsets from their classes, scaled so that `_damped` whitens."""
-    images, width = offsets.shape
-    is_wide = images < width  # then the images' Gram matrix is the smaller one
-    squares, axes = np.linalg.eigh(
-        (offsets @ offsets.T if is_wide else offsets.T @ offsets).astype(np.float64)
-    )
-    floor = SHRINKAGE * squares.sum() + 1e-9
-    squares, axes = squares[-DAMPED_AXES:].clip(0), axes[:, -DAMPED_AXES:]
-    if is_wide:
-        axes = _unit(axes.T @ offsets).T
-    return axes * np.sqrt(1 - np.sqrt(floor / (squares + floor)))
+def _principal_axes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The largest sums of squares (axes,) and their axes (features, axes)."""
+    is_wide = len(rows) < rows.shape[1]  # then the rows' Gram matrix is the smaller one
+    squares, axes = np.linalg.eigh((rows @ rows.T if is_wide else rows.T @ rows).astype(np.float64))
+    count = np.clip((squares > 1e-6 * squares[-1]).sum(), 1, MOST_AXES)
+    squares, axes = squares[-count:].clip(0), axes[:, -count:]
+    return squares, _unit(axes.T @ rows).T if is_wide else axes
 
 
 def _damped(points: np.ndarray, axes: np.ndarray) -> np.ndarray:
     return points - points @ axes @ axes.T
 
 
-def _squared_distances(points: np.ndarray, means: np.ndarray) -> np.ndarray:
-    return np.square(points).sum(1, keepdims=True) - 2 * points @ means.T + np.square(means).sum(1)
-
-
 def _unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
-
-
-def _blocks(features: np.ndarray) -> list[np.ndarray]:
-    return np.split(
-        features.astype(np.float32, copy=False), range(ROWS_AT_A_TIME, len(features), ROWS_AT_A_TIME)
-    )

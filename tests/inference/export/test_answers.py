@@ -10,7 +10,7 @@ from halftone.inference.export.trial import Trial
 from halftone.inference.onnx_model import start_session
 from halftone.inference.promises import Promise
 from halftone.models.held_out import answer_confidence
-from halftone.models.ood_index import NeighbourIndex, OodIndex, OodThresholds
+from halftone.models.ood_index import OodIndex, OodThresholds
 from halftone.task import Task
 
 NETWORK = onnx.parser.parse_model("""
@@ -29,7 +29,7 @@ def test_the_graph_answers_as_python_does(thresholds, is_old, known_only):
     given = random.normal(0, 6, (200, 3)).astype(np.float32)
     index = OodIndex.fit(train, train[:, :3] > 0, features)
     if is_old:
-        index = NeighbourIndex(train[0], (30 * train).astype(np.int8), None)
+        index = OodIndex(None, train[0], (30 * train).astype(np.int8))
     usual = OodThresholds.of(index.distances(features)).model_copy(update={"pass_rate": 0.7})
     promise = Promise(precision=0.9, threshold=0.7, photos=1, accepted=1, wrong=0, known_only=known_only)
     graph = with_answers(NETWORK, 3, index, Calibration(2.0, thresholds, usual, None, promise))

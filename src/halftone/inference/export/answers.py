@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper, parser
 from halftone.inference.export.graph import NETWORK_OUTPUTS
 from halftone.inference.promises import Promise
 from halftone.models.held_out import HeldOutAnswers
-from halftone.models.ood_index import NeighbourIndex, OodIndex, OodThresholds
+from halftone.models.ood_index import OodIndex, OodThresholds
 from halftone.models.temperature import to_logits
 
 _SINGLE_LABEL = "probabilities = Softmax(logits)"
@@ -27,41 +27,33 @@ _SET_CONFIDENCE = """
     confidence = ReduceProd <keepdims = 0> (chances, last)
 """
 
-# As the `distances` of each index.
+# As `OodIndex.distances`. Version 1 of its format has no basis and no means.
 _POINTS = """
     offsets = Sub(network_features, centre)
     lengths = ReduceL2(offsets, last)
     divisors = Max(lengths, tiny)
     points = Div(offsets, divisors)
 """
-_MEANS = """
-    axes = Cast <to = 1> (short_axes)
-    means = Cast <to = 1> (short_means)
-    along = MatMul(points, axes)
-    removed = Gemm <transB = 1> (along, axes)
-    damped = Sub(points, removed)
-    products = Gemm <transB = 1> (damped, means)
-    scaled = Div(products, mean_lengths)
-    best = ReduceMax <keepdims = 0> (scaled, last)
-    square = ReduceSumSquare <keepdims = 0> (damped, last)
-    length = Sqrt(square)
-    divisor = Max(length, tiny)
-    cosine = Div(best, divisor)
-    angle = Sub(one, cosine)
-    doubled = Add(products, products)
-    gaps = Sub(mean_squares, doubled)
-    least_gap = ReduceMin <keepdims = 0> (gaps, last)
-    squared_distance = Add(square, least_gap)
-    weighted = Mul(squared_distance, weight)
-    distance = Add(angle, weighted)
-"""
-_NEIGHBOURS = """
-    directions = Cast <to = 1> (short_directions)
-    products = Gemm <transB = 1> (points, directions)
-    cosines = Div(products, direction_lengths)
+_NEIGHBOUR = """
+    products = Gemm <transB = 1> ({points}, directions)
+    cosines = Div(products, directions_lengths)
     nearest, places = TopK(cosines, neighbour)
     cosine = ReduceMin <keepdims = 0> (nearest, last)
-    distance = Sub(one, cosine)
+    {distance} = Sub(one, cosine)
+"""
+_MEAN = """
+    along = MatMul(points, damping)
+    removed = Gemm <transB = 1> (along, damping)
+    damped = Sub(points, removed)
+    mean_products = Gemm <transB = 1> (damped, means)
+    scaled = Div(mean_products, means_lengths)
+    best = ReduceMax <keepdims = 0> (scaled, last)
+    length = ReduceL2 <keepdims = 0> (damped, last)
+    divisor = Max(length, tiny)
+    mean_cosine = Div(best, divisor)
+    to_mean = Sub(one, mean_cosine)
+    weighted = Mul(to_mean, weight)
+    distance = Add(to_neighbour, weighted)
 """
 
 _OUTPUTS = {
@@ -86,7 +78,7 @@ class Calibration:
 
 
 def with_answers(
-    network: onnx.ModelProto, classes: int, index: OodIndex | NeighbourIndex | None, calibration: Calibration
+    network: onnx.ModelProto, classes: int, index: OodIndex | None, calibration: Calibration
 ) -> onnx.ModelProto:
     """A copy of `network` with the outputs that callers see."""
     steps = ["logits = Div(network_logits, temperature)"]
@@ -94,18 +86,18 @@ def with_answers(
     numbers: dict[str, object] = {"temperature": calibration.temperature, "one": 1, "tiny": 1e-12}
     constants = {"last": np.array([1], np.int64)}
     if index and calibration.ood_thresholds:
-        numbers |= {"centre": index.centre, "known_below": calibration.ood_thresholds.threshold()}
-        if isinstance(index, OodIndex):
-            lengths = np.linalg.norm(index.means.astype(np.float32), axis=1).clip(1e-12)
-            numbers |= {"mean_lengths": lengths, "mean_squares": lengths**2, "weight": index.weight}
-            constants |= {"short_axes": index.axes, "short_means": index.means}
+        numbers["known_below"] = calibration.ood_thresholds.threshold()
+        constants["neighbour"] = np.array([index.neighbour], np.int64)
+        for name, tensor in index.tensors.items():
+            constants[f"stored_{name}"] = tensor
+            numbers[f"{name}_lengths"] = np.linalg.norm(tensor.astype(np.float32), axis=-1).clip(1e-12)
+            steps.append(f"{name} = Cast <to = 1> (stored_{name})")
+        steps.append(_POINTS)
+        if index.means is None:
+            steps.append(_NEIGHBOUR.format(points="points", distance="distance"))
         else:
-            numbers["direction_lengths"] = np.linalg.norm(index.directions, axis=1).clip(1)
-            constants |= {
-                "short_directions": index.directions,
-                "neighbour": np.array([index.neighbour], np.int64),
-            }
-        steps += [_POINTS, _MEANS if isinstance(index, OodIndex) else _NEIGHBOURS]
+            steps.append("projected = MatMul(points, basis)")
+            steps += [_NEIGHBOUR.format(points="projected", distance="to_neighbour"), _MEAN]
         steps.append("known = LessOrEqual(distance, known_below)")
     if promise := calibration.promise:
         numbers |= {"accept_from": promise.threshold, "cuts": to_logits(calibration.thresholds or [])}
