@@ -91,6 +91,7 @@ stages:
       - models/${item}/code
       - data/prepared
       - data/leaks.json
+      - metrics/audit/near_duplicates.csv
       outs:
       - data/scores/${item}/run.json
       - data/scores/${item}/predictions.csv
@@ -133,6 +134,7 @@ stages:
     - models/${item.variant}${infix}${item.extra}/code
     - data/prepared
     - data/leaks.json
+    - metrics/audit/near_duplicates.csv
     outs:
     - data/scores/${item.variant}${infix}${item.extra}/run.json
     - data/scores/${item.variant}${infix}${item.extra}/predictions.csv

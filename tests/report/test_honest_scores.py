@@ -94,6 +94,10 @@ def test_copies_that_only_the_audit_finds_count_nowhere(tmp_path, probe, monkeyp
     assert len(load_ood_index(Path("models/probe")).usual.rising) == counts["val"]
     kept = record.training.history[record.training.kept_epoch - 1]
     assert kept.val_top1 == pytest.approx(record.val["top1"], abs=1e-5)
+    copied = {
+        row[key] for row in rows_of("metrics/audit/near_duplicates.csv") for key in ("file_a", "file_b")
+    }
+    assert len(record.cv.outcomes.correct) == len(files) - len(copied) < 40
     assert "that the audit found to be copies" in Path("metrics/report.md").read_text()
 
 

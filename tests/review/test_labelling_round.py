@@ -7,13 +7,22 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.metrics import average_precision_score
 from typer.testing import CliRunner
 
 from halftone.cli import app
+from halftone.data.data_report import DATA_REPORT_FILE, DataReport
+from halftone.data.image_list import IMAGE_LIST_FILE, ImageList
+from halftone.data.packed import SPLITS, names_of
+from halftone.evaluate.learning_curve import cross_validation
 from halftone.evaluate.run_record import RunRecord
-from halftone.models.out_of_fold import OutOfFold
+from halftone.evaluate.scores import score
+from halftone.metrics import headline_parts
+from halftone.models.out_of_fold import OutOfFold, TrainingSizes
+from halftone.task import Task
 from tests.data.copies import save, textured
-from tests.review.project import commit
+from tests.report.synthetic import run_record, training_record
+from tests.review.project import commit, git, set_params
 from tests.support import run_stages, with_backbone, write_params
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -69,3 +78,63 @@ def test_a_round_of_labelling_is_named_and_judged_on_the_same_photos(tmp_path, t
         drawn,
     )
     assert row["verdict"] in ("equivalent", "inconclusive")
+
+
+def made_up_probe(classes, labels, logits, cut=("val", "test"), cross_validated=True):
+    """With these out-of-fold answers. The last fifth of the images are the test split."""
+    set_params(variants=["small"])
+    task, rows = Task.of_labels(labels), np.arange(len(labels))
+    ids, splits = (rows.astype(np.uint64) + 1) << np.uint64(40), 2 * (rows >= 0.8 * len(rows))
+    curve, sizes = headline_parts(labels, logits)[:, None], TrainingSizes(whole=800, curve=[700])
+    answers = OutOfFold(ids, splits, rows, labels, task.decide(logits), logits, curve, sizes)
+    test = score(logits[splits == 2], labels[splits == 2], thresholds=task.default_thresholds(len(classes)))
+    test.keep_for_review("loss", logits[splits == 2])
+    training = training_record().model_copy(update={"head_decays": [1.0], "metric": "loss"})
+    cv = cross_validation(answers, "loss") if cross_validated else None
+    record = run_record("small", classes, test=test, cv=cv, training=training, data_digest=str(classes))
+    record.save(Path("metrics/runs/small.json"))
+    images = {
+        name: [(f"{ids[row]:016x}", names_of(labels[row], classes)) for row in rows[splits == number]]
+        for number, name in enumerate(SPLITS)
+    }
+    ImageList.pack(str(classes), images, None).save(IMAGE_LIST_FILE)
+    DataReport.load(DATA_REPORT_FILE).model_copy(update={"cut": list(cut)}).save(DATA_REPORT_FILE)
+
+
+def verdict():
+    row = json.loads(review("--json"))["small"]
+    return row["scored_on"], row["paired"], row["verdict"]
+
+
+def test_a_gain_on_training_images_hides_no_loss_on_the_datas_own_test_split():
+    labels, rows = np.arange(1000) % 2, np.arange(1000)
+    made_up_probe(["a", "b"], labels, np.eye(2)[labels ^ (rows < 150)])
+    commit()
+    better_but_on_test = np.eye(2)[labels ^ (rows >= 970)]
+    made_up_probe(["a", "b"], labels, better_but_on_test)
+    assert verdict() == ("cross_validation", 1000, "better")
+    made_up_probe(["a", "b"], labels, better_but_on_test, cut=["val"])
+    assert verdict() == ("test", 200, "worse")
+    made_up_probe(["a", "b"], labels, better_but_on_test, cross_validated=False)
+    assert verdict() == ("test", 200, "worse")
+
+
+def test_with_several_labels_a_renamed_one_is_compared_and_a_merged_one_is_not():
+    random = np.random.default_rng(0)
+    flags = random.random((500, 4)) < 0.3
+    logits = random.normal(size=flags.shape) + 2 * flags - 1
+    made_up_probe(["a", "b", "c", "d"], flags, logits)
+    commit()
+    # d joins c and is now found perfectly, and a becomes z, which sorts last.
+    merged = np.column_stack([flags[:, 1], flags[:, 2] | flags[:, 3], flags[:, 0]])
+    made_up_probe(["b", "c", "z"], merged, np.column_stack([logits[:, 1], merged[:, 1] - 0.5, logits[:, 0]]))
+    row = json.loads(review("--json"))["small"]
+    assert (row["metric"], row["paired"], row["delta"]) == ("map", 500, 0)
+    assert row["scores"][0] == pytest.approx(average_precision_score(flags[:, :2], logits[:, :2]))
+    assert "a renamed to z, d merged into c." in review()
+
+
+def test_the_first_labels_are_named_though_there_is_nothing_to_compare():
+    git("rm", "-r", "--quiet", "metrics")
+    commit()
+    assert "+2,020 labelled photos, new classes cat," in review("HEAD", "HEAD~1")
