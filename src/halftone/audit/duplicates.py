@@ -42,12 +42,15 @@ class Pair(NamedTuple):
     similarity: float
 
 
-def find_copies(features: np.ndarray, ids: np.ndarray, image: Callable[[int], Image.Image]) -> list[Pair]:
+def find_copies(
+    features: np.ndarray, ids: np.ndarray, image: Callable[[int], Image.Image], cached: bool = True
+) -> list[Pair]:
     """The likely copies whose pixels agree. `image` gives a row's picture."""
+    agree = _pixels_agree if cached else alignment.are_copies
     return [
         pair
         for pair in track(likely_copies(features, ids), "Comparing possible copies")
-        if ids[pair.first] == ids[pair.second] or _pixels_agree(image(pair.first), image(pair.second))
+        if ids[pair.first] == ids[pair.second] or agree(image(pair.first), image(pair.second))
     ]
 
 
@@ -118,14 +121,12 @@ def _neighbours(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _index(vectors: np.ndarray) -> faiss.Index:
     """For many images: k-means cells of 4-bit codes, whose best matches are then ranked exactly."""
     images, width = vectors.shape
-    if images <= EXACT_UP_TO:
-        index = faiss.IndexFlatIP(width)
-    else:
-        cells, codes = round(2 * math.sqrt(images)), math.ceil(width / 4)
-        layout = f"Pad{4 * codes},IVF{cells},PQ{codes}x4fs,RFlat"
-        index = faiss.index_factory(width, layout, faiss.METRIC_INNER_PRODUCT)
-        inverted = faiss.extract_index_ivf(index)
-        inverted.nprobe, inverted.cp.min_points_per_centroid, index.k_factor = CELLS_VISITED, 1, 4
+    cells, codes, is_large = round(2 * math.sqrt(images)), math.ceil(width / 4), images > EXACT_UP_TO
+    layout = f"Pad{4 * codes},IVF{cells},PQ{codes}x4fs,RFlat" if is_large else "Flat"
+    index = faiss.index_factory(width, layout, faiss.METRIC_INNER_PRODUCT)
+    if is_large:
+        faiss.extract_index_ivf(index).nprobe = CELLS_VISITED
+        faiss.ParameterSpace().set_index_parameter(index, "k_factor_rf", 4)  # matches for each place
         index.train(vectors[:: max(1, images // (40 * cells))])
     index.add(vectors)
     return index

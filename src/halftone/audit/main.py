@@ -26,10 +26,10 @@ def main(settings: dict[str, Any]) -> None:
         for split, rows in leaks.rows.items():
             print(f"{len(rows):,} {split} image(s) are left out of all scores, since they have such a copy")
     leaks.save(LEAKS_FILE)
+    cell = TAG_SEPARATOR.join
     suspects = (
-        (picture.file, picture.split, *map(TAG_SEPARATOR.join, (picture.labels, one.suggested)), one.score)
+        (one.picture.file, one.picture.split, cell(one.picture.labels), cell(one.suggested), one.score)
         for one in findings.suspects
-        for picture in [one.picture]
     )
     write_text(SUSPECTS_FILE, csv_text(["file", "split", "label", "suggested", "score"], suspects))
     pairs = (

@@ -91,7 +91,7 @@ class Session:
         self._labels = Labels(self.photos, self.given, self.file.read())
         self._fitted: tuple[Labels | None, np.ndarray | None] = None, None
         photos = self.photos
-        pairs = find_copies(photos.features, photos.ids, photos.image)
+        pairs = find_copies(photos.features, photos.ids, photos.image, cached=False)  # writes nothing
         self.copies, self._related = families(len(photos), pairs), families(len(photos), pairs, photos.groups)
         with progress("Preparing to choose photos"):
             self.chooser = Chooser(photos.features, photos.training, self.copies, photos.names)
