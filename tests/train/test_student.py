@@ -234,8 +234,10 @@ def test_a_checkpoint_from_another_teacher_is_not_resumed(taught, capsys):
     assert "Resuming" not in capsys.readouterr().out
 
 
-def test_a_student_that_only_gets_worse_stays_as_it_started(taught):
-    params = taught({"training.lr": 0.03, "training.metric": "loss"})
+def test_a_student_that_only_gets_worse_stays_as_it_started(taught, monkeypatch):
+    losses = Distillation._losses
+    monkeypatch.setattr(Distillation, "_losses", lambda *arguments: -losses(*arguments))
+    params = taught()
     start = load_file(lesson_of(params)[1])
     trained(params)
     record = training_record(Path("models/student"))
@@ -253,7 +255,8 @@ def test_a_student_keeps_its_last_epoch_that_is_not_below_its_start(taught):
 
 def test_a_student_learns_several_labels_an_image(dataset, tiny_dinov2):
     photos = write_partly_labelled(dataset.with_name("tagged"), several_labels=True)
-    params = student_params(tiny_dinov2, photos, {"epochs": 6, "training.balance": "loss", **MIXING})
+    changes = {"epochs": 6, "training.balance": "loss", "data.label_separator": ";", **MIXING}
+    params = student_params(tiny_dinov2, photos, changes)
     run_stages(params, *BEFORE_TRAINING, "train@student", "evaluate@student")
     assert len(json.loads(Path("models/student/model.json").read_text())["thresholds"]) == 3
     record = training_record(Path("models/student"))

@@ -22,25 +22,25 @@ def main(plan: Plan, run: RunName) -> None:
 def train_teacher(plan: Plan, run: RunName) -> None:
     """DVC deletes data/teachers whenever `teach` runs, so the latest of each teacher is also kept aside."""
     folder, kept = teachers.teacher_dir(str(run)), scratch_dir() / "teachers" / str(run)
-    if _train(plan, run, folder, copies=[kept, run.model_dir]):
+    _train(plan, run, folder, copies=[kept, run.model_dir])
+    if not isinstance(plan.run(run).recipe, ProbeRecipe):  # which is refitted in seconds
         teachers.copy_model(folder, kept)
 
 
-def _train(plan: Plan, run: RunName, folder: Path, copies: list[Path]) -> bool:
-    """Takes the model from one of the `copies` if that is of this very run. Returns whether it took steps."""
+def _train(plan: Plan, run: RunName, folder: Path, copies: list[Path]) -> None:
+    """Trains into `folder`, unless one of the `copies` holds the model of this very run."""
     job = teachers.with_teacher(Job.from_plan(plan, run)).model_copy(update={"model_dir": folder.resolve()})
     if isinstance(job.recipe, ProbeRecipe):
         if not under_torchrun() or os.environ["RANK"] == "0":
             train_probe(job)
-        return False
+        return
     settings, files = plan.settings("train"), (LEAKS_FILE, tables_of(job.name))
     key = json_sha256([job.work_dir.name, settings, [file_sha256(file) for file in files if file.is_file()]])
     if not under_torchrun() and teachers.reuse(key, copies, folder):
         print(f"{run} was already trained with these settings and data, and is copied.")
-        return False
+        return
     from halftone.train.launch import launch
 
     launch(job, run, settings)
     if not under_torchrun():
         teachers.remember(key, folder)
-    return True

@@ -4,7 +4,8 @@ network:
   name: pretrained
   model: timm/mobilenetv4_conv_small.e2400_r224_in1k@331fb803779522b685cf942e15f914fb6741c1eb
   head: fitted
-epochs: 12
+  frozen: 0.25
+epochs: 15
 batch_size: 32
 image_size: 192
 enlarge: true
@@ -20,7 +21,7 @@ schedule:
   warmup_epochs: 0.5
 augment:
   crop: resized
-  min_area: 0.6
+  min_area: 0.5
 evaluation:
   batch_size: 32
   resize_ratio: 1
