@@ -1,9 +1,9 @@
 """The student beside its teacher and its frozen network, through the stages."""
 
 import json
+import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ import torch
 
 from halftone.config.selection import Runs
 from halftone.core.runs import RunName
-from halftone.evaluate.choice import milliseconds_a_photo
+from halftone.evaluate.latency import milliseconds
 from halftone.evaluate.run_record import RunRecord
 from halftone.evaluate.seeds import SeedRuns
 from halftone.report.choice import candidates
@@ -26,6 +26,9 @@ from tests.train.students import BEFORE_TRAINING, STUDENT, student_params, write
 @pytest.mark.slow
 @pytest.mark.parametrize(("teacher", "metric"), [("probe", "top1"), ("finetune", "map")])
 def test_each_row_is_what_that_model_scores_as_a_variant(tmp_path, monkeypatch, tiny_dinov2, teacher, metric):
+    runtime = "onnxruntime" if teacher == "probe" else "PyTorch"
+    if runtime == "PyTorch":  # as without the onnx extra
+        monkeypatch.setitem(sys.modules, "onnxscript", None)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     dataset = write_partly_labelled(tmp_path / "photos", several_labels=metric == "map")
@@ -57,6 +60,7 @@ def test_each_row_is_what_that_model_scores_as_a_variant(tmp_path, monkeypatch, 
     report = Path("metrics/report.md").read_text()
     for change in judge(evidence, 0.3).values():
         assert f"{100 * change.low:+.2f} to {100 * change.high:+.2f} | {change.verdict}" in report
+    assert f"processor time of {runtime} in fp32" in report
     assert "within 30 points" in report and Path("metrics/plots/accuracy-latency-student.png").is_file()
     assert "Test accuracy against latency" in Path("metrics/report.html").read_text()
 
@@ -64,7 +68,7 @@ def test_each_row_is_what_that_model_scores_as_a_variant(tmp_path, monkeypatch, 
 def test_latency_counts_work_on_one_thread_and_not_waiting():
     threads = []
 
-    def run(batch):
+    def run():
         threads.append(torch.get_num_threads())
         until = time.thread_time() + 0.02
         while time.thread_time() < until:
@@ -74,7 +78,7 @@ def test_latency_counts_work_on_one_thread_and_not_waiting():
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     try:
-        found = milliseconds_a_photo(SimpleNamespace(framed=np.asarray, run=run), np.zeros((8, 8, 3)))
+        found = milliseconds(run)
         assert 20 <= found < 25 and set(threads) == {1} and torch.get_num_threads() == 2
     finally:
         torch.set_num_threads(before)

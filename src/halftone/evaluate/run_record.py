@@ -260,8 +260,9 @@ class Choice(BaseModel):
     teacher: Alternative
     # The student's network, untrained, with a head fitted on the labels. Its size and time are the student's.
     frozen: Alternative
-    # Where both were timed.
+    # Where both were timed: the processor, and "onnxruntime" or "PyTorch".
     cpu: str
+    runtime: str = "PyTorch"
 
 
 class RunRecord(Versioned):

@@ -18,14 +18,14 @@ FORMAT_VERSION = 3
 BATCH_SIZE = 16
 
 
-def start_session(content: bytes) -> Any:
+def start_session(content: bytes, most_threads: int | None = None) -> Any:
     import onnxruntime
 
     # The package sets ORT_DISABLE_TELEMETRY. This is for Windows, and for callers that loaded it earlier.
     onnxruntime.disable_telemetry_events()
     onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads()
+    options.intra_op_num_threads = most_threads or threads()
     return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
 
 

@@ -73,16 +73,16 @@ def choice_section(results: Results) -> list[Block]:
         label = metrics_of(results.task)[judged_metric(student)]
         teacher, small, _ = found = candidates(results, student)
         assert small.change is not None
-        faster = teacher.milliseconds / small.milliseconds
+        faster, gap = teacher.milliseconds / small.milliseconds, 100 * small.change.delta
         blocks += [
             paragraph(
                 f"{small.name} takes {amount(small.size_mb)} MB against its teacher's "
                 f"{amount(teacher.size_mb)}, and is {amount(faster)} times "
-                f"as fast. Its {label} differs by {100 * small.change.delta:+.2f} points."
+                f"as fast. Its {label} is {abs(gap):.1f} points {'lower' if gap < 0 else 'higher'}."
             ),
             table([_row(candidate, label) for candidate in found], ("Verdict",)),
+            paragraph(*_method(student)),
         ]
-    cpus = dict.fromkeys(runs.main.choice.cpu for runs in students(results) if runs.main.choice)
     return [
         *blocks,
         paragraph(
@@ -92,12 +92,20 @@ def choice_section(results: Results) -> list[Block]:
             f" does; “equivalent” means within {100 * results.margin:g} points. A table's intervals hold "
             "together at 95 %.",
         ),
-        paragraph(
-            "Sizes are those of the fp32 weights. Times are the median processor time of PyTorch in fp32 on "
-            f"one thread of {', '.join(cpus)}, one photo at a time, without decoding or resizing it. An "
-            "exported file is usually faster, above all for a small network.",
-        ),
     ]
+
+
+def _method(student: SeedRuns) -> list[str]:
+    choice = student.main.choice
+    assert choice is not None
+    spans = [
+        f"Sizes are those of the fp32 weights. Times are the median processor time of {choice.runtime} in "
+        f"fp32 on one thread of {choice.cpu}, one photo at a time, without decoding or resizing it."
+    ]
+    if choice.runtime == "PyTorch":
+        spans += [" Exported files are usually faster. They are timed if Halftone's ", Code("onnx")]
+        spans.append(" extra is installed and both models can be exported.")
+    return spans
 
 
 def _row(candidate: Candidate, label: str) -> dict[str, str | None]:

@@ -57,7 +57,7 @@ def accuracy_latency_figure(results: Results, student: SeedRuns) -> Figure:
     for index, candidate in enumerate(candidates):
         style, change = series(index), candidate.change
         # The student and its frozen network take the same time, so the second stands a little aside.
-        place = candidate.milliseconds * (1.04 if index == 2 else 1)
+        place = candidate.milliseconds * (1.08 if index == 2 else 1)
         if change:
             low, high = (min(max(teacher.score + bound, 0), 1) for bound in (change.low, change.high))
             axes.vlines(place, low, high, color=style["color"])
