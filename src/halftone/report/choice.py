@@ -115,7 +115,7 @@ def _row(candidate: Candidate, label: str) -> dict[str, str | None]:
         "MB": amount(candidate.size_mb),
         "ms a photo": amount(candidate.milliseconds),
         f"Test {label}": percent(candidate.score),
-        "Against the teacher": change and f"{100 * change.delta:+.2f}",
-        "95 % interval": change and f"{100 * change.low:+.2f} to {100 * change.high:+.2f}",
-        "Verdict": change and change.verdict,
+        "Against the teacher": f"{100 * change.delta:+.2f}" if change else None,
+        "95 % interval": f"{100 * change.low:+.2f} to {100 * change.high:+.2f}" if change else None,
+        "Verdict": change.verdict if change else None,
     }
