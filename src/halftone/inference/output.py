@@ -5,6 +5,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
 from halftone.core.markup.blocks import printable
 from halftone.core.markup.numbers import label_list
 from halftone.core.spreadsheets import csv_text
@@ -18,23 +22,13 @@ GRID_COLUMNS = 8
 
 
 def print_table(predictions: Sequence[Prediction]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    def shown(text: str) -> Text:
-        return Text("".join(letter if letter.isprintable() else "?" for letter in text))
-
     names = ("path", "label", "probability", "next", *_more_columns(predictions))
     table = Table(*(Column(name, overflow="fold") for name in names), box=None)
     for prediction in predictions:
         (label, probability), *others = prediction.ranking
         rest = ", ".join(f"{name} {share:.1%}" for name, share in others)
-        table.add_row(
-            *map(
-                shown, (str(prediction.path), label, f"{probability:.1%}", rest, *_more(prediction).values())
-            )
-        )
+        cells = str(prediction.path), label, f"{probability:.1%}", rest, *_more(prediction).values()
+        table.add_row(*(Text(printable(cell)) for cell in cells))
     console = Console()
     (console if console.is_terminal else Console(width=10_000)).print(table)
 
@@ -76,9 +70,7 @@ def draw_grid(predictions: Sequence[Prediction], path: Path, value_range: ValueR
     figure = Figure(figsize=(1.8 * columns, 2.1 * rows), layout="constrained")
     for number, prediction in enumerate(shown, 1):
         label, probability = prediction.ranking[0]
-        answer = (
-            f"{label[:20]} {probability:.0%}" if can_draw(label) else f"{drawable(label)} {probability:.0%}"
-        )
+        answer = f"{drawable(label)[:20]} {probability:.0%}"
         if prediction.labels is not None:
             answer = label_list(list(map(drawable, prediction.labels)))[:26]
         if prediction.known is False:
@@ -91,9 +83,7 @@ def draw_grid(predictions: Sequence[Prediction], path: Path, value_range: ValueR
         title = f"{answer}\n{drawable(prediction.path.name[-24:])}"
         axes.set_title(title, fontsize=8, parse_math=False, family=font_families())
         axes.set_axis_off()
-    for text, number_shown in stand_ins.items():
-        print(
-            f"{path}: no font here draws {printable(text)}, so it is shown as {number_shown}", file=sys.stderr
-        )
+    for text, stand_in in stand_ins.items():
+        print(f"{path}: no font here draws {printable(text)}, so it is shown as {stand_in}", file=sys.stderr)
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, format="jpeg" if path.suffix.lower() in (".jpg", ".jpeg") else "png")

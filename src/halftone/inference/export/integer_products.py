@@ -41,35 +41,30 @@ def with_integer_products(
         if node.name not in chosen or node.op_type != "MatMul":
             nodes.append(node)
             continue
-        (given, weight), prefix = node.input, f"{node.name}/"
+        given, weight = node.input
         # With test-time augmentation, several nodes share a weight.
         if f"{weight}/whole" not in made:
             parts = _quantised(numpy_helper.to_array(weights[weight]), seen[weight])
-            made |= {
-                f"{weight}/{key}": numpy_helper.from_array(part, f"{weight}/{key}")
-                for key, part in parts.items()
-            }
-        # onnxruntime fuses all but the first into one kernel.
-        nodes += [
-            helper.make_node("Mul", [given, f"{weight}/evening"], [prefix + "even"]),
-            helper.make_node(
-                "DynamicQuantizeLinear",
-                [prefix + "even"],
-                [prefix + "bytes", prefix + "step", prefix + "zero"],
-            ),
-            helper.make_node(
-                "MatMulInteger", [prefix + "bytes", f"{weight}/whole", prefix + "zero"], [prefix + "sums"]
-            ),
-            helper.make_node("Cast", [prefix + "sums"], [prefix + "floats"], to=onnx.TensorProto.FLOAT),
-            helper.make_node("Mul", [prefix + "step", f"{weight}/steps"], [prefix + "steps"]),
-            helper.make_node("Mul", [prefix + "floats", prefix + "steps"], node.output),
-        ]
-    for node in nodes:
-        node.name = node.name or f"to_{node.output[0]}"
+            for key, part in parts.items():
+                made[f"{weight}/{key}"] = numpy_helper.from_array(part, f"{weight}/{key}")
+        nodes += _integer_product(given, weight, node.output[0])
     used = {name for node in nodes for name in node.input}
     kept = [weight for name, weight in (weights | made).items() if name in used]
     changed = helper.make_graph(nodes, body.name, body.input, body.output, kept)
     return helper.make_model(changed, ir_version=graph.ir_version, opset_imports=graph.opset_import)
+
+
+def _integer_product(given: str, weight: str, result: str) -> list[onnx.NodeProto]:
+    """onnxruntime fuses all but the first node into one kernel."""
+    even, codes, step, zero, sums, floats, steps = (f"{result}/{number}" for number in range(7))
+    return [
+        helper.make_node("Mul", [given, f"{weight}/evening"], [even], even),
+        helper.make_node("DynamicQuantizeLinear", [even], [codes, step, zero], codes),
+        helper.make_node("MatMulInteger", [codes, f"{weight}/whole", zero], [sums], sums),
+        helper.make_node("Cast", [sums], [floats], floats, to=onnx.TensorProto.FLOAT),
+        helper.make_node("Mul", [step, f"{weight}/steps"], [steps], steps),
+        helper.make_node("Mul", [floats, steps], [result], f"to_{result}"),
+    ]
 
 
 def _inputs(
@@ -81,9 +76,8 @@ def _inputs(
     tapped.graph.output.extend(onnx.ValueInfoProto(name=name) for name in set(sources.values()))
     session, seen = start_session(tapped.SerializeToString()), dict[str, _Inputs]()
     for view in track(views if sources else (), "Measuring activations"):
-        for weight, values in zip(
-            sources, session.run(list(sources.values()), {"pixels": view[None]}), strict=True
-        ):
+        outputs = session.run(list(sources.values()), {"pixels": view[None]})
+        for weight, values in zip(sources, outputs, strict=True):
             rows = values.reshape(-1, values.shape[-1])
             inputs = seen.setdefault(weight, _Inputs(np.zeros(1, np.float32), np.zeros(1, np.float32)))
             inputs.largest = np.maximum(inputs.largest, np.abs(rows).max(0))
@@ -104,9 +98,8 @@ def _quantised(weight: np.ndarray, inputs: _Inputs) -> dict[str, np.ndarray]:
 def rounded(weight: np.ndarray, moments: np.ndarray) -> np.ndarray:
     """The whole numbers that change the outputs least, for inputs with these second moments."""
     order = np.argsort(-moments.diagonal())
-    damped = moments[np.ix_(order, order)] + (DAMPING * moments.diagonal().mean() + 1e-12) * np.eye(
-        len(order)
-    )
+    damping = DAMPING * moments.diagonal().mean() + 1e-12
+    damped = moments[np.ix_(order, order)] + damping * np.eye(len(order))
     spread = cholesky(inv(damped)).T.astype(np.float32, order="C")
     whole, errors = np.empty(weight.shape, np.int8), np.empty(weight.shape, np.float32)
     for place, row in enumerate(order):

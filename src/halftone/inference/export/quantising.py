@@ -2,8 +2,8 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -14,14 +14,6 @@ from halftone.inference.export.integer_products import with_integer_products
 _PRODUCTS = ("MatMul", "Gemm")
 # Convolutions, and what lies between them, so that the values stay in 8 bits.
 _SPATIAL = ("Conv", "Add", "Relu", "Clip", "MaxPool")
-
-
-class _Batches(quantization.CalibrationDataReader):
-    def __init__(self, views: list[np.ndarray]) -> None:
-        self._feeds: Iterator[dict[str, np.ndarray]] = ({"pixels": view[None]} for view in views)
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self._feeds, None)
 
 
 def quantised(graph: onnx.ModelProto, views: list[np.ndarray], classes: int) -> onnx.ModelProto:
@@ -40,6 +32,7 @@ def quantised(graph: onnx.ModelProto, views: list[np.ndarray], classes: int) -> 
     if any(node.op_type == "LayerNormalization" for node in nodes):
         return with_integer_products(graph, products, views)
     spatial = [node.name for node in nodes if node.op_type in _SPATIAL and ranks.get(node.output[0]) == 4]
+    feeds = ({"pixels": view[None]} for view in views)
     logging.disable(logging.WARNING)
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -47,7 +40,7 @@ def quantised(graph: onnx.ModelProto, views: list[np.ndarray], classes: int) -> 
             quantization.quantize_static(
                 source,
                 target := Path(folder, "int8.onnx"),
-                _Batches(views),
+                SimpleNamespace(get_next=lambda: next(feeds, None)),
                 nodes_to_quantize=spatial + products,
                 activation_type=quantization.QuantType.QUInt8,
                 per_channel=True,
