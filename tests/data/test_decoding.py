@@ -18,10 +18,9 @@ from PIL import Image, ImageOps
 from halftone.core.errors import HalftoneError
 from halftone.core.pool import Pool
 from halftone.data.prepare import conversion, decoding, parallel
-from halftone.data.prepare.conversion import Converter, Job
+from halftone.data.prepare.conversion import Converter, Job, Storage, encode
 from halftone.data.prepare.decoding import DecodedSamples
 from halftone.data.prepare.parallel import Load, process_map
-from halftone.data.prepare.records import Storage, encode
 from halftone.data.readers.samples import Findings, Sample
 from halftone.data.sources.files import Spool
 from tests.data.datasets import encoded, picture, snapshot, write, write_folders

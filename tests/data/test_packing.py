@@ -9,7 +9,7 @@ from halftone.core.errors import HalftoneError
 from halftone.data.images.decode import read_image, shrink
 from halftone.data.images.files import find_images
 from halftone.data.packed import SPLITS, Encoding
-from halftone.data.prepare import conversion, packing, records
+from halftone.data.prepare import conversion, packing
 from tests.data.datasets import encoded, picture, snapshot, write, write_folders
 
 
@@ -45,7 +45,7 @@ def test_auto_storage_loses_something_only_in_large_sets_of_large_images(project
 
     lossless = {Encoding.JPEG, Encoding.ORIGINAL}
     assert encodings(stored_size=80) == [lossless, lossless]
-    monkeypatch.setattr(records, "RAW_LIMIT_BYTES", 10_000)
+    monkeypatch.setattr(conversion, "RAW_LIMIT_BYTES", 10_000)
     assert encodings(stored_size=80) == [{Encoding.JPEG}, lossless]
     assert encodings(stored_size=32) == [{Encoding.RAW}, {Encoding.RAW}]
 

@@ -18,20 +18,12 @@ from halftone.core.params import unknown_choice
 from halftone.core.spreadsheets import as_written
 from halftone.core.versioned import Versioned
 from halftone.data.packed import NO_LABELS, TAG_SEPARATOR
-from halftone.data.readers.names import UNLABELLED, Untagged
-from halftone.data.readers.samples import Sample, Source, some_of, tidy_label
+from halftone.data.readers.names import Untagged
+from halftone.data.readers.samples import UNLABELLED, Sample, Source, some_of, tidy_label
 from halftone.data.sources.files import InMemory, OnDisk, SourceFile
-from halftone.data.tables.cells import is_nested, labels_in
-from halftone.data.tables.columns import (
-    FILE_NAMES,
-    LABEL_NAMES,
-    is_bookkeeping,
-    matching_column,
-    may_name_groups,
-    only_column,
-    plain,
-    words,
-)
+from halftone.data.tables import columns as headers
+from halftone.data.tables.cells import checked_labels
+from halftone.data.tables.columns import matching_column, plain, words
 from halftone.data.tables.file_index import FileIndex, has_image_suffix, image_stem
 from halftone.data.tables.formats import read_grids
 from halftone.data.tables.table import Row, Table, find_table
@@ -99,7 +91,7 @@ class GivenLabels(Versioned):
 
     @classmethod
     def of(cls, source: Source, settings: DataSettings) -> Self:
-        images = [*source.samples, *source.unlabelled]
+        images = source.images
         on_disk = (sample.content for sample in images if isinstance(sample.content, OnDisk))
         return cls(
             labels={sample.name: sample.labels if sample.is_labelled else None for sample in images},
@@ -180,8 +172,7 @@ class GivenLabels(Versioned):
         """
         if (table := self._read_table(content, name)) is None:
             return {}
-        plain_files = [column for column in table.file_columns if plain(column) == "file"]
-        file_column = only_column("file_column", plain_files or table.file_columns, FILE_NAMES, name)
+        file_column = "file" if "file" in table.file_columns else table.file_column()
         others = [column for column in table.columns if column != file_column]
         source_column = (
             None if matching_column("source", self.label_columns) else matching_column("source", others)
@@ -191,15 +182,15 @@ class GivenLabels(Versioned):
         has_answers = any(plain(other) in _ANSWERS for other in others)
         corrections, passed_over = dict[str, Correction](), 0
         for row in table.rows:
-            where, cell = f"{name} line {row.line}", as_written(table.value(row, column)) if column else ""
+            where, cell = f"{name} line {row.line}", as_written(table.value(row, column))
             if not cell and any(table.value(row, other) for other in other_tasks):
                 passed_over += 1
                 continue
-            labels = self._labels_in(cell, where, spellings)
+            labels = self._labels_in(cell, where, column, spellings)
             if table.is_export and labels in (None, (UNLABELLED,)):  # a task that nobody has answered
                 continue
             file = self._paths.find(as_written(table.value(row, file_column)), where, table.is_export)
-            how = table.value(row, source_column).lower() if source_column else ""
+            how = table.value(row, source_column).lower()
             # In a filled-in list of suggestions, an empty label is only a missing answer.
             dropped = labels is None and not has_answers and _UNCHANGED.isdisjoint(words(how))
             if dropped and row is table.rows[-1] and content.endswith(row.cells[0].encode()):
@@ -226,15 +217,12 @@ class GivenLabels(Versioned):
     def _paths(self) -> "_Paths":
         return _Paths(self.labels, self.folder)
 
-    def _labels_in(self, cell: str, where: str, spellings: dict[str, str]) -> Names | None:
+    def _labels_in(
+        self, cell: str, where: str, column: str | None, spellings: dict[str, str]
+    ) -> Names | None:
         """`Cat` is the class `cat`. `spellings` has each class by its lower case, and gains the new ones."""
-        if "\n" in cell or is_nested(cell):
-            problem = (
-                "runs over several lines. Is a quote left open?" if "\n" in cell else "holds nested values"
-            )
-            raise HalftoneError(f"{where}: the label {problem}")
         several = self.multi_label or self.any_task
-        names = labels_in(cell, TAG_SEPARATOR if several else None)
+        names = checked_labels(cell, TAG_SEPARATOR if several else None, where, column)
         if len(names) > 1 and not several:
             raise HalftoneError(f"{where} gives several labels, and this data has one for each image")
         if not names:
@@ -251,7 +239,7 @@ class GivenLabels(Versioned):
 
     def _read_table(self, content: bytes, name: str) -> Table | None:
         """None for a header alone."""
-        if content.strip() in (b"", b"file,label"):  # which spares indexing the images
+        if content.strip() in (b"", b"file,label"):  # spares indexing the images
             return None
         if conflict := re.search(rb"^<<<<<<< ", content, re.MULTILINE):
             line = content.count(b"\n", 0, conflict.start()) + 1
@@ -284,15 +272,17 @@ class GivenLabels(Versioned):
             )
         columns = [column for column in columns if plain(column) not in (*_ANSWERS, "probability")]
         if table.is_export:
-            questions = (c for c in columns if not is_bookkeeping(c) and not may_name_groups(c))
-            columns = table.label_columns or [c for c in questions if plain(c) not in FILE_NAMES]
+            questions = (
+                c for c in columns if not headers.is_bookkeeping(c) and not headers.may_name_groups(c)
+            )
+            columns = table.label_columns or [c for c in questions if plain(c) not in headers.FILE_NAMES]
         in_use = self.label_columns if len(self.label_columns) == 1 else []
         exact = [column for column in columns if matching_column(column, in_use)]
         general = [column for column in columns if plain(column) in ("label", "labels")]
         of_data = [c for c in columns if not c.isdigit() and matching_column(c, self.columns)]
         other_tasks = [column for column in of_data if column not in exact and column not in general]
         rest = [column for column in columns if column not in other_tasks]
-        found = exact or general or [column for column in rest if plain(column) in LABEL_NAMES]
+        found = exact or general or [column for column in rest if plain(column) in headers.LABEL_NAMES]
         if not found and other_tasks:
             return None, other_tasks
         if len(found := found or [c for c in rest if not c.isdigit() or table.values(c)] or rest[:1]) != 1:
@@ -324,12 +314,10 @@ def load_corrections(
 def corrected_samples(source: Source, settings: DataSettings, content: bytes) -> list[Sample]:
     """The images that have a label and may be scored on, for data that is not split here."""
     given, corrections = load_corrections(source, settings, content)
-    images = [*source.samples, *source.unlabelled]
-    labels = (given.label_of(sample, "test", corrections.get(sample.name)).names for sample in images)
     return [
         sample.with_labels(names, given.multi_label)
-        for sample, names in zip(images, labels, strict=True)
-        if names is not None
+        for sample in source.images
+        if (names := given.label_of(sample, "test", corrections.get(sample.name)).names) is not None
     ]
 
 
@@ -350,7 +338,7 @@ def _add_row(corrections: dict[str, Correction], file: str, row: Correction, whe
 
 def _is_header(row: Row) -> bool:
     cells = [cell for whole in row.cells for cell in re.split("[,;\t]", whole)]
-    has_usual_name = any(plain(cell) in FILE_NAMES | LABEL_NAMES for cell in cells)
+    has_usual_name = any(plain(cell) in headers.FILE_NAMES | headers.LABEL_NAMES for cell in cells)
     return has_usual_name and not any(map(has_image_suffix, cells))
 
 
@@ -373,8 +361,8 @@ def _check_made_for_these_labels(
     needed = changes({sample.name: TAG_SEPARATOR.join(sample.labels) for sample in source.samples})
     needed += plain(header) == plain(in_use)
     for column in source.columns if given else ():
-        if column != in_use and not is_bookkeeping(column) and not may_name_groups(column):
-            cells = dict(source.columns[column])
+        if column != in_use and not headers.is_bookkeeping(column) and not headers.may_name_groups(column):
+            cells = source.columns[column]()
             if 2 * len(set(cells.values())) <= len(cells) and changes(cells) >= max(needed, len(given) / 2):
                 raise HalftoneError(
                     f"{name} may have been made for column {column!r}, and the labels in use are those of "

@@ -172,7 +172,7 @@ class PackedSplit:
     @property
     def splits(self) -> np.ndarray:
         """Each row's split, which an unlabelled image has too."""
-        return np.array(self.files.splits or [self._split] * len(self), str)
+        return np.array(self.files.splits) if self.files.splits else np.full(len(self), self._split)
 
     @property
     def chosen(self) -> np.ndarray:

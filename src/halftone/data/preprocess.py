@@ -21,11 +21,10 @@ from halftone.data.images.decode import BadImage, open_image
 from halftone.data.packed import INFO_FILE, PREPARED_DIR, SPLITS, TAG_SEPARATOR, PackedSplit
 from halftone.data.prepare import checks
 from halftone.data.prepare import splits as splitting
-from halftone.data.prepare.conversion import RecordCache
+from halftone.data.prepare.conversion import RecordCache, choose_storage, content_id, read_content
 from halftone.data.prepare.decoding import DecodedSamples
 from halftone.data.prepare.packing import by_part, pack
 from halftone.data.prepare.pins import load_pins
-from halftone.data.prepare.records import choose_storage, content_id, read_content
 from halftone.data.prepare.splits import Splits
 from halftone.data.readers.samples import Findings, Sample, Source, some_of
 from halftone.data.readers.source import read_source
@@ -50,7 +49,7 @@ class _Preparation:
         self.source, self.params, self.settings, self.limit = source, params, selected.data, selected.limit
         self.corrections_file = CORRECTIONS_FILE.read_bytes() if self.settings.corrections else b""
         self.given, self.corrections = load_corrections(source, self.settings, self.corrections_file)
-        self.images = [*source.samples, *source.unlabelled]
+        self.images = source.images
         self.notes, self.warnings = splitting.settle_given_splits(self.images), list[str]()
         self.rules = splitting.SplitRules.of(self.images, source.is_records, self.settings)
         self.finds_altered_copies = self.settings.copies == "altered" and not self._is_benchmark()

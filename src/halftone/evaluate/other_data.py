@@ -21,8 +21,7 @@ from halftone.data.images.decode import BadImage
 from halftone.data.images.files import is_hidden
 from halftone.data.leaks import counted_split
 from halftone.data.packed import INFO_FILE, PREPARED_DIR, SPLITS, PackedSplit, Split
-from halftone.data.prepare.conversion import pixel_digest
-from halftone.data.prepare.records import content_id, decode_sample, read_content
+from halftone.data.prepare.conversion import content_id, decode_sample, pixel_digest, read_content
 from halftone.data.readers.samples import Sample, Source, some_of
 from halftone.data.readers.source import read_source
 from halftone.data.sources.location import check_exists

@@ -1,6 +1,7 @@
 """Proposes a layout from the folders alone."""
 
 import re
+from glob import escape
 
 from halftone.config.layout import Part
 from halftone.data.layouts.inventory import AmbiguousLayout, Folder, is_material
@@ -32,14 +33,10 @@ def check_folders(parts: list[Part], root: Folder) -> None:
     top = _unwrap(root)
     if splits := {} if _are_dated_classes(top) else _splits(top):
         # Folders beside the splits, with class folders of their own or not.
-        beside = [
-            f for name, f in top.folders.items() if name not in top.split_names and not is_held_back(name)
-        ]
-        if is_material(sum(folder.size for folder in beside), top.size):
-            names, pool = (
-                some_of([folder.parts[-1] for folder in beside]),
-                [Part(images=f.path, split="train") for f in beside if f.folders],
-            )
+        beside = {n: f for n, f in top.folders.items() if n not in top.split_names and not is_held_back(n)}
+        if is_material(sum(folder.size for folder in beside.values()), top.size):
+            names = some_of(beside)
+            pool = [Part(images=folder.path, split="train") for folder in beside.values() if folder.folders]
             raise AmbiguousLayout(
                 f"{some_of(list(splits))} may be split folders, but {names} beside them are not",
                 {
@@ -50,7 +47,7 @@ def check_folders(parts: list[Part], root: Folder) -> None:
             )
     for part in parts:
         if "*" not in part.images.split("/"):
-            _check_classes(part, parts, _at(root, part.images))
+            _check_classes(part, parts, root.matching(part.images)[0])
 
 
 def _check_classes(part: Part, parts: list[Part], parent: Folder) -> None:
@@ -60,24 +57,24 @@ def _check_classes(part: Part, parts: list[Part], parent: Folder) -> None:
     classes = parent.folders
     for name, folder in classes.items():
         if len(repeated := folder.folders.keys() & classes.keys() - {name}) > 1:
+            without = part.changed(exclude=[escape(folder.path)])
             raise AmbiguousLayout(
                 f"{folder.path} repeats the class folders beside it ({some_of(sorted(repeated))})",
                 {
-                    "If it is a second copy": instead(part.changed(exclude=[glob_escape(folder.path)])),
+                    "If it is a second copy": instead(without),
                     "If it holds more images of those classes": instead(
-                        part.changed(exclude=[glob_escape(folder.path)]), part.changed(images=folder.path)
+                        without, part.changed(images=folder.path)
                     ),
                     "If it is a class": parts,
                 },
             )
-    shared = (
-        set.intersection(*(set(folder.folders) for folder in classes.values())) if len(classes) > 1 else set()
-    )
+    if len(classes) < 2:
+        return
+    shared = set.intersection(*(set(folder.folders) for folder in classes.values()))
     numbered = len({re.sub(r"[\d\W_]+", "", name).lower() for name in classes}) == 1
     if len(shared) > 1 and not all(map(_is_date, shared)) and (numbered or len(shared) > len(classes)):
         raise AmbiguousLayout(
-            f"the classes could be {some_of(list(classes))}, or the folders in each, "
-            f"{some_of(sorted(shared))}",
+            f"the classes could be {some_of(classes)}, or the folders in each, {some_of(sorted(shared))}",
             {
                 "If the outer folders are the classes": parts,
                 "If the inner ones are": instead(*(part.changed(images=f.path) for f in classes.values())),
@@ -85,24 +82,10 @@ def _check_classes(part: Part, parts: list[Part], parent: Folder) -> None:
         )
 
 
-def glob_escape(path: str) -> str:
-    return re.sub(r"[*?[]", r"[\g<0>]", path)
-
-
-def _at(root: Folder, path: str) -> Folder:
-    for name in filter(None, path.split("/")):
-        root = root.folders[name]
-    return root
-
-
 def _splits(folder: Folder) -> dict[str, Split]:
     """Split folders hold class folders; a `train` that holds the images itself is a class of vehicles."""
-    inner = folder.folders
-    return {
-        name: split
-        for name, split in folder.split_names.items()
-        if inner[name].size > 2 * len(inner[name].images)
-    }
+    inner, splits = folder.folders, folder.split_names
+    return {name: split for name, split in splits.items() if inner[name].size > 2 * len(inner[name].images)}
 
 
 def _is_date(name: str) -> bool:
@@ -117,12 +100,9 @@ def _are_dated_classes(top: Folder) -> bool:
 
 def _are_flat_splits(top: Folder) -> bool:
     """`train` and `test`, or `seg_train` and `seg_test`, but not `toy train` and `crash test`."""
-    remainders = {
-        re.sub(r"train(ing)?|test(ing)?|val(id(ation)?)?", "", name.lower()) for name in top.folders
-    }
-    return top.split_names.keys() == top.folders.keys() and (
-        all(map(is_plain_split, top.folders)) or len(remainders) == 1
-    )
+    rests = {re.sub(r"train(ing)?|test(ing)?|val(id(ation)?)?", "", name.lower()) for name in top.folders}
+    are_alike = len(rests) == 1 or all(map(is_plain_split, top.folders))
+    return are_alike and top.split_names.keys() == top.folders.keys()
 
 
 def _unwrap(folder: Folder) -> Folder:
@@ -153,16 +133,8 @@ def _split_parts(top: Folder) -> list[Part]:
                 break
             folder = only
         # A lone folder that is no class of the training images only holds the split's images.
-        if (
-            len(folder.folders) > 1
-            or not classes
-            or folder.folders.keys() <= classes
-            or not _is_container(folder)
-        ):
+        only_holds = all(name.lower() in CONTAINER_NAMES or is_held_back(name) for name in folder.folders)
+        if len(folder.folders) > 1 or not classes or folder.folders.keys() <= classes or not only_holds:
             classes.update(folder.folders)
             parts.append(Part(images=folder.path, split=split))
     return parts
-
-
-def _is_container(folder: Folder) -> bool:
-    return all(name.lower() in CONTAINER_NAMES or is_held_back(name) for name in folder.folders)

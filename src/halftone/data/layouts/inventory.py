@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import Any
 
 from halftone.config.data import DataSettings
 from halftone.config.layout import Part
@@ -13,10 +14,12 @@ from halftone.core.errors import HalftoneError
 from halftone.core.params import yaml_text
 from halftone.data.packed import Split
 from halftone.data.readers.names import Untagged, splits_among
+from halftone.data.readers.samples import without_extension
 from halftone.data.sources.files import SourceFile
 from halftone.data.tables.catalog import Catalog
 from halftone.data.tables.columns import as_list
 from halftone.data.tables.file_index import FileIndex
+from halftone.data.tables.table import Row, Table
 
 MOST_CANDIDATES = 6
 
@@ -50,7 +53,7 @@ class Folder:
         root = cls()
         for image in images:
             folder = root
-            for name in image.parts[:-1]:
+            for name in image.folders:
                 if name not in folder.folders:
                     folder.folders[name] = cls((*folder.parts, name))
                 folder = folder.folders[name]
@@ -60,6 +63,13 @@ class Folder:
     @property
     def path(self) -> str:
         return "/".join(self.parts)
+
+    def matching(self, path: str) -> list["Folder"]:
+        """The folders at that path, in which `*` stands for any name."""
+        found = [self]
+        for step in filter(None, path.split("/")):
+            found = [inner for outer in found for name, inner in outer.folders.items() if step in ("*", name)]
+        return found
 
     def all_images(self) -> Iterator[SourceFile]:
         yield from self.images
@@ -74,16 +84,6 @@ class Folder:
     def split_names(self) -> dict[str, Split]:
         return splits_among(self.folders)
 
-    def split_along(self, folders: Sequence[str], label: str = "") -> Split | None:
-        """The innermost split on a path from here. A folder with the label's name is a class."""
-        folder, split = self, None
-        for name in folders:
-            if name not in folder.folders:
-                break
-            split = folder.split_names.get(name, split) if name != label else split
-            folder = folder.folders[name]
-        return split
-
 
 class Inventory:
     def __init__(
@@ -91,18 +91,57 @@ class Inventory:
         images: list[SourceFile],
         others: list[SourceFile],
         settings: DataSettings,
-        layout: Sequence[Part] = (),
+        layout: Sequence[Part],
     ) -> None:
-        self.images, self.root = images, Folder.holding(images)
-        self.untagged, self.uncertain = Untagged(settings.unlabelled), settings.uncertain
+        self.images, self.root, self.settings = images, Folder.holding(images), settings
+        self.untagged = Untagged(settings.unlabelled)
         keys = ("file_column", "label_column", "split_column", "group_column")
         blocks = (settings, *layout, *(join for part in layout for join in part.join))
         names = [name for block in blocks for key in keys for name in as_list(getattr(block, key, None))]
-        self.catalog = Catalog(images, others, settings.labels_encoding, names)
+        self.index = FileIndex(images)
+        self.catalog = Catalog(self.index, others, settings.labels_encoding, names)
 
-    @property
-    def index(self) -> FileIndex:
-        return self.catalog.index
+    def table_of(self, part: Part) -> Table:
+        return self.catalog.only(part.table or "", "layout: table")
+
+    def split_of(self, path: str, label: str = "") -> Split | None:
+        """The innermost split among a file's folders. A folder with the label's name is a class."""
+        folder, split = self.root, None
+        for name in path.split("/")[:-1]:
+            if name not in folder.folders:
+                break
+            split = folder.split_names.get(name, split) if name != label else split
+            folder = folder.folders[name]
+        return split
+
+    def named_files(self, table: Table, column: str, split: str | None) -> Iterator[tuple[Row, SourceFile]]:
+        """Each row that names a file, with the likeliest of the files of that name."""
+        for row in table.rows:
+            if match := self.index.match(cell := table.value(row, column)):
+                yield row, self.likeliest(match.files, cell, table, row, split)[0]
+
+    def likeliest(
+        self, files: list[SourceFile], cell: str, table: Table, row: Row, split: str | None, label: str = ""
+    ) -> list[SourceFile]:
+        """Of files with one name, those that the table's place, the split or the row's cells point to."""
+        if len(files) == 1:
+            return files
+        folder, path = table.name[: table.name.rfind("/") + 1], cell.replace("\\", "/")
+        traits: tuple[tuple[str, Any, object], ...] = (
+            (f"under {folder}", lambda file: [file.name.startswith(folder)], True),
+            ("split", lambda file: [self.split_of(file.name) or ""], split),
+            ("path", lambda file: [file.name, without_extension(file.name)], folder + path),
+            ("tagged", lambda file: [file.name not in self.untagged_folders], True),
+            ("folders", lambda file: file.folders, label),
+            ("name", lambda file: [file.parts[-1]], path.rpartition("/")[2]),
+        )
+        for trait, of, wanted in traits:
+            if len(files) > 1:
+                files = self.index.narrowed(files, trait, of, wanted) or files
+        # Another cell, such as a patient's number, may name the folder. Two that differ settle nothing.
+        found = [self.index.narrowed(files, "folders", lambda f: f.folders, c) for c in {*row.cells} - {cell}]
+        single = {matches[0].name: matches for matches in found if len(matches) == 1}
+        return single.popitem()[1] if len(single) == 1 else files
 
     @cached_property
     def untagged_folders(self) -> dict[str, tuple[str, ...]]:
@@ -132,17 +171,15 @@ def is_material(count: int, total: int) -> bool:
 class AmbiguousLayout(HalftoneError):
     """The data can be read in several ways, or not in full. `candidates` are layouts by their "If ..."."""
 
-    def __init__(self, cause: str, candidates: dict[str, list[Part]]) -> None:
+    def __init__(self, cause: str, candidates: dict[str, list[Part]] | None = None) -> None:
         super().__init__(cause)
-        self.cause, self.candidates = cause, candidates
+        self.cause, self.candidates = cause, candidates or {}
 
     def __str__(self) -> str:
         lines = [f"dataset: {self.cause}."]
         if self.candidates:
             lines.append("Paste the block that fits under `data:` in params.yaml, or into the descriptor.")
         for condition, parts in list(self.candidates.items())[:MOST_CANDIDATES]:
-            layout = [
-                {"images": part.images or "."} | part.model_dump(exclude_defaults=True) for part in parts
-            ]
+            layout = [{"images": p.images or "."} | p.model_dump(exclude_defaults=True) for p in parts]
             lines += ["", f"{condition}:", textwrap.indent(yaml_text({"layout": layout}), "  ").rstrip()]
         return "\n".join(lines)

@@ -1,7 +1,9 @@
 """Image files: reads the user's layout, or a proposed one if that accounts for the data."""
 
+import math
 import re
 from collections import Counter, defaultdict
+from glob import escape
 
 import numpy as np
 
@@ -9,21 +11,18 @@ from halftone.config.data import DataSettings
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
 from halftone.data.images.decode import BadImage, decode_image
-from halftone.data.layouts.annotations import with_groups
-from halftone.data.layouts.folders import CONTAINER_NAMES, glob_escape
+from halftone.data.layouts.folders import CONTAINER_NAMES
 from halftone.data.layouts.inventory import AmbiguousLayout, Inventory, is_excluded, is_material
-from halftone.data.layouts.proposal import propose
-from halftone.data.layouts.read import TableCells, read_layout
-from halftone.data.layouts.unread import is_named_for_labels
-from halftone.data.readers.names import is_held_back
+from halftone.data.layouts.proposal import DETECTION_KEYS, Proposal, with_groups
+from halftone.data.layouts.read import read_layout, table_columns
+from halftone.data.layouts.unread import first_image_name
+from halftone.data.readers.names import is_held_back, is_named_for_labels
 from halftone.data.readers.samples import Source, some_of, without_extension
 from halftone.data.sources.files import SourceFile
 from halftone.data.tables.catalog import is_surely_table
 from halftone.data.tables.cells import separator_of_combinations
 from halftone.data.tables.columns import as_list, matching_column
-from halftone.data.tables.file_index import has_image_suffix
 
-_DETECTION_KEYS = ("labels_file", "file_column", "label_column")
 _NAME_PATTERN = r"^(.*?)[-_. ]*\d+\.\w+$"
 _ALL_UNLABELLED = Part(unlabelled=True, split="folders")
 
@@ -34,147 +33,129 @@ _PAIRS_LOOKED_AT = 6
 def read_photos(
     images: list[SourceFile], others: list[SourceFile], settings: DataSettings, layout: list[Part] | None
 ) -> Source:
-    notes: list[str] = []
-    if layout := layout or ([_ALL_UNLABELLED] if settings.labels_from == "none" else None):
-        inventory = Inventory(images, others, settings, layout)
-        parts = [
-            part.changed(label_separator=part.label_separator or settings.label_separator)
-            if part.table
-            else part
-            for part in layout
-        ]
-        parts = with_groups(parts, settings.group_column, inventory)
-        if unused := [key for key in _DETECTION_KEYS if getattr(settings, key)]:
+    layout = layout or ([_ALL_UNLABELLED] if settings.labels_from == "none" else [])
+    masks, notes = [] if layout else _mask_patterns(images), list[str]()
+    left_out = {image.name: None for image in images if is_excluded(image.name, masks)}
+    inventory = Inventory([image for image in images if image.name not in left_out], others, settings, layout)
+    if masks:
+        notes.append(f"Left out {len(left_out):,} masks of the other images: {some_of(masks)}.")
+    if layout:
+        if unused := [key for key in DETECTION_KEYS if getattr(settings, key)]:
             notes.append(f"The layout is read as it stands, without data.{', data.'.join(unused)}.")
-        source = read_layout(parts, inventory, settings.task)
-        _check_untagged(source, inventory)
+        layout = [p.changed(label_separator=p.label_separator or settings.label_separator) for p in layout]
+        source, parts = _read(layout, inventory)
     else:
-        masks = mask_patterns(images)
-        inventory = Inventory([i for i in images if not is_excluded(i.name, masks)], others, settings)
-        if masks:
-            count = len(images) - len(inventory.images)
-            notes.append(f"Left out {count:,} masks of the other images: {some_of(masks)}.")
         try:
-            parts = with_groups(propose(inventory, settings, notes), settings.group_column, inventory)
-            source = read_layout(parts, inventory, settings.task)
-            _check_untagged(source, inventory)
+            source, parts = _read(Proposal(inventory, notes).parts(), inventory)
             if _has_no_labels(source, parts, inventory):
                 notes += _check_no_labels_are_missed(source, inventory, bool(masks))
-                parts = with_groups([_ALL_UNLABELLED], settings.group_column, inventory)
-                source = read_layout(parts, inventory, settings.task)
-            _check_coverage(source, parts, inventory, settings)
+                source, parts = _read([_ALL_UNLABELLED], inventory)
+            _check_coverage(source, parts, inventory)
         except AmbiguousLayout as error:
-            candidates = error.candidates | _by_file_names(inventory)
-            masked = f"the data holds pictures and their masks ({some_of(masks)}), which are no classes. "
-            raise AmbiguousLayout(
-                masked + error.cause if masks else error.cause,
-                {
-                    condition: [p.changed(exclude=[*p.exclude, *masks]) for p in offered]
-                    for condition, offered in candidates.items()
-                },
-            ) from None
-    _note_the_rest(source, parts, images, inventory)
+            for condition, offered in (error.candidates | _by_file_names(inventory)).items():
+                error.candidates[condition] = [part.changed(exclude=part.exclude + masks) for part in offered]
+            if masks:
+                masked = f"the data holds pictures and their masks ({some_of(masks)}), which are no classes"
+                error.cause = f"{masked}. {error.cause}"
+            raise
+    source.findings.lines["ignored_files"] += left_out
+    _note_the_rest(source, parts, inventory)
     source.findings.notes[:0] = notes
-    source.columns = TableCells(inventory, parts)
+    source.columns = table_columns(parts, inventory)
     given = (name for part in parts for name in as_list(part.label_column))
     source.label_columns = list(dict.fromkeys(matching_column(n, list(source.columns)) or n for n in given))
     return source
 
 
-def _check_untagged(source: Source, inventory: Inventory) -> None:
-    folders = (inventory.untagged_folders.get(sample.name) for sample in source.unlabelled)
-    classes = {label for sample in source.samples for label in sample.labels}
-    inventory.untagged.check({folder[-1] for folder in folders if folder}, classes)
+def _read(parts: list[Part], inventory: Inventory) -> tuple[Source, list[Part]]:
+    source = read_layout(parts := with_groups(parts, inventory), inventory, inventory.settings.task)
+    folders = filter(None, (inventory.untagged_folders.get(sample.name) for sample in source.unlabelled))
+    inventory.untagged.check({folder[-1] for folder in folders}, source.classes)
+    return source, parts
 
 
-def _check_coverage(source: Source, parts: list[Part], inventory: Inventory, settings: DataSettings) -> None:
+def _check_coverage(source: Source, parts: list[Part], inventory: Inventory) -> None:
     """Stops where the proposed layout misreads several labels as one, or leaves out many images."""
-    labels = {label for sample in source.samples for label in sample.labels}
+    settings = inventory.settings
     in_cells = [part for part in parts if isinstance(part.label_column, str) and not part.label_separator]
-    if in_cells and settings.task != "single_label" and (found := separator_of_combinations(labels)):
+    if in_cells and settings.task != "single_label" and (found := separator_of_combinations(source.classes)):
         separated = [part.changed(label_separator=found[0]) if part in in_cells else part for part in parts]
         raise AmbiguousLayout(
             f"some labels, such as {found[1]!r}, are combinations of others, so the data may be multi-label",
             {"If a cell holds several labels": separated, "If each cell is one label": parts},
         )
-    used = {sample.name for sample in source.samples}
-    waiting = {sample.name for sample in source.unlabelled}
-    if _rows_may_be_missing(source, parts, inventory, settings):
-        waiting -= set(source.findings.lines["files_without_rows"])
-    known = used | waiting
-    left = [i for i in inventory.images if i.name not in known and not any(map(is_held_back, i.parts[:-1]))]
-    lost_split = next((i for i in left if inventory.root.split_along(i.parts[:-1])), None)
-    splits_in_use = {inventory.root.split_along(name.split("/")[:-1]) for name in used}
-    whole_split = lost_split and inventory.root.split_along(lost_split.parts[:-1]) not in splits_in_use
-    if used and (whole_split or is_material(len(left), len(inventory.images) - len(waiting))):
-        places = [
-            folder or "the top folder"
-            for folder, _ in Counter(i.name.rpartition("/")[0] for i in left).most_common()
-        ]
-        candidates = {"If they should be left out": parts}
-        if {image.name for image in left} <= {sample.name for sample in source.unlabelled}:
-            candidates = {"If they have no labels yet": parts}
-        elif not any(part.table for part in parts):
-            candidates["If they have no labels yet"] = [*parts, _ALL_UNLABELLED.changed(rest=True)]
+    used, unlabelled = ({sample.name for sample in group} for group in (source.samples, source.unlabelled))
+    in_doubt = (
+        source.findings.lines["files_without_rows"] if _rows_may_be_missing(source, parts, inventory) else ()
+    )
+    waiting = unlabelled.difference(in_doubt)
+    images = [image for image in inventory.images if image.name not in waiting]
+    left = [
+        image.name for image in images if image.name not in used and not any(map(is_held_back, image.folders))
+    ]
+    lost_split = next(filter(None, map(inventory.split_of, left)), None)
+    if used and (
+        is_material(len(left), len(images)) or lost_split not in (None, *map(inventory.split_of, used))
+    ):
+        places = Counter(name.rpartition("/")[0] or "the top folder" for name in left).most_common()
+        advice = ""
         if all(isinstance(part.label_column, list) for part in parts) and settings.task == "auto":
             advice = ". If rows without a 1 are examples of no class, set data.task=multi_label"
-        else:
-            advice = ""
-        if lists := [part for part in parts if part.table and not part.label_column]:
-            pool = lists[0].changed(
-                table=None, file_column=None, split_column=None, group_column=None, split="train"
-            )
-            held_out = [part for part in lists if part.split in ("val", "test")]
-            candidates |= {"If the lists should be ignored": [pool.changed(split=None)]}
-            if held_out == lists:
-                candidates = {
-                    "If all that no list names is for training": [*parts, pool.changed(rest=True)],
-                    **candidates,
-                }
         raise AmbiguousLayout(
-            f"{len(left):,} of {len(inventory.images):,} images would be left out, such as {left[0].name}, "
-            f"since no class folder or row labels them. They lie in {some_of(places, 3)}. Label them, or "
-            f"name them in data.exclude{advice}",
-            candidates,
+            f"{len(left):,} of {len(inventory.images):,} images would be left out, such as {left[0]}, "
+            f"since no class folder or row labels them. They lie in {some_of(dict(places), 3)}. Label them, "
+            f"or name them in data.exclude{advice}",
+            {"If they have no labels yet": parts} if unlabelled.issuperset(left) else _for_the_rest(parts),
         )
     if settings.label_separator and not any(part.label_column for part in parts):
         raise HalftoneError("data.label_separator is set, but the labels do not come from a table")
 
 
-def _rows_may_be_missing(
-    source: Source, parts: list[Part], inventory: Inventory, settings: DataSettings
-) -> bool:
+def _for_the_rest(parts: list[Part]) -> dict[str, list[Part]]:
+    """Layouts for data in which `parts` leave images out."""
+    candidates = {"If they should be left out": parts}
+    if not any(part.table for part in parts):
+        candidates["If they have no labels yet"] = [*parts, _ALL_UNLABELLED.changed(rest=True)]
+    if lists := [part for part in parts if part.table and not part.label_column]:
+        folders = lists[0].changed(
+            table=None, file_column=None, split_column=None, group_column=None, split=None
+        )
+        candidates["If the lists should be ignored"] = [folders]
+        if all(part.split in ("val", "test") for part in lists):
+            rest = folders.changed(split="train", rest=True)
+            return {"If all that no list names is for training": [*parts, rest], **candidates}
+    return candidates
+
+
+def _rows_may_be_missing(source: Source, parts: list[Part], inventory: Inventory) -> bool:
     """Whether the images without a row may have labels that were not read. If not, they are unlabelled."""
-    lines, split_along = source.findings.lines, inventory.root.split_along
-    folders = {name: name.split("/")[:-1] for name in lines["files_without_rows"]}
-    folders = {name: path for name, path in folders.items() if not any(map(is_held_back, path))}
-    if not folders:
+    lines, settings = source.findings.lines, inventory.settings
+    rest = {name for name in lines["files_without_rows"] if not any(map(is_held_back, name.split("/")[:-1]))}
+    if not rest:
         return False
-    labelled = [sample.name.split("/")[:-1] for sample in source.samples]
-    classes = {label.casefold() for sample in source.samples for label in sample.labels}
-    in_class_folders = sum(not classes.isdisjoint(map(str.casefold, path)) for path in folders.values())
-    if is_material(max(in_class_folders, len(lines["rows_without_files"])), len(folders)):
+    labelled, classes = [sample.name for sample in source.samples], set(map(str.casefold, source.classes))
+    in_class_folders = sum(not classes.isdisjoint(name.casefold().split("/")[:-1]) for name in rest)
+    if is_material(max(in_class_folders, len(lines["rows_without_files"])), len(rest)):
         return True
-    if set(map(split_along, folders.values())) - set(map(split_along, labelled)) - {None}:  # a whole split
+    if set(map(inventory.split_of, rest)) - {None, *map(inventory.split_of, labelled)}:  # a whole split
         return True
-    tables = [inventory.catalog.only(part.table, "layout: table") for part in parts if part.table]
+    tables = [inventory.table_of(part) for part in parts if part.table]
     joined = {join.table for part in parts for join in part.join}
     for other in inventory.catalog.tables:
         if other not in tables and other.name not in joined and len(other.columns) > 1:
             matches = map(inventory.index.match, other.values(other.file_columns[0]))
-            if sum(match.files[0].name in folders for match in matches if match) > 0.9 * len(other.rows):
+            if sum(match.files[0].name in rest for match in matches if match) > 0.9 * len(other.rows):
                 return True
     # Folders may be the classes, and a table about a few of their images only somebody's notes.
-    is_sure = settings.labels_from == "table" or settings.labels_file or settings.label_column
-    is_sure = is_sure or any(table.is_export or is_named_for_labels(table.name) for table in tables)
-    several_folders = len({*map(tuple, folders.values()), *map(tuple, labelled)}) > 1
-    return not is_sure and several_folders and len(folders) > len(labelled)
+    is_sure = settings.labels_from == "table" or bool(settings.labels_file or settings.label_column)
+    is_sure |= any(table.is_export or is_named_for_labels(table.name) for table in tables)
+    several_folders = len({name.rpartition("/")[0] for name in (*rest, *labelled)}) > 1
+    return not is_sure and several_folders and len(rest) > len(labelled)
 
 
 def _has_no_labels(source: Source, parts: list[Part], inventory: Inventory) -> bool:
     """A lone folder only holds the images, unless it recurs in each split or has `unlabelled` beside it."""
-    labels = {label for sample in source.samples for label in sample.labels}
-    if len(labels) > 1 or any(part.label_column for part in parts):
+    if len(labels := source.classes) > 1 or any(part.label_column for part in parts):
         return False
     is_class = labels and (inventory.untagged_folders or len(parts) > 1)
     return not is_class or labels.pop().lower() in CONTAINER_NAMES
@@ -182,105 +163,85 @@ def _has_no_labels(source: Source, parts: list[Part], inventory: Inventory) -> b
 
 def _check_no_labels_are_missed(source: Source, inventory: Inventory, has_masks: bool) -> list[str]:
     """Before all images are taken as unlabelled. Returns notes on where else labels could be."""
-    catalog, example = inventory.catalog, inventory.images[0].name
-    if not catalog.tables and (
-        tables := [f for f in catalog.files.values() if is_surely_table(f) and f.name not in catalog.sidecars]
-    ):
-        grids = [] if tables[0].name in catalog.failures else catalog.grids(tables[0])
-        cells = (cell for grid in grids for row in grid.rows for cell in row.cells if has_image_suffix(cell))
-        theirs = f" It names {cell}." if (cell := next(cells, None)) else ""
+    catalog, unlabelled = inventory.catalog, {"If the images have no labels yet": [_ALL_UNLABELLED]}
+    tables = [
+        file for name, file in catalog.files.items() if is_surely_table(file) and name not in catalog.sidecars
+    ]
+    if tables and not catalog.tables:
+        named = tables[0].name not in catalog.failures and first_image_name(catalog.grids(tables[0]))
         raise AmbiguousLayout(
-            f"there are no class folders, and no column of {some_of([file.name for file in tables])} names "
-            f"any of the images, such as {example}.{theirs}".rstrip("."),
-            {"If the images have no labels yet": [_ALL_UNLABELLED]},
+            f"there are no class folders, and no column of {some_of(file.name for file in tables)} names any "
+            f"of the images, such as {inventory.images[0].name}" + (f". It names {named}" if named else ""),
+            unlabelled,
         )
-    notes = [f"The only folder, {sample.label}, is not taken for a class." for sample in source.samples[:1]]
-    if _by_file_names(inventory):
-        # Split folders and masks are marks of a published set, which has labels.
-        if has_masks or any(inventory.root.split_along(image.parts[:-1]) for image in inventory.images):
-            raise AmbiguousLayout(
-                "found no labelled images. A classifier needs two classes or more: a folder for each, or a "
-                "table with a file column and a label column",
-                {"If the images have no labels yet": [_ALL_UNLABELLED]},
-            )
-        notes.append(
-            f"If the file names give the classes, set data.layout to [{{label_pattern: '{_NAME_PATTERN}'}}]."
+    notes = [f"The only folder, {label}, is not taken for a class." for label in source.classes]
+    if not _by_file_names(inventory):
+        return notes
+    # Split folders and masks are marks of a published set, which has labels.
+    if has_masks or any(inventory.split_of(image.name) for image in inventory.images):
+        raise AmbiguousLayout(
+            "found no labelled images. A classifier needs two classes or more: a folder for each, or a table "
+            "with a file column and a label column",
+            unlabelled,
         )
-    return notes
+    layout = f"[{{label_pattern: '{_NAME_PATTERN}'}}]"
+    return [*notes, f"If the file names give the classes, set data.layout to {layout}."]
 
 
 def _by_file_names(inventory: Inventory) -> dict[str, list[Part]]:
     """A layout for names such as `cat.12.jpg`. It is only offered, since cameras number their files too."""
-    names = Counter(
-        found[1] for i in inventory.images if (found := re.search(_NAME_PATTERN, i.parts[-1])) and found[1]
-    )
-    folders = {part for image in inventory.images for part in image.parts[:-1]}
-    if (
-        len(names) < 2
-        or len(names) > names.total() / 3
-        or 2 * names.total() < len(inventory.images)
-        or folders & names.keys()
-    ):
+    matches = (re.search(_NAME_PATTERN, image.parts[-1]) for image in inventory.images)
+    names = Counter(match[1] for match in matches if match and match[1])
+    fits = 2 <= len(names) <= names.total() / 3 and 2 * names.total() >= len(inventory.images)
+    if not fits or any(folder in names for image in inventory.images for folder in image.folders):
         return {}
-    return {
-        f"If the file names give the classes, {some_of(sorted(names), 4)}": [
-            Part(label_pattern=_NAME_PATTERN, split="folders")
-        ]
-    }
+    part = Part(label_pattern=_NAME_PATTERN, split="folders")
+    return {f"If the file names give the classes, {some_of(sorted(names), 4)}": [part]}
 
 
-def _note_the_rest(source: Source, parts: list[Part], images: list[SourceFile], inventory: Inventory) -> None:
-    findings, used = source.findings, {sample.name for sample in (*source.samples, *source.unlabelled)}
-    known = {image.name for image in inventory.images}
+def _note_the_rest(source: Source, parts: list[Part], inventory: Inventory) -> None:
+    findings, used = source.findings, {sample.name for sample in source.images}
     left = [image.name for image in inventory.images if image.name not in used]
-    findings.lines["ignored_files"] += (image.name for image in images if image.name not in known)
     if any(part.table for part in parts):
         findings.lines["files_without_rows"] += left
     elif left:
         findings.lines["ignored_files"] += left
         findings.notes.append(f"Left out {len(left):,} image(s) in no class folder: {some_of(left, 3)}.")
-    tables = [part.table for part in parts if part.table] + [
-        join.table for part in parts for join in part.join
-    ]
+    tables = [table for part in parts for table in (part.table, *(join.table for join in part.join)) if table]
     read = {*map(inventory.catalog.file_of, tables), *(part.class_names for part in parts)}
     findings.lines["ignored_files"] += (name for name in inventory.catalog.files if name not in read)
 
 
-def mask_patterns(images: list[SourceFile]) -> list[str]:
+def _mask_patterns(images: list[SourceFile]) -> list[str]:
     """Finds segmentation masks: files named after another image that, unlike it, are a few flat tones."""
     by_path = {without_extension(image.name): image for image in images}
-    in_mask_folder = {image.name: _mask_folder(image) for image in images}
-    by_stem = {
-        without_extension(image.parts[-1]): image for image in images if not in_mask_folder[image.name]
-    }
-    pairs, sizes = defaultdict(list), defaultdict[str, int](int)
+    mask_folder = {image.name: _mask_folder(image) for image in images}
+    by_stem = {without_extension(image.parts[-1]): image for image in images if not mask_folder[image.name]}
+    pairs, sizes = defaultdict(list), Counter[str]()
     for path, image in by_path.items():
-        suffix = re.search(r"[-_ .][^\W\d_]+(?=[-_ ]?\d*$)", path.rpartition("/")[2])
         stem = path.rpartition("/")[2]
+        suffix = re.search(r"[-_ .][^\W\d_]+(?=[-_ ]?\d*$)", stem)
         plain = stem[: suffix.start()] if suffix else stem
         if suffix and (partner := by_path.get(path.removesuffix(stem) + plain)):
-            pairs[f"*{glob_escape(suffix[0])}*.*"].append((image, partner))
-        elif folder := in_mask_folder[image.name]:
-            sizes[glob_escape(folder)] += 1
+            pairs[f"*{escape(suffix[0])}*.*"].append((image, partner))
+        elif folder := escape(mask_folder[image.name]):
+            sizes[folder] += 1
             if partner := by_stem.get(stem) or by_stem.get(plain):
-                pairs[glob_escape(folder)].append((image, partner))
+                pairs[folder].append((image, partner))
+
+    def are_masks(found: list[tuple[SourceFile, SourceFile]]) -> bool:
+        some = found[:: math.ceil(len(found) / _PAIRS_LOOKED_AT)]
+        return all(_is_flat(mask) and not _is_flat(photo) for mask, photo in some)
+
     return [
-        pattern
-        for pattern, found in pairs.items()
-        if len(found) > max(1, sizes[pattern] / 2)
-        and all(
-            _is_flat(mask) and not _is_flat(photo)
-            for mask, photo in found[:: -(-len(found) // _PAIRS_LOOKED_AT)]
-        )
+        glob for glob, found in pairs.items() if len(found) > max(1, sizes[glob] / 2) and are_masks(found)
     ]
 
 
-def _mask_folder(image: SourceFile) -> str | None:
-    parts = image.parts[:-1]
-    return next(
-        ("/".join(parts[:end]) for end in range(len(parts), 0, -1) if _MASK_FOLDER.fullmatch(parts[end - 1])),
-        None,
-    )
+def _mask_folder(image: SourceFile) -> str:
+    """The innermost folder of its path with a name such as `masks`, if there is one."""
+    ends = [end for end, name in enumerate(image.folders, 1) if _MASK_FOLDER.fullmatch(name)]
+    return "/".join(image.folders[: max(ends, default=0)])
 
 
 def _is_flat(image: SourceFile) -> bool:

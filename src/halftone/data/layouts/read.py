@@ -1,228 +1,352 @@
-"""Reads the images that a layout describes. Nothing here guesses at the layout."""
+"""Reads the images that a layout describes. Nothing here guesses at the layout.
+
+Each folder and each table row becomes an annotation of one file. Those about the same file are reconciled,
+and the rest become samples.
+"""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
-from halftone.data.layouts.annotations import (
-    Annotation,
-    Scope,
-    in_one_spelling,
-    join_tables,
-    named_files,
-    strongest_matches,
-    table_annotations,
-)
 from halftone.data.layouts.inventory import Inventory, is_excluded
 from halftone.data.packed import Split
-from halftone.data.readers.names import UNLABELLED, split_named
-from halftone.data.readers.samples import Findings, Sample, Source, some_of, tidy_label, without_extension
+from halftone.data.readers.names import column_splits, split_named
+from halftone.data.readers.samples import (
+    UNLABELLED,
+    Findings,
+    Sample,
+    Source,
+    some_of,
+    tidy_label,
+    without_extension,
+)
 from halftone.data.sources.files import SourceFile
-from halftone.data.tables.columns import FILE_NAMES, likeliest, matching_column
+from halftone.data.tables.cells import label_reader
+from halftone.data.tables.columns import FILE_NAMES, as_list, likeliest, matching_column
+from halftone.data.tables.file_index import Likeness
 from halftone.data.tables.table import Row, Table
 
 # Roboflow names the altered copies of one photo NAME_jpg.rf.HASH.jpg.
 _COPY_MARK = ".rf."
 
+# A part's images by name, each with the label that its folder or its name gives it, if any.
+Scope = dict[str, tuple[SourceFile, str]]
+
+
+@dataclass(slots=True)
+class Annotation:
+    """What one row, or one folder, says of a file."""
+
+    file: SourceFile
+    labels: tuple[str, ...]
+    split: Split | None
+    part: Part
+    group: str | None = None
+    where: str = ""
+    strength: tuple[int, Likeness] = (0, Likeness.NAME)
+    # Its label cell is empty, unlike a row of zeros or `[]`, which say that no class applies.
+    is_blank: bool = False
+
 
 def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto") -> Source:
-    findings, annotations = Findings(), list[Annotation]()
-    unmatched: dict[tuple[str, int], list[str]] = defaultdict(list)
-    for part in sorted(parts, key=lambda part: part.rest):
-        scope = _scope(part, inventory)
-        for annotation in annotations if part.rest else ():
-            if annotation.labels or annotation.part.table or not part.unlabelled:
-                scope.pop(annotation.file.name, None)
-        if part.table:
-            found, missing = table_annotations(part, inventory, scope)
-            for where, line in missing.items():
-                unmatched[where].append(line)
-        else:
-            found = [_folder_annotation(file, label, part, inventory) for file, label in scope.values()]
-        annotations += join_tables(found, part, inventory, scope, findings) if part.join else found
-    # A row is missing only if no part that reads its table found its file.
-    readers = Counter(part.table for part in parts)
-    findings.lines["rows_without_files"] += (
-        lines[0] for (table, _), lines in unmatched.items() if len(lines) == readers[table]
-    )
-    annotations = strongest_matches(in_one_spelling(annotations, findings), findings)
-    untagged = inventory.untagged.among({label for annotation in annotations for label in annotation.labels})
-    waiting = [
-        annotation
-        for annotation in annotations
-        if annotation.is_blank or untagged.intersection(annotation.labels)
+    source = Source("; ".join(dict.fromkeys(map(_in_words, parts))), [])
+    findings = source.findings
+    entries = _strongest(_in_one_spelling(_annotate(parts, inventory, findings), findings), findings)
+    untagged = inventory.untagged.among({label for entry in entries for label in entry.labels})
+    waiting = [entry for entry in entries if entry.is_blank or untagged.intersection(entry.labels)]
+    waiting += _without_rows(entries, parts, inventory, findings)
+    tagged = []
+    for entry in entries:
+        if untagged.isdisjoint(entry.labels):
+            tagged.append(entry)
+        elif labels := tuple(label for label in entry.labels if label not in untagged):
+            tagged.append(replace(entry, labels=labels))
+    source.samples = _samples(tagged, task, findings)
+
+    excluded = [pattern for part in parts for pattern in part.exclude]
+    unlabelled = {
+        file.name: Sample(file.name, "", file.content, inventory.split_of(file.name))
+        for file in inventory.images
+        if file.name in inventory.untagged_folders and not is_excluded(file.name, excluded)
+    }
+    for entry in waiting:
+        unlabelled[entry.file.name] = Sample(
+            entry.file.name, "", entry.file.content, entry.split, group=entry.group
+        )
+    source.unlabelled = [
+        unlabelled[name] for name in sorted(unlabelled.keys() - {s.name for s in source.samples})
     ]
-    waiting += _without_rows(annotations, parts, inventory, findings)
-    samples = _samples(_without(untagged, annotations), task, findings)
-    source = Source("; ".join(dict.fromkeys(map(_in_words, parts))), samples, findings=findings)
-    source.unlabelled = _unlabelled(waiting, samples, parts, inventory)
-    source.class_names = _class_names(parts, inventory, {label for s in source.samples for label in s.labels})
+    if name := next((part.class_names for part in parts if part.class_names), None):
+        lines = inventory.catalog.lines(inventory.catalog.find(name, "layout: class_names")[0])
+        if not (names := numbered_names(source.classes, lines)):
+            labels_found = some_of(sorted(source.classes))
+            raise HalftoneError(
+                f"layout: the {len(lines)} lines of {name} do not fit the labels {labels_found}"
+            )
+        source.class_names = names
     return source
 
 
-def _folder_annotation(file: SourceFile, label: str, part: Part, inventory: Inventory) -> Annotation:
-    split = inventory.root.split_along(file.parts[:-1], label) if part.split == "folders" else part.split
-    return Annotation(file, (label,) if label else (), split, part)
+def numbered_names(labels: set[str], names: list[str]) -> dict[str, str]:
+    """The names by their numbers, from 0 or from 1. Empty where the labels fit neither, or both."""
+    numberings = ({str(number): name for number, name in enumerate(names, first)} for first in (0, 1))
+    fitting = [numbering for numbering in numberings if labels <= numbering.keys()]
+    return fitting[0] if len(fitting) == 1 else {}
 
 
-def _without_rows(
-    annotations: list[Annotation], parts: Sequence[Part], inventory: Inventory, findings: Findings
-) -> list[Annotation]:
-    """The images that a table of labels could name, and does not. Other tables may give their groups."""
-    known = {annotation.file.name for annotation in annotations if annotation.labels or annotation.part.table}
-    found: list[Annotation] = []
-    for part in parts:
-        scope = _scope(part, inventory) if part.label_column else {}
-        if files := [file for name, (file, _) in scope.items() if name not in known]:
-            blank = [
-                Annotation(file, (), inventory.root.split_along(file.parts[:-1]), part) for file in files
-            ]
-            found += join_tables(blank, part, inventory, scope, findings) if part.join else blank
-            known.update(file.name for file in files)
-    names = (annotation.file.name for annotation in found)
-    findings.lines["files_without_rows"] += (name for name in names if name not in inventory.untagged_folders)
-    return found
-
-
-def _without(untagged: set[str], annotations: list[Annotation]) -> list[Annotation]:
-    kept = []
-    for annotation in annotations:
-        if untagged.isdisjoint(annotation.labels):
-            kept.append(annotation)
-        elif labels := tuple(label for label in annotation.labels if label not in untagged):
-            kept.append(replace(annotation, labels=labels))
-    return kept
-
-
-def _unlabelled(
-    waiting: list[Annotation], samples: list[Sample], parts: Sequence[Part], inventory: Inventory
-) -> list[Sample]:
-    """The images that a row or a folder calls unlabelled, and that nothing else labels."""
-    patterns = [pattern for part in parts for pattern in part.exclude]
-    found = {
-        file.name: Sample(file.name, "", file.content, inventory.root.split_along(file.parts[:-1]))
-        for file in inventory.images
-        if file.name in inventory.untagged_folders and not is_excluded(file.name, patterns)
-    }
-    found |= {c.file.name: Sample(c.file.name, "", c.file.content, c.split, group=c.group) for c in waiting}
-    labelled = {sample.name for sample in samples}
-    return [sample for name, sample in sorted(found.items()) if name not in labelled]
+def _annotate(parts: Sequence[Part], inventory: Inventory, findings: Findings) -> list[Annotation]:
+    entries = list[Annotation]()
+    unmatched: dict[tuple[str | None, int], list[str]] = defaultdict(list)
+    for part in sorted(parts, key=lambda part: part.rest):
+        scope = _scope(part, inventory)
+        for entry in entries if part.rest else ():
+            if entry.labels or entry.part.table or not part.unlabelled:
+                scope.pop(entry.file.name, None)
+        found, missing = _from_table(part, inventory, scope) if part.table else ([], {})
+        for line, text in missing.items():
+            unmatched[part.table, line].append(text)
+        for file, label in () if part.table else scope.values():
+            split = inventory.split_of(file.name, label) if part.split == "folders" else part.split
+            found.append(Annotation(file, (label,) if label else (), split, part))
+        entries += _joined(found, part, inventory, scope, findings)
+    # A row is missing only if no part that reads its table found its file.
+    readers = Counter(part.table for part in parts)
+    findings.lines["rows_without_files"] += (
+        texts[0] for (table, _), texts in unmatched.items() if len(texts) == readers[table]
+    )
+    return entries
 
 
 def _scope(part: Part, inventory: Inventory) -> Scope:
-    steps = part.images.split("/") if part.images else []
-    level = steps.index("*") if "*" in steps else len(steps)
-    folders = [inventory.root]
-    for step in steps:
-        folders = [inner for outer in folders for name, inner in outer.folders.items() if step in ("*", name)]
-    if not folders:
+    if not (folders := inventory.root.matching(part.images)):
         raise HalftoneError(f"layout: the dataset has no folder {part.images} with images in it")
+    level = _class_level(part)
 
     def label_of(file: SourceFile) -> str:
         if part.unlabelled:
             return UNLABELLED
-        if part.label_pattern and inventory.untagged_folders.get(file.name, ())[len(steps) :]:
-            return ""
-        if part.label_pattern:
-            found = re.search(part.label_pattern, file.parts[-1])
-            return tidy_label(found[1] or "") if found else ""
-        return (tidy_label(file.parts[level]) or file.parts[level]) if level < len(file.parts) - 1 else ""
+        if not part.label_pattern:
+            return (tidy_label(file.parts[level]) or file.parts[level]) if level < len(file.folders) else ""
+        is_untagged = len(inventory.untagged_folders.get(file.name, ())) > len(folders[0].parts)
+        found = None if is_untagged else re.search(part.label_pattern, file.parts[-1])
+        return tidy_label(found[1] or "") if found else ""
 
     files = (file for folder in folders for file in folder.all_images())
     return {file.name: (file, label_of(file)) for file in files if not is_excluded(file.name, part.exclude)}
 
 
-def _samples(annotations: list[Annotation], task: str, findings: Findings) -> list[Sample]:
-    several = next((annotation for annotation in annotations if len(annotation.labels) > 1), None)
+def _class_level(part: Part) -> int:
+    """How many folders lie above the class folders."""
+    return [*filter(None, part.images.split("/")), "*"].index("*")
+
+
+def _from_table(part: Part, inventory: Inventory, scope: Scope) -> tuple[list[Annotation], dict[int, str]]:
+    """The annotations of files in `scope`, and by its line, each row that names none of them."""
+    table = inventory.table_of(part)
+    file_column, split_column, group_column = (
+        table.require(f"layout: {key}", name) if (name := getattr(part, key)) else None
+        for key in ("file_column", "split_column", "group_column")
+    )
+    file_column = file_column or table.file_column()
+    label_columns = [table.require("layout: label_column", name) for name in as_list(part.label_column)]
+    labels_of = label_reader(table, label_columns, part.label_separator, inventory.settings.uncertain)
+    splits = column_splits(split_column, table.values(split_column)) if split_column else {}
+    entries, missing, in_scope = [], {}, f"in {part.images} without {part.exclude}, {part.rest}"
+    for row in table.rows:
+        cell = table.value(row, file_column)
+        where, match = f"{table.name} line {row.line}", inventory.index.match(cell)
+        files = match and inventory.index.narrowed(match.files, in_scope, lambda f: [f.name in scope], True)
+        if not match or not files:
+            missing[row.line] = f"{where}: {cell or '(no file name)'}"
+            continue
+        labels = labels_of(row)
+        if (value := table.value(row, split_column)) and value not in splits:
+            raise HalftoneError(f"{where}: {value!r} in column {split_column!r} is not train, val or test")
+        split = splits[value] if value else None if part.split == "folders" else part.split
+        label = labels[0] if len(labels) == 1 else ""
+        file, *others = files = inventory.likeliest(files, cell, table, row, split, label)
+        if others:
+            raise HalftoneError(
+                f"{where}: {cell!r} could be any of {some_of([file.name for file in files])}. "
+                f"Give the folder and the extension in that column, or leave some out with data.exclude"
+            )
+        if not label_columns and (label := scope[file.name][1]):
+            labels = (label,)
+        if split is None and part.split == "folders":
+            split = inventory.split_of(file.name, label)
+        group = table.value(row, group_column) or None
+        is_blank = len(label_columns) == 1 and not table.value(row, label_columns[0])
+        entries.append(
+            Annotation(file, labels, split, part, group, f"{where}: {cell}", match.strength, is_blank)
+        )
+    return entries, missing
+
+
+def _by_file(entries: Iterable[Annotation]) -> defaultdict[str, list[Annotation]]:
+    found = defaultdict(list)
+    for entry in entries:
+        found[entry.file.name].append(entry)
+    return found
+
+
+def _joined(
+    entries: list[Annotation], part: Part, inventory: Inventory, scope: Scope, findings: Findings
+) -> list[Annotation]:
+    """The part's annotations, with the splits and groups that its joined tables give the same files."""
+    if not part.join:
+        return entries
+    joined = defaultdict[str, list[Annotation]](list)
+    for join in part.join:
+        found, _ = _from_table(Part(images=part.images, **join.model_dump()), inventory, scope)
+        for name, rows in _by_file(found).items():
+            strength = max(row.strength for row in rows)
+            joined[name] += (row for row in rows if row.strength == strength)
+    for entry in entries:
+        rows = [entry, *joined[entry.file.name]]
+        with_split = [row for row in rows if row.split]
+        # A list or a folder of training images may include those that another table holds out.
+        binding = [row for row in with_split if row.split != "train" or row.part.split_column]
+        for key, found in (("split", binding or with_split), ("group", [row for row in rows if row.group])):
+            for other in found:
+                if (value := getattr(other, key)) != (first := getattr(found[0], key)):
+                    raise HalftoneError(
+                        f"{entry.file.name} has the {key} {first!r} by {found[0].where or 'its folder'}, and "
+                        f"{value!r} by {other.where}. Fix one, or name its table in data.exclude"
+                    )
+                setattr(entry, key, value)
+    tables = [join.table for join in part.join if join.split or join.split_column]
+    if tables and (unlisted := sum(entry.split is None for entry in entries if entry.labels)):
+        findings.notes.append(
+            f"{unlisted:,} image(s) have no split in {some_of(tables)}, and join the training images."
+        )
+    return entries
+
+
+def _in_one_spelling(entries: list[Annotation], findings: Findings) -> list[Annotation]:
+    """`Cat` typed into a table is the class `cat`. `A` and `a` stay apart, and so do two folders."""
+    uses = Counter((label, not entry.part.label_column) for entry in entries for label in entry.labels)
+    ranked = [label for label, _ in sorted(uses, key=lambda use: (use[1], uses[use], use[0]))]
+    usual = {label.casefold(): label for label in ranked if sum(map(str.isalpha, label)) > 2}
+    typed = {label: usual.get(label.casefold(), label) for label in ranked if (label, True) not in uses}
+    if changes := [f"{old!r} is {new!r}" for old, new in typed.items() if old != new]:
+        findings.notes.append(f"Labels that differ only in letter case are one class: {some_of(changes)}.")
+        for entry in entries:
+            entry.labels = tuple(dict.fromkeys(typed.get(label, label) for label in entry.labels))
+    return entries
+
+
+def _strongest(entries: list[Annotation], findings: Findings) -> list[Annotation]:
+    """Where one row names a file exactly, a row that only resembles its name is about a missing file."""
+    kept = []
+    for rows in _by_file(entries).values():
+        best, by_part = max(rows, key=lambda row: row.strength), defaultdict(list)
+        for row in rows:
+            if row.strength == best.strength or row.part is not best.part:
+                by_part[id(row.part)].append(row)
+            else:
+                findings.lines["rows_without_files"].append(row.where)
+        kept += _reconciled(list(by_part.values()))
+    return kept
+
+
+def _reconciled(by_part: list[list[Annotation]]) -> list[Annotation]:
+    """For one file. Parts that agree on it count once, as labels.csv and train.csv often do."""
+    kept: list[list[Annotation]] = []
+    for rows in sorted(by_part, key=lambda rows: (not rows[0].labels, rows[0].split is None)):
+        earlier = next((other for other in kept if rows[0].split in (None, other[0].split)), None)
+        if earlier is None:
+            kept.append(rows)
+        elif rows[0].labels and {frozenset(r.labels) for r in rows} != {frozenset(r.labels) for r in earlier}:
+            first, second = (
+                p.table or f"the folder {p.images or '.'}" for p in (earlier[0].part, rows[0].part)
+            )
+            raise HalftoneError(
+                f"{first} and {second} give {rows[0].file.name} different labels. Set data.labels_file to "
+                f"the one to use, or leave one out with data.exclude"
+            )
+    return [row for rows in kept for row in rows]
+
+
+def _without_rows(
+    entries: list[Annotation], parts: Sequence[Part], inventory: Inventory, findings: Findings
+) -> list[Annotation]:
+    """The images that a table of labels could name, and does not. Other tables may give their groups."""
+    known, found = {entry.file.name for entry in entries if entry.labels or entry.part.table}, []
+    for part in parts:
+        scope = _scope(part, inventory) if part.label_column else {}
+        if names := [name for name in scope if name not in known]:
+            blank = [Annotation(scope[name][0], (), inventory.split_of(name), part) for name in names]
+            found += _joined(blank, part, inventory, scope, findings)
+            findings.lines["files_without_rows"] += (n for n in names if n not in inventory.untagged_folders)
+            known.update(names)
+    return found
+
+
+def _samples(entries: list[Annotation], task: str, findings: Findings) -> list[Sample]:
+    several = next((entry for entry in entries if len(entry.labels) > 1), None)
     if several and task == "single_label":
         raise HalftoneError(
             f"data.task is single_label, but {several.where} has the labels {some_of(list(several.labels))}"
         )
     if task == "multi_label" or several:
-        return _multi_label_samples(annotations)
-    if none := [c.where for c in annotations if c.part.label_column and not c.labels and not c.is_blank]:
+        # An image may have a row for each label. A row that has none says that none applies.
+        merged: dict[tuple[str, Split | None], Annotation] = {}
+        for entry in entries:
+            if entry.labels or entry.part.label_column:
+                first = merged.setdefault((entry.file.name, entry.split), entry)
+                first.labels = tuple(sorted({*first.labels, *entry.labels}))
+        return _in_order(list(merged.values()), multi_label=True)
+    if none := [e.where for e in entries if e.part.label_column and not e.labels and not e.is_blank]:
         findings.notes.append(
             f"Left out {len(none):,} row(s) to which no class applies, which data.task=multi_label would "
             f"keep: {some_of(none, 3)}."
         )
-    labelled = [annotation for annotation in annotations if annotation.labels]
-    distinct = {
-        (annotation.file.name, annotation.labels, annotation.split): annotation for annotation in labelled
-    }
+    labelled = [entry for entry in entries if entry.labels]
+    distinct = {(entry.file.name, entry.labels, entry.split): entry for entry in labelled}
     if repeats := len(labelled) - len(distinct):
         findings.notes.append(f"Left out {repeats:,} row(s) that repeat another's file and label.")
-    return _in_order([(annotation, annotation.labels[0], None) for annotation in distinct.values()])
+    return _in_order(list(distinct.values()), multi_label=False)
 
 
-def _multi_label_samples(annotations: list[Annotation]) -> list[Sample]:
-    """An image may have a row for each label. A row that has none says that none applies."""
-    tags: dict[tuple[str, Split | None], tuple[Annotation, set[str]]] = {}
-    for annotation in annotations:
-        if annotation.labels or annotation.part.label_column:
-            tags.setdefault((annotation.file.name, annotation.split), (annotation, set()))[1].update(
-                annotation.labels
-            )
-    return _in_order([(annotation, "", tuple(sorted(labels))) for annotation, labels in tags.values()])
-
-
-def _in_order(entries: list[tuple[Annotation, str, tuple[str, ...] | None]]) -> list[Sample]:
+def _in_order(entries: list[Annotation], multi_label: bool) -> list[Sample]:
     """In the order of the files, so that sorting a table changes nothing."""
-    if any(annotation.part.table for annotation, _, _ in entries):
-        entries.sort(key=lambda entry: (entry[0].file.parts, entry[1]))
+    if any(entry.part.table for entry in entries):
+        entries.sort(key=lambda entry: (entry.file.parts, () if multi_label else entry.labels))
     else:  # a folder's own images come before those of its folders
-        entries.sort(key=lambda entry: (entry[0].file.parts[:-1], entry[0].file.name))
-    keys = [_key(annotation, label) for annotation, label, _ in entries]
-    originals = [(label, annotation.file.parts[-1].partition(_COPY_MARK)) for annotation, label, _ in entries]
-    uses, copies = Counter(keys), Counter((label, name) for label, (name, mark, _) in originals if mark)
-    return [
-        Sample(
-            annotation.file.name,
-            label,
-            annotation.file.content,
-            annotation.split,
-            key if uses[key] == 1 or not annotation.part.table else None,
-            annotation.group or (f"{label}/{original}" if copies[label, original] > 1 else None),
-            tags=tags,
+        entries.sort(key=lambda entry: (entry.file.folders, entry.file.name))
+    samples, copies = [], Counter[str]()
+    for entry in entries:
+        label, tags = ("", entry.labels) if multi_label else (entry.labels[0], None)
+        file = entry.file
+        samples.append(
+            Sample(file.name, label, file.content, entry.split, _key(entry, label), entry.group, tags=tags)
         )
-        for (annotation, label, tags), key, (_, (original, _, _)) in zip(
-            entries, keys, originals, strict=True
-        )
-    ]
+        copies[_original(samples[-1])] += _COPY_MARK in file.parts[-1]
+    keys = Counter(sample.key for sample in samples)
+    for sample, entry in zip(samples, entries, strict=True):
+        if keys[sample.key] > 1 and entry.part.table:
+            sample.key = None
+        if not sample.group and copies[_original(sample)] > 1:
+            sample.group = _original(sample)
+    return samples
 
 
-def _key(annotation: Annotation, label: str) -> str:
+def _original(sample: Sample) -> str:
+    return f"{sample.label}/{sample.name.rpartition('/')[2].partition(_COPY_MARK)[0]}"
+
+
+def _key(entry: Annotation, label: str) -> str:
     """Its path as if it lay in a class folder, so that splitting by name gives the same in every layout."""
-    parts, steps = annotation.file.parts, annotation.part.images.split("/") if annotation.part.images else []
-    if annotation.part.table or annotation.part.label_pattern:
+    parts = entry.file.parts
+    if entry.part.table or entry.part.label_pattern:
         below = parts[parts.index(label) + 1 :] if label in parts[:-1] else parts[-1:]
     else:
-        below = parts[(steps.index("*") if "*" in steps else len(steps)) + 1 :]
+        below = parts[_class_level(entry.part) + 1 :]
     return without_extension("/".join([label, *below]))
-
-
-def _class_names(parts: Sequence[Part], inventory: Inventory, labels: set[str]) -> dict[str, str]:
-    for name in {part.class_names for part in parts if part.class_names}:
-        names = listed_names(inventory.catalog.text(inventory.catalog.find(name, "layout: class_names")[0]))
-        if (first := first_number(labels, len(names))) is None:
-            raise HalftoneError(
-                f"layout: the {len(names)} lines of {name} do not fit the labels {some_of(sorted(labels))}"
-            )
-        return {str(number): label for number, label in enumerate(names, first)}
-    return {}
-
-
-def listed_names(text: str) -> list[str]:
-    return list(map(tidy_label, text.strip().splitlines()))
-
-
-def first_number(labels: set[str], count: int) -> int | None:
-    """Whether the labels count `count` names from 0 or from 1. None where neither fits, or both do."""
-    fits = [first for first in (0, 1) if labels <= set(map(str, range(first, first + count)))]
-    return fits[0] if len(fits) == 1 else None
 
 
 def _in_words(part: Part) -> str:
@@ -248,41 +372,24 @@ def _in_words(part: Part) -> str:
     return f"{labels} ({', '.join(details)})" if details else labels
 
 
-class TableCells(Mapping[str, Mapping[str, str]]):
-    """Each column of the dataset's tables, as cells by image. Lazy, since a table may have thousands."""
+def table_columns(parts: list[Part], inventory: Inventory) -> dict[str, Callable[[], dict[str, str]]]:
+    """For each column of the dataset's tables, a function that gives its cells by image."""
+    part_of = {inventory.table_of(part): part for part in parts if part.table}
 
-    def __init__(self, inventory: Inventory, parts: list[Part]) -> None:
-        self._inventory = inventory
-        self._parts = {inventory.catalog.only(p.table, "layout: table"): p for p in parts if p.table}
-        self._rows: dict[Table, dict[str, Row]] = {}
+    @cache
+    def rows_of(table: Table) -> dict[str, Row]:
+        part = part_of.get(table) or Part(split=split_named(table.base_name))
+        column = table.find(part.file_column) or likeliest(table.file_columns, FILE_NAMES)[0]
+        return {file.name: row for row, file in inventory.named_files(table, column, part.split)}
 
-    @cached_property
-    def _tables(self) -> dict[str, list[Table]]:
-        tables: dict[str, list[Table]] = {}
-        for table in dict.fromkeys([*self._parts, *self._inventory.catalog.tables]):
-            for column in table.columns:
-                if column not in table.file_columns:
-                    tables.setdefault(matching_column(column, list(tables)) or column, []).append(table)
-        return tables
+    def cells(places: list[tuple[Table, str]]) -> dict[str, str]:
+        return {name: t.value(row, column) for t, column in places[::-1] for name, row in rows_of(t).items()}
 
-    def __getitem__(self, column: str) -> dict[str, str]:
-        return {
-            name: table.value(row, header)
-            for table in reversed(self._tables[column])
-            if (header := matching_column(column, table.columns))
-            for name, row in self._rows_of(table).items()
-        }
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._tables)
-
-    def __len__(self) -> int:
-        return len(self._tables)
-
-    def _rows_of(self, table: Table) -> dict[str, Row]:
-        if table not in self._rows:
-            part = self._parts.get(table) or Part(split=split_named(table.base_name))
-            column = matching_column(part.file_column or "", table.columns)
-            part = part.changed(file_column=column or likeliest(table.file_columns, FILE_NAMES)[0])
-            self._rows[table] = {file.name: row for row, file in named_files(table, part, self._inventory)}
-        return self._rows[table]
+    columns: dict[str, list[tuple[Table, str]]] = {}
+    for table in dict.fromkeys([*part_of, *inventory.catalog.tables]):
+        for column in table.columns:
+            if column not in table.file_columns:
+                columns.setdefault(matching_column(column, list(columns)) or column, []).append(
+                    (table, column)
+                )
+    return {column: partial(cells, places) for column, places in columns.items()}

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
 from halftone.data.layouts.inventory import AmbiguousLayout, Inventory, is_material
+from halftone.data.readers.names import is_named_for_labels
 from halftone.data.readers.samples import some_of, without_extension
 from halftone.data.sources.archives import ARCHIVE_SUFFIX
 from halftone.data.sources.files import SourceFile
@@ -22,13 +23,8 @@ _OPAQUE = {".mat", ".npy", ".npz", ".pkl", ".pickle", ".h5", ".hdf5", ".parquet"
 _OPAQUE |= {".db", ".sqlite", ".sqlite3", ".mdb", ".accdb", ".dbf", ".rds", ".rdata", ".rda", ".sav", ".dta"}
 _OPAQUE |= {".numbers", ".xlsb", ".sas7bdat"}
 _MEDIA = {".mp4", ".mov", ".avi", ".mkv", ".wav", ".mp3", ".psd", ".raw", ".raf", ".orf", ".rw2", ".svg"}
-_LABEL_WORDS = re.compile(r"(.*labels?|anno.*|truth|groundtruth|gt|diagnos[ei]s|grades?|targets?|tags)")
 _MODEL_WORDS = {"model", "weights", "checkpoint"}
 _SEARCHED_BYTES = 16 << 20
-
-
-def is_named_for_labels(name: str) -> bool:
-    return any(map(_LABEL_WORDS.fullmatch, words(name.rpartition("/")[2])))
 
 
 def check_unread(inventory: Inventory, classes: Collection[str] | None, parts: list[Part]) -> None:
@@ -50,10 +46,8 @@ def check_unread(inventory: Inventory, classes: Collection[str] | None, parts: l
     for file in (file for file in files if file.name not in catalog.sidecars):
         reason = None if classes is None else _looks_like_labels(file, inventory, classes)
         if reason := reason or _names_images(file, names, distinct):
-            if file.name in catalog.failures:
-                raise HalftoneError(
-                    f"{catalog.failures[file.name]}. If it holds no labels, name it in data.exclude"
-                )
+            if failure := catalog.failures.get(file.name):
+                raise HalftoneError(f"{failure}. If it holds no labels, name it in data.exclude")
             reasons[file.name] = reason
     if reasons:
         listing = some_of([f"{name} ({reason})" for name, reason in reasons.items()], 5)
@@ -101,11 +95,8 @@ def _looks_like_labels(file: SourceFile, inventory: Inventory, classes: Collecti
             return "it has no rows, as after an export that failed"
         grids = [grid for grid in inventory.catalog.grids(file) if len(grid.rows) > enough]
         if any(map(_has_repeating_column, grids)):
-            cells = (cell for grid in grids for row in grid.rows for cell in row.cells)
-            example = next(filter(has_image_suffix, cells), None)
-            return (
-                f"it names {example}, which is not there" if example else "no column of it names the images"
-            )
+            name = first_image_name(grids)
+            return f"it names {name}, which is not there" if name else "no column of it names the images"
     elif is_named_for_labels(file.name):
         text = _start_of(file)
         values = Counter(re.findall(r"\w+", text))
@@ -114,6 +105,12 @@ def _looks_like_labels(file: SourceFile, inventory: Inventory, classes: Collecti
         if not is_text or (values.total() > max(enough, 2 * len(values)) and not about_classes):
             return "its name says so"
     return None
+
+
+def first_image_name(grids: list[Grid]) -> str | None:
+    return next(
+        (cell for grid in grids for row in grid.rows for cell in row.cells if has_image_suffix(cell)), None
+    )
 
 
 def _has_repeating_column(grid: Grid) -> bool:

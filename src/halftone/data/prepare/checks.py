@@ -183,7 +183,7 @@ def group_warnings(source: Source, train: Sequence[Sample], test: Sequence[Sampl
     for column in source.columns:
         if column in source.label_columns or not may_name_groups(column):
             continue
-        cells = source.columns[column]
+        cells = source.columns[column]()
         pairs = {(cells[s.name], s.labels) for s in (*train, *test) if cells.get(s.name)}
         groups = {group for group, _ in pairs}
         # A column such as `plant_id` may only number the classes.

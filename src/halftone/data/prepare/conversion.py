@@ -1,47 +1,171 @@
-"""The work on one image, which any process can do: decode it, hash it and make its record. And its cache."""
+"""The work on one image, which any process can do: decode it, hash it, and make its record for a shard."""
 
 import hashlib
+import io
 import json
-from collections.abc import Callable
+import statistics
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import PIL
 from PIL import Image
+from PIL.PngImagePlugin import putchunk
 
+from halftone.config.data import DataSettings
 from halftone.core.files import json_sha256, scratch_dir, write_cache_file
-from halftone.data.images.decode import (
-    BadImage,
-    Decoded,
-    decode_image,
-    decode_opened,
-    deep_values,
-    open_image,
-    shrink_image,
-)
-from halftone.data.images.deep import is_deep
+from halftone.data.images import decode
+from halftone.data.images.decode import BadImage, Decoded, decode_image, open_image
+from halftone.data.images.deep import ValueRange, is_deep
 from halftone.data.images.pixel_cache import PixelCache
 from halftone.data.packed import Encoding, Split
-from halftone.data.prepare.records import (
-    Converted,
-    Form,
-    Record,
-    Storage,
-    bare_pixels,
-    content_id,
-    encode,
-    read_bytes,
-)
 from halftone.data.prepare.value_range import Extent, extent_of
 from halftone.data.readers.samples import Sample
-from halftone.data.sources.files import OnDisk
+from halftone.data.sources.archives import DAMAGE_ERRORS
+from halftone.data.sources.files import Content, OnDisk
+
+RAW_LIMIT_BYTES = 2 << 30
+JPEG_QUALITY = 92
+_SMALL_IMAGE_BYTES = 64 * 64 * 3
+_MAX_JPEG_SIDE = 65_500
+_PROBES = 64
+# A photo's PNG is hardly ever below this share of its raw size, so a smaller file is kept as it is.
+_PNG_SHARE = 0.4
+_UP_FILTER, _EIGHT_BIT_RGB = 2, bytes([8, 2, 0, 0, 0])
+
+Form = Literal["raw", "lossless", "lossy"]
 
 # Up to this size, a process reuses one image's memory for the next.
 _ORDINARY_PIXELS = 17_000_000
 # A deep image with fewer 8-bit grey levels is hashed by its raw values, or different ones could collide.
 _FEWEST_GREY_LEVELS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    content: bytes
+    height: int
+    width: int
+    encoding: Encoding
+    form: Form
+
+
+class Converted(NamedTuple):
+    # Of the full-size pixels.
+    digest: bytes
+    record: Record | None
+    remark: str | None
+    fingerprint: bytes
+    # Only of a deep image.
+    extent: Extent | None
+
+
+@dataclass(frozen=True)
+class Storage:
+    short_side: int
+    train_form: Form
+    value_range: ValueRange | None = None
+
+    def form(self, split: Split) -> Form:
+        """Validation and test lose nothing, so that evaluation sees what prediction will."""
+        return "lossless" if self.train_form == "lossy" and split != "train" else self.train_form
+
+    @property
+    def unpacks(self) -> bool:
+        return self.train_form == "lossless"
+
+
+def content_id(digest: bytes) -> str:
+    return digest[:8].hex()
+
+
+def choose_storage(samples: Sequence[Sample], kept: int, settings: DataSettings) -> Storage:
+    """Judged from the headers of a few images spread over the data."""
+    sizes = []
+    for sample in samples[:: max(1, len(samples) // _PROBES)]:
+        if sample.shape:
+            height, width, _ = sample.shape
+        elif header := header_of(sample.content):
+            height, width = header.height, header.width
+        else:
+            continue
+        height, width = decode.shrunk_size(height, width, settings.short_side)
+        sizes.append(height * width * 3)
+    each = statistics.fmean(sizes or [0])
+    small = each <= _SMALL_IMAGE_BYTES
+    form: Form = "raw" if small else "lossy" if each * kept > RAW_LIMIT_BYTES else "lossless"
+    forms: dict[str, Form] = {"auto": form, "raw": "raw", "jpeg": "lossy"}
+    return Storage(settings.short_side, forms[settings.storage], settings.value_range)
+
+
+def header_of(content: Content | bytes) -> Image.Image | None:
+    """An image whose size and mode can be read, but not its pixels. None for a bad one."""
+    with suppress(Exception):  # Pillow raises many types on damaged data.
+        if isinstance(content, OnDisk):
+            # Without the checksum, which would read the whole file.
+            with (content.root / content.path).open("rb") as stream:
+                decode.check_size(*(image := decode.identify(stream)).size)
+            return image
+        return open_image(content if isinstance(content, bytes) else content.read())
+    return None
+
+
+def decode_sample(sample: Sample, content: bytes, value_range: ValueRange | None = None) -> Decoded:
+    return bare_pixels(content, sample.shape) if sample.shape else decode_image(content, value_range)
+
+
+def bare_pixels(content: bytes, shape: tuple[int, int, int]) -> Decoded:
+    height, width, channels = shape
+    image = Image.frombytes("RGB" if channels == 3 else "L", (width, height), content)
+    return Decoded(image if channels == 3 else image.convert("RGB"))
+
+
+def read_content(sample: Sample) -> bytes:
+    return read_bytes(sample.content)
+
+
+def read_bytes(content: Content) -> bytes:
+    try:
+        return content.read()
+    except FileNotFoundError:
+        raise BadImage("a broken link, or a file that has gone") from None
+    except (OSError, *DAMAGE_ERRORS) as error:
+        raise BadImage(getattr(error, "strerror", None) or f"damaged in the archive ({error})") from None
+
+
+def encode(pixels: np.ndarray, original: bytes | None, untouched: bool, form: Form) -> Record:
+    """The smallest record that the form allows. `untouched`: `original` is a JPEG of exactly these pixels."""
+    height, width, _ = pixels.shape
+    if form == "raw":
+        return Record(pixels.tobytes(), height, width, Encoding.RAW, form)
+    if original and untouched:
+        return Record(original, height, width, Encoding.JPEG, form)
+    if form == "lossy" and max(height, width) <= _MAX_JPEG_SIDE:
+        Image.fromarray(pixels).save(output := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
+        return Record(output.getvalue(), height, width, Encoding.JPEG, form)
+    if not original or len(original) > _PNG_SHARE * pixels.size:
+        png = _png(pixels)
+        if not original or len(png) < len(original):
+            return Record(png, height, width, Encoding.PNG, form)
+    return Record(original, height, width, Encoding.ORIGINAL, form)
+
+
+def _png(pixels: np.ndarray) -> bytes:
+    """Each row as its difference from the one above. Pillow tries every filter, in three times the time."""
+    height, width, _ = pixels.shape
+    rows = pixels.reshape(height, -1)
+    lines = np.insert(rows, 0, _UP_FILTER, axis=1)
+    lines[1:, 1:] -= rows[:-1]
+    packer, output = zlib.compressobj(1, strategy=zlib.Z_RLE), io.BytesIO()
+    output.write(b"\x89PNG\r\n\x1a\n")
+    putchunk(output, b"IHDR", width.to_bytes(4), height.to_bytes(4), _EIGHT_BIT_RGB)
+    putchunk(output, b"IDAT", packer.compress(lines.data), packer.flush())
+    putchunk(output, b"IEND")
+    return output.getvalue()
 
 
 class Job(NamedTuple):
@@ -101,7 +225,7 @@ class Converter:
             content = job.content if isinstance(job.content, bytes) else read_bytes(job.content)
             if self.cache is None or job.shape:
                 return self._convert(job, content)
-            sha256 = job.content.sha256 if isinstance(job.content, OnDisk) else _sha256(content)
+            sha256 = getattr(job.content, "sha256", None) or hashlib.sha256(content).hexdigest()
             if (converted := self._cached(self.cache, job, sha256, content)) is None:
                 converted = self._convert(job, content)
                 form = converted.record.form if converted.record else None
@@ -138,12 +262,12 @@ class Converter:
                     image.decodermaxblock = 8 << 20  # a photo in one call, and not fifty
                 if is_deep(image) and not job.known:
                     return _measured(content)
-                decoded = decode_opened(image, value_range)
+                decoded = decode.decode_opened(image, value_range)
         digest = job.known.digest if job.known else _digest(decoded)
         form = self._form(job, digest)
         if form is None and self.fingerprint is None:
             return Converted(digest, None, decoded.remark, b"", extent)
-        stored = shrink_image(decoded.image, self.storage.short_side)
+        stored = decode.shrink_image(decoded.image, self.storage.short_side)
         pixels, record = np.asarray(stored), None
         if form:
             if self.storage.unpacks:
@@ -157,9 +281,8 @@ class Converter:
 
 def pixel_digest(sample: Sample, content: bytes, decoded: Decoded) -> bytes:
     """The digest that preprocessing gives this image, whichever range it was `decoded` with."""
-    return (
-        _measured(content).digest if not sample.shape and is_deep(open_image(content)) else _digest(decoded)
-    )
+    deep = not sample.shape and is_deep(open_image(content))
+    return _measured(content).digest if deep else _digest(decoded)
 
 
 def _arrange_memory(pixels: int) -> None:
@@ -171,10 +294,6 @@ def _arrange_memory(pixels: int) -> None:
     blocks, megabytes = (160, 1) if pixels <= _ORDINARY_PIXELS else (0, 64)
     Image.core.set_blocks_max(blocks)
     Image.core.set_block_size(megabytes << 20)
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 class _PixelHash:
@@ -202,14 +321,14 @@ def _digest(decoded: Decoded) -> bytes:
 
 def _measured(content: bytes) -> Converted:
     """A deep image's extent, and a digest that does not depend on the data's range."""
-    values = deep_values(open_image(content))[1]
+    values = decode.deep_values(open_image(content))[1]
     extent = extent_of(values)
     if extent.white:
         plain = decode_image(content)
         if np.count_nonzero(plain.image.convert("L").histogram()) >= _FEWEST_GREY_LEVELS:
             return Converted(_digest(plain), None, None, b"", extent)
     # The picture adds what the values lack: its rotation, transparency and colour profile.
-    own_range = extent.low, extent.high if extent.high > extent.low else extent.low + 1 + abs(extent.low)
-    digest = hashlib.sha256(_digest(decode_image(content, own_range)))
+    full_range = extent.low, extent.high if extent.high > extent.low else extent.low + 1 + abs(extent.low)
+    digest = hashlib.sha256(_digest(decode_image(content, full_range)))
     digest.update(values.astype("<f4", order="C").data)
     return Converted(digest.digest(), None, None, b"", extent)

@@ -7,13 +7,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from halftone.core.errors import HalftoneError
-from halftone.core.progress import progress
+from halftone.core.progress import track
 from halftone.data.images.decode import MAX_PIXELS, BadImage
 from halftone.data.images.deep import is_deep
 from halftone.data.packed import Split
-from halftone.data.prepare.conversion import Converter, Job, RecordCache
+from halftone.data.prepare.conversion import (
+    Converted,
+    Converter,
+    Job,
+    Record,
+    RecordCache,
+    Storage,
+    header_of,
+    read_content,
+)
 from halftone.data.prepare.parallel import Load, process_map
-from halftone.data.prepare.records import Converted, Record, Storage, header_of, read_content
 from halftone.data.prepare.value_range import choose_range, remark_on
 from halftone.data.readers.samples import Findings, Sample, some_of
 from halftone.data.sources.files import OnDisk, Span, Spool
@@ -54,10 +62,8 @@ class DecodedSamples:
         fingerprint: Callable[[np.ndarray], bytes] | None = None,
     ) -> None:
         self._spool, self._converter = Spool(), Converter(storage, cache, split_of, fingerprint)
-        entries = [_Entry(sample, None) for sample in samples]
-        for split, rows in expected.items():
-            for row in rows:
-                entries[row].split = split
+        splits = {row: split for split, rows in expected.items() for row in rows}
+        entries = [_Entry(sample, splits.get(row)) for row, sample in enumerate(samples)]
         self._convert(entries, "Decoding")
         self._scale_deep_images(entries, findings)
         self.problems = {entry.sample.name: entry.problem for entry in entries if entry.problem}
@@ -85,7 +91,8 @@ class DecodedSamples:
                 if entry.record is None or entry.record.form != self.storage.form(split):
                     entry.split = split
                     lacking.append(entry)
-        self._convert(lacking, "Storing")
+        if lacking:
+            self._convert(lacking, "Storing")
         if failed := next((entry for entry in lacking if entry.problem), None):
             raise HalftoneError(f"{failed.sample.name} can no longer be read: {failed.problem}")
 
@@ -99,10 +106,9 @@ class DecodedSamples:
         return span.read() if (span := self._entries[row].fingerprint) else b""
 
     def _scale_deep_images(self, entries: list[_Entry], findings: Findings) -> None:
-        deep = [entry for entry in entries if entry.found and entry.found.extent]
-        if not deep:
+        extents = [entry.found.extent for entry in entries if entry.found and entry.found.extent]
+        if not (deep := [entry for entry in entries if entry.found and entry.found.extent]):
             return
-        extents = [entry.found.extent for entry in deep if entry.found and entry.found.extent]
         value_range = self.storage.value_range or choose_range(extents, len(entries) - len(deep))
         self._converter = replace(self._converter, storage=replace(self.storage, value_range=value_range))
         self._convert(deep, "Scaling deep images")
@@ -113,23 +119,17 @@ class DecodedSamples:
             )
 
     def _convert(self, entries: list[_Entry], title: str) -> None:
-        if not entries:
-            return
         results = process_map(self._converter, _jobs(entries), len(entries), _load, MAX_PIXELS)
-        with progress(title, len(entries)) as show:
-            for done, (entry, result) in enumerate(zip(entries, results, strict=True), 1):
-                show(done)
-                if isinstance(result, BadImage):
-                    entry.problem = str(result)
-                    continue
-                entry.found = result._replace(record=None, fingerprint=b"")
-                if result.fingerprint and entry.fingerprint is None:
-                    entry.fingerprint = self._spool.append(result.fingerprint)
-                if record := result.record:
-                    entry.record, entry.content = (
-                        replace(record, content=b""),
-                        self._spool.append(record.content),
-                    )
+        for entry, result in track(zip(entries, results, strict=True), title, len(entries)):
+            if isinstance(result, BadImage):
+                entry.problem = str(result)
+                continue
+            entry.found = result._replace(record=None, fingerprint=b"")
+            if result.fingerprint and entry.fingerprint is None:
+                entry.fingerprint = self._spool.append(result.fingerprint)
+            if result.record:
+                entry.record = replace(result.record, content=b"")
+                entry.content = self._spool.append(result.record.content)
 
 
 def _jobs(entries: list[_Entry]) -> Iterator[Job]:

@@ -9,21 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from halftone.core.files import write_text
+from halftone.data import packed
 from halftone.data.corrections import Label
-from halftone.data.packed import (
-    INDEX_DTYPE,
-    INFO_FILE,
-    SPLITS,
-    DatasetInfo,
-    Files,
-    Part,
-    files_path,
-    index_path,
-    shard_path,
-    targets_path,
-)
+from halftone.data.packed import INDEX_DTYPE, INFO_FILE, SPLITS, DatasetInfo, Files, Part
+from halftone.data.prepare.conversion import content_id
 from halftone.data.prepare.decoding import DecodedSamples
-from halftone.data.prepare.records import content_id
 from halftone.data.prepare.splits import Splits, related
 from halftone.data.readers.samples import Sample
 
@@ -65,7 +55,7 @@ def _write_shards(folder: Path, decoded: DecodedSamples, splits: Splits, grows: 
                 if ends_shard or offset + len(record.content) > SHARD_BYTES:
                     open_shard.close()
                     shard, offset = shard + 1, 0
-                    file = open_shard.enter_context(shard_path(folder, shard).open("wb"))
+                    file = open_shard.enter_context(packed.shard_path(folder, shard).open("wb"))
                 index[row] = (
                     -1,
                     shard,
@@ -97,12 +87,7 @@ def pack(
     decoded.make_records(splits)
     folder.mkdir(parents=True, exist_ok=True)
     # Unlinked rather than overwritten: they may be links into DVC's cache.
-    for old in (
-        folder / INFO_FILE,
-        *folder.glob("*.files.json"),
-        *folder.glob("*.bin"),
-        *folder.glob("*.npy"),
-    ):
+    for old in (folder / INFO_FILE, *(f for f in folder.iterdir() if f.suffix in (".json", ".bin", ".npy"))):
         old.unlink(missing_ok=True)
     index, parts = (
         _write_shards(folder, decoded, splits, grows),
@@ -129,9 +114,9 @@ def pack(
             )
             digest.update(decoded.digests[row])
         digests[part] = digest.hexdigest()
-        np.save(index_path(folder, part), index[rows])
+        np.save(packed.index_path(folder, part), index[rows])
         if multi_label and part != "unlabelled":
-            np.save(targets_path(folder, part), targets)
+            np.save(packed.targets_path(folder, part), targets)
         files = Files(
             names=[decoded.samples[row].name for row in rows],
             ids=[content_id(decoded.digests[row]) for row in rows],
@@ -141,10 +126,10 @@ def pack(
             confirmed=_positions(labels[row].confirmed for row in rows),
             splits=[homes[row] for row in rows] if part == "unlabelled" else None,
         )
-        write_text(files_path(folder, part), files.model_dump_json(exclude_none=True))
+        write_text(packed.files_path(folder, part), files.model_dump_json(exclude_none=True))
 
     # Sizes count the unlabelled images too, so that labelling changes no input size and no feature.
-    train, packed = index[splits["train"] or list(homes)], index[list(homes)]
+    train, stored = index[splits["train"] or list(homes)], index[list(homes)]
     short_sides, long_sides = np.sort([train["height"], train["width"]], axis=0)
     native_size = int(np.sort(short_sides)[len(short_sides) // 2])
     return DatasetInfo(
@@ -152,7 +137,7 @@ def pack(
         images={split: len(parts[split]) for split in SPLITS},
         native_size=native_size,
         stored_size=decoded.storage.short_side,
-        uniform=all((packed[side] == native_size).all() for side in ("height", "width")),
+        uniform=all((stored[side] == native_size).all() for side in ("height", "width")),
         digests={split: digests[split] for split in SPLITS},
         task="multi_label" if multi_label else "single_label",
         crop_loss=round(1 - float(np.mean(short_sides / long_sides)), 3),

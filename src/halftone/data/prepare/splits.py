@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 from halftone.config.data import DataSettings
 from halftone.data.images.decode import open_image
 from halftone.data.packed import SPLITS, Split
-from halftone.data.prepare.records import content_id, read_content
+from halftone.data.prepare.conversion import content_id, read_content
 from halftone.data.readers.samples import Sample
 
 Splits = dict[Split, list[int]]

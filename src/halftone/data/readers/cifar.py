@@ -4,6 +4,7 @@ import pickle
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def read_cifar(files: list[SourceFile], spool: Spool, label_column: str | None) 
     if column not in choices:
         raise HalftoneError(f"data.label_column: these batches have no {column!r}, only {', '.join(choices)}")
     samples = [sample for batch in batches for sample in _read_batch(batch, column, spool)]
-    columns = {name: _cells(files, batches, name) for name in choices} if len(choices) > 1 else {}
+    columns = {name: partial(_cells, files, batches, name) for name in choices} if len(choices) > 1 else {}
     names = _class_names(files, column)
     return Source("CIFAR batches", samples, names, is_records=True, columns=columns, label_columns=[column])
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from halftone.core.errors import HalftoneError
 from halftone.data.packed import Split
+from halftone.data.readers.samples import UNLABELLED
 from halftone.data.tables.cells import as_flag, as_number
 from halftone.data.tables.columns import plain, words
 
@@ -19,10 +20,8 @@ _FILLERS |= {"label", "labels", "list", "annotations", "metadata", "csv", "tsv",
 # Splits only beside a training split. Each is the test split, unless there is one already.
 _HELD_OUT_WORDS = {"eval", "evaluation", "holdout", "heldout"}
 _NUMBERED: dict[float | None, Split] = {0: "train", 1: "val", 2: "test"}
+_LABEL_WORDS = re.compile(r"(.*labels?|anno.*|truth|groundtruth|gt|diagnos[ei]s|grades?|targets?|tags)")
 _UNLABELLED_WORDS = {"pred", "predict", "prediction", "predictions", "inference", "unlabelled", "unlabeled"}
-
-# Means "no label" whatever data.unlabelled says, since `halftone add` and the readers of exports write it.
-UNLABELLED = "unlabelled"
 
 _DONE = "(?P<done>labell?ed|tagged|annotated|classified|categori[sz]ed|sorted)"
 _USUAL = re.compile(
@@ -83,6 +82,10 @@ def column_splits(column: str, cells: Sequence[str]) -> dict[str, Split]:
     return splits_named(counts)
 
 
+def is_named_for_labels(path: str) -> bool:
+    return any(map(_LABEL_WORDS.fullmatch, words(path.rpartition("/")[2])))
+
+
 def is_held_back(name: str) -> bool:
     """Whether a folder may be expected to have no labels, as a competition's test images."""
     return split_named(name) == "test" or not _UNLABELLED_WORDS.isdisjoint(words(name))
@@ -109,10 +112,8 @@ class Untagged:
 
     def check(self, found: Collection[str], classes: Collection[str]) -> None:
         """Beside `crooked_label`, `no_label` may well be a bottle without one."""
-        if self._names is not None or not (usual := sorted(n for n in found if _USUAL.fullmatch(plain(n)))):
-            return
-        usual = [name for name in usual if name != UNLABELLED]
-        for other in sorted(classes) if usual else ():
+        usual = sorted(name for name in found if name != UNLABELLED and _USUAL.fullmatch(plain(name)))
+        for other in sorted(classes) if usual and self._names is None else ():
             if any(map(_OPPOSITES.fullmatch, words(other))) and not re.search(r"\d", other):
                 raise HalftoneError(
                     f"dataset: beside {other!r}, {usual[0]!r} could be a class, or images without a label. "

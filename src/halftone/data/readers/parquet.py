@@ -13,15 +13,9 @@ from halftone.data.packed import Split
 from halftone.data.readers.names import Untagged, split_named
 from halftone.data.readers.samples import Sample, Source, some_of
 from halftone.data.sources.files import SourceFile, Spool
+from halftone.data.tables import columns as headers
 from halftone.data.tables.cells import Flags, labels_in
-from halftone.data.tables.columns import (
-    FILE_NAMES,
-    LABEL_NAMES,
-    SPLIT_NAMES,
-    named_column,
-    only_column,
-    plain,
-)
+from halftone.data.tables.columns import LABEL_NAMES, as_list, named_column, only_column, plain
 
 _BATCH_ROWS = 64
 
@@ -29,14 +23,13 @@ _BATCH_ROWS = 64
 def read_parquet(files: list[SourceFile], spool: Spool, settings: DataSettings) -> Source:
     """Files without a column of images are ignored, so the result may have no samples."""
     columns: dict[str, dict[str, str]] = {}
-    source, used = Source("parquet", [], is_records=True, columns=columns), []
+    source, used = Source("parquet", [], is_records=True), []
     for file in files:
         before = len(source.samples)
         try:
             with file.content.open() as stream:
                 table = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
-                for sample in _read_file(file, table, spool, settings, source, columns):
-                    (source.samples if sample.is_labelled else source.unlabelled).append(sample)
+                source.add(_read_file(file, table, spool, settings, source, columns))
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None):  # the disk's fault, not the file's
                 raise
@@ -44,15 +37,14 @@ def read_parquet(files: list[SourceFile], spool: Spool, settings: DataSettings) 
         if len(source.samples) > before:
             used.append(file)
     _check_one_set(used, source)
+    source.columns = {name: cells.copy for name, cells in columns.items()}
     several = any(len(sample.labels) > 1 for sample in source.samples)
     if several and settings.task == "single_label":
         raise HalftoneError(
             "data.task is single_label, but some rows of the parquet files have several labels"
         )
     if not several and settings.task != "multi_label":
-        source.samples = [
-            sample.with_labels(sample.labels, False) for sample in source.samples if sample.labels
-        ]
+        source.samples = [s.with_labels(s.labels, multi_label=False) for s in source.samples if s.labels]
     return source
 
 
@@ -62,7 +54,7 @@ def _split_of(file: SourceFile) -> Split | None:
 
 def _check_one_set(files: list[SourceFile], source: Source) -> None:
     """Hugging Face keeps each configuration in a folder, and each has its own splits."""
-    homes = {("/".join(part for part in f.parts[:-1] if not split_named(part)), _split_of(f)) for f in files}
+    homes = {("/".join(part for part in f.folders if not split_named(part)), _split_of(f)) for f in files}
     folders, splits = {folder for folder, _ in homes}, [split for _, split in homes if split]
     if len(set(splits)) < len(splits):
         raise HalftoneError(
@@ -142,14 +134,14 @@ def _choose_columns(
     name: str, schema: pa.Schema, pictures: list[str], settings: DataSettings
 ) -> tuple[str, list[str], str | None, str | None]:
     scalars = [f.name for f in schema if f.name not in pictures and not pa.types.is_nested(f.type)]
-    split = next((column for column in scalars if plain(column) in SPLIT_NAMES), None)
+    split = next((column for column in scalars if plain(column) in headers.SPLIT_NAMES), None)
     group = settings.group_column and named_column("data.group_column", settings.group_column, scalars, name)
     if settings.file_column:
         image = named_column("data.file_column", settings.file_column, pictures, name)
     else:
-        image = only_column("file_column", pictures, FILE_NAMES, name)
+        image = only_column("file_column", pictures, headers.FILE_NAMES, name)
     lists = [f.name for f in schema if pa.types.is_list(f.type) and not pa.types.is_nested(f.type.value_type)]
-    if given := [settings.label_column] if isinstance(settings.label_column, str) else settings.label_column:
+    if given := as_list(settings.label_column):
         label = [named_column("data.label_column", column, scalars + lists, name) for column in given]
     else:
         others = [column for column in scalars if column not in (split, group)]

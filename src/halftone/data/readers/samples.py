@@ -2,11 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from halftone.data.packed import Split
 from halftone.data.sources.files import Content
+
+# Means "no label" whatever data.unlabelled says, since `halftone add` and the readers of exports write it.
+UNLABELLED = "unlabelled"
 
 
 @dataclass(slots=True)
@@ -61,9 +64,21 @@ class Source:
     findings: Findings = field(default_factory=Findings)
     # Images that nobody has labelled yet. Their `label` is empty.
     unlabelled: list[Sample] = field(default_factory=list)
-    # Each column of the data's tables, as its cells by the samples' names, and those that gave the labels.
-    columns: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # Each column of the data's tables, as a function that gives its cells by image: there may be thousands.
+    columns: Mapping[str, Callable[[], dict[str, str]]] = field(default_factory=dict)
     label_columns: list[str] = field(default_factory=list)
+
+    @property
+    def images(self) -> list[Sample]:
+        return [*self.samples, *self.unlabelled]
+
+    @property
+    def classes(self) -> set[str]:
+        return {label for sample in self.samples for label in sample.labels}
+
+    def add(self, samples: Iterable[Sample]) -> None:
+        for sample in samples:
+            (self.samples if sample.is_labelled else self.unlabelled).append(sample)
 
 
 def tidy_label(label: str) -> str:
@@ -76,6 +91,7 @@ def without_extension(name: str) -> str:
     return re.sub(r"\.[A-Za-z][A-Za-z0-9]{1,3}$", "", name)
 
 
-def some_of(names: list[str], most: int = 8) -> str:
+def some_of(items: Iterable[str], most: int = 8) -> str:
+    names = list(items)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more

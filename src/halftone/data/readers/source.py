@@ -15,8 +15,7 @@ from halftone.data.layouts.photos import read_photos
 from halftone.data.packed import NO_LABELS, TAG_SEPARATOR, Split
 from halftone.data.readers.cifar import is_cifar, read_cifar
 from halftone.data.readers.idx import is_idx, read_idx
-from halftone.data.readers.names import UNLABELLED
-from halftone.data.readers.samples import Sample, Source, some_of, tidy_label, without_extension
+from halftone.data.readers.samples import UNLABELLED, Sample, Source, some_of, tidy_label, without_extension
 from halftone.data.sources.archives import ARCHIVE_SUFFIX, DAMAGE_ERRORS, ArchiveContext, read_archive
 from halftone.data.sources.files import OnDisk, SourceFile, Spool, printable
 from halftone.data.sources.manifest import Manifest, decode_path
@@ -59,8 +58,7 @@ def read_source(manifest: Manifest, settings: DataSettings, cleanup: ExitStack) 
         records = None if layout else _read_records(visible, settings, spool)
         source = records or _read_images(visible, settings, layout)
         source.multi_label = settings.task == "multi_label" or any(s.tags is not None for s in source.samples)
-        for sample in added_samples([file for file in added if not excluded(file)], source):
-            (source.samples if sample.is_labelled else source.unlabelled).append(sample)
+        source.add(added_samples([file for file in added if not excluded(file)], source))
     except FileNotFoundError as error:
         raise HalftoneError(f"{error.filename} is missing: run `dvc repro -f download`") from None
     except DAMAGE_ERRORS as error:

@@ -34,6 +34,10 @@ class SourceFile:
         return self.name.split("/")
 
     @property
+    def folders(self) -> list[str]:
+        return self.name.split("/")[:-1]
+
+    @property
     def base_name(self) -> str:
         """Without folders, in lower case."""
         return self.name.rpartition("/")[2].lower()

@@ -4,12 +4,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from halftone.core.errors import HalftoneError
 from halftone.core.params import unknown_choice
 from halftone.data.readers.names import split_named
-from halftone.data.readers.samples import some_of, without_extension
+from halftone.data.readers.samples import some_of, tidy_label, without_extension
 from halftone.data.sources.files import SourceFile
 from halftone.data.tables.columns import may_name_groups, plain, sounds_like_labels
 from halftone.data.tables.file_index import FileIndex, Likeness
@@ -51,23 +51,22 @@ class Catalog:
     """`column_names` are those that the user gave. They help to find a table's header."""
 
     def __init__(
-        self,
-        images: list[SourceFile],
-        others: list[SourceFile],
-        encoding: str | None,
-        column_names: Sequence[str] = (),
+        self, index: FileIndex, others: list[SourceFile], encoding: str | None, column_names: Sequence[str]
     ) -> None:
         self.files = {file.name: file for file in others}
         # Why a file that might be a table was not read.
         self.failures: dict[str, HalftoneError] = {}
-        self._images, self._encoding, self._column_names = images, encoding, column_names
-        self._grids: dict[str, list[Grid]] = {}
-        self._direct: dict[str, list[Table | None]] = {}
-        self._tables: dict[str, list[Table]] = {}
-
-    @cached_property
-    def index(self) -> FileIndex:
-        return FileIndex(self._images)
+        self.index, self._images, self._encoding, self._column_names = (
+            index,
+            index.images,
+            encoding,
+            column_names,
+        )
+        self.grids = cache(partial(read_grids, index=index, encoding=encoding))
+        self.tables_in = cache(self._tables_in)
+        self._direct_tables = cache(
+            lambda file: [find_table(g, index, column_names) for g in self.grids(file)]
+        )
 
     @cached_property
     def sidecars(self) -> set[str]:
@@ -85,13 +84,8 @@ class Catalog:
         choices = [path for path, file in self.files.items() if suffix_of(file) in TABLE_READERS]
         raise HalftoneError(f"{key}: {unknown_choice('file', name, choices[:20])}")
 
-    def text(self, file: SourceFile) -> str:
-        return read_text(file, self._encoding)
-
-    def grids(self, file: SourceFile) -> list[Grid]:
-        if file.name not in self._grids:
-            self._grids[file.name] = read_grids(file, self.index, self._encoding)
-        return self._grids[file.name]
+    def lines(self, file: SourceFile) -> list[str]:
+        return list(map(tidy_label, read_text(file, self._encoding).strip().splitlines()))
 
     def file_of(self, table: str) -> str:
         """The file of a table such as `book.xlsx#Sheet1`."""
@@ -102,11 +96,13 @@ class Catalog:
         """The tables in the file, or the sheet, that the parameter `key` names."""
         book = name if self._has_file(name) else self.file_of(name)
         files = self.find(book, key)
-        if not (sheet := name[len(book) :].casefold()):
-            return [table for file in files for table in self.tables_in(file)]
-        tables = [table for file in files for table in self.tables_in(file)]
-        if found := [t for t in tables if t.name.casefold().endswith(sheet)]:
+        tables, sheet = (
+            [table for file in files for table in self.tables_in(file)],
+            name[len(book) :].casefold(),
+        )
+        if (found := [table for table in tables if table.name.casefold().endswith(sheet)]) or not sheet:
             return found
+        # A workbook's only table goes by the workbook's name.
         grids = [grid for file in files for grid in self.grids(file) if grid.name.casefold().endswith(sheet)]
         if found := [t for t in tables if any(t.rows[0] in grid.rows for grid in grids)]:
             return found
@@ -122,19 +118,20 @@ class Catalog:
             raise HalftoneError(f"{key}: several sheets of {name} name images. Give one of {some_of(sheets)}")
         return tables[0]
 
-    def tables_in(self, file: SourceFile) -> list[Table]:
-        if file.name not in self._tables:
-            found = zip(self.grids(file), self._direct_tables(file), strict=True)
-            tables = [
-                table for grid, direct in found if (table := self._direct_or_lookup(file, grid, direct))
-            ]
-            # A sheet of totals holds numbers, which look like the names of numbered files.
-            if len(tables) > 1:
-                tables = [t for t in tables if self._names_images(t, Likeness.NUMBER)] or tables
-            if len(tables) == 1:
-                tables[0].name = file.name
-            self._tables[file.name] = tables
-        return self._tables[file.name]
+    def _tables_in(self, file: SourceFile) -> list[Table]:
+        tables = []
+        for grid, table in zip(self.grids(file), self._direct_tables(file), strict=True):
+            # Patients' numbers, too, look like the names of numbered files.
+            if is_surely_table(file) and (not table or all(map(may_name_groups, table.file_columns))):
+                others = [other for other in self._all_direct if other is not table]
+                table = spread_out(grid, self._images, others, self._column_names) or table
+            tables += [table] if table else []
+        # A sheet of totals holds numbers, which look like the names of numbered files.
+        if len(tables) > 1:
+            tables = [table for table in tables if self._names_images(table, Likeness.NUMBER)] or tables
+        if len(tables) == 1:
+            tables[0].name = file.name
+        return tables
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -164,13 +161,6 @@ class Catalog:
         is_export = table.label_columns and any(m.strength[1] == Likeness.NAME for m in matches)
         return bool(is_export) or len(matches) > max(2, min(len(table.rows), len(self._images)) / 2)
 
-    def _direct_tables(self, file: SourceFile) -> list[Table | None]:
-        if file.name not in self._direct:
-            self._direct[file.name] = [
-                find_table(g, self.index, self._column_names) for g in self.grids(file)
-            ]
-        return self._direct[file.name]
-
     @cached_property
     def _all_direct(self) -> list[Table]:
         tables: list[Table] = []
@@ -178,13 +168,6 @@ class Catalog:
             with suppress(HalftoneError):
                 tables += filter(None, self._direct_tables(file))
         return tables
-
-    def _direct_or_lookup(self, file: SourceFile, grid: Grid, direct: Table | None) -> Table | None:
-        # Patients' numbers, too, look like the names of numbered files.
-        if not is_surely_table(file) or (direct and not all(map(may_name_groups, direct.file_columns))):
-            return direct
-        others = [table for table in self._all_direct if table is not direct]
-        return spread_out(grid, self._images, others, self._column_names) or direct
 
 
 def spread_out(
@@ -259,7 +242,7 @@ def _shared_columns(grid: Grid, tables: Sequence[Table]) -> Iterator[tuple[int, 
 def _folder_columns(grid: Grid, images: Sequence[SourceFile]) -> Iterator[tuple[int, _Keys, str]]:
     found = defaultdict(list)
     for image in images:
-        for folder in set(map(_key, image.parts[:-1])):
+        for folder in set(map(_key, image.folders)):
             found[folder].append(image.name)
     keys = {folder: names for folder, names in found.items() if not split_named(folder)}
     cells = {(position, _key(cell)) for row in grid.rows for position, cell in enumerate(row.cells)}

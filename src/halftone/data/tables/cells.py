@@ -3,12 +3,13 @@
 import ast
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
 from halftone.core.errors import HalftoneError
-from halftone.data.readers.samples import tidy_label
+from halftone.data.readers.samples import UNLABELLED, tidy_label
+from halftone.data.tables.table import Row, Table
 
 _YES = {"true", "yes", "y", "x", "✓", "✔"}
 _NO = {"false", "no", "n"}
@@ -45,6 +46,36 @@ def labels_in(cell: str, separator: str | None) -> tuple[str, ...]:
     if (items := listed(cell)) is None:
         items = cell.split(separator) if separator else [cell]
     return tuple(sorted(set(filter(None, map(tidy_label, items)))))
+
+
+def checked_labels(cell: str, separator: str | None, where: str, column: str | None) -> tuple[str, ...]:
+    if is_nested(cell):
+        raise HalftoneError(
+            f"{where}: column {column!r} holds nested values, which are no labels. "
+            f"Export the labels as CSV, with a column for the file and one for its label"
+        )
+    if "\n" in cell and separator != "\n":
+        raise HalftoneError(f"{where}: the label runs over several lines. Is a quote left open above it?")
+    return labels_in(cell, separator)
+
+
+def label_reader(
+    table: Table, columns: list[str], separator: str | None, uncertain: str
+) -> Callable[[Row], tuple[str, ...]]:
+    """From a row to its labels: the one column's, or the names of the columns that say yes."""
+
+    def cells(row: Row) -> list[str]:
+        return [table.value(row, column) for column in columns]
+
+    def labels(row: Row) -> tuple[str, ...]:
+        where = f"{table.name} line {row.line}"
+        if not flags:
+            return checked_labels(cells(row)[0], separator, where, columns[0]) if columns else ()
+        found = flags.labels(cells(row), where)
+        return (UNLABELLED,) if found is None else found
+
+    flags = columns[1:] and Flags(list(map(tidy_label, columns)), list(map(cells, table.rows)), uncertain)
+    return labels
 
 
 def separator_of_combinations(labels: set[str]) -> tuple[str, str] | None:

@@ -1,7 +1,7 @@
 """Finding the image that a table's cell refers to."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -30,17 +30,24 @@ class FileIndex:
     """Cells may give any tail of a path, with either slash, in any case, or another computer's address."""
 
     def __init__(self, images: list[SourceFile]) -> None:
-        self._files: dict[Likeness, dict[str, list[SourceFile]]] = {kind: {} for kind in Likeness}
-        self._images = images
-        self._folders: set[str] = set()
+        self.images = images
         self._matches: dict[str, Match | None] = {}
-        self._groups: dict[tuple[int, str], dict[Hashable, list[SourceFile]]] = {}
-        for image in images:
+        self._groups: dict[tuple[int, str], dict[object, list[SourceFile]]] = {}
+
+    @cached_property
+    def _files(self) -> dict[Likeness, dict[str, list[SourceFile]]]:
+        """By every tail of their paths."""
+        files: dict[Likeness, dict[str, list[SourceFile]]] = {kind: {} for kind in Likeness}
+        for image in self.images:
             parts = image.name.lower().split("/")
-            self._folders.update(parts[:-1])
             for start in range(len(parts)):
                 for likeness, spelling in _spellings("/".join(parts[start:])):
-                    self._files[likeness].setdefault(spelling, []).append(image)
+                    files[likeness].setdefault(spelling, []).append(image)
+        return files
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return {folder.lower() for image in self.images for folder in image.folders}
 
     def match(self, cell: str) -> Match | None:
         if len(cell) > _LONGEST_PATH:
@@ -59,7 +66,7 @@ class FileIndex:
     def _by_upload_name(self) -> dict[str, list[SourceFile]]:
         """Label Studio stores `IMG 7 (2).jpg` as `IMG_7_2.jpg`."""
         files: dict[str, list[SourceFile]] = {}
-        for image in self._images:
+        for image in self.images:
             files.setdefault(re.sub(r"[^-\w.]", "", image.base_name.replace(" ", "_")), []).append(image)
         return files
 
@@ -67,8 +74,8 @@ class FileIndex:
         self,
         files: list[SourceFile],
         trait: str,
-        of: Callable[[SourceFile], Iterable[Hashable]],
-        wanted: Hashable,
+        of: Callable[[SourceFile], Iterable[object]],
+        wanted: object,
     ) -> list[SourceFile]:
         """The files for which `of` gives `wanted`. `trait` names `of`, so that the grouping is cached."""
         if (id(files), trait) not in self._groups:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 from halftone.core.errors import HalftoneError
-from halftone.data.readers.names import UNLABELLED
+from halftone.data.readers.samples import UNLABELLED
 from halftone.data.sources.files import SourceFile, printable
 from halftone.data.tables.file_index import FileIndex, has_image_suffix
 from halftone.data.tables.table import SHEET_MARK, Grid, Row, check_width, column_fits
@@ -289,10 +289,11 @@ def _answers(task: Record) -> Iterator[_Answers]:
         answers: _Answers = defaultdict(list)
         for result in annotation["result"]:
             kind, value = result.get("type", "choices").lower(), result.get("value", {})
+            question = str(result.get("from_name") or "label")
             if kind == "taxonomy":
-                answers[result["from_name"], True] += [path[-1] for path in value[kind]]
+                answers[question, True] += [path[-1] for path in value[kind]]
             elif kind == "choices" or kind.endswith("labels"):
-                answers[result["from_name"], kind == "choices"] += value[kind]
+                answers[question, kind == "choices"] += value[kind]
         yield answers
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from halftone.core.errors import HalftoneError
+from halftone.data.tables import columns as headers
 from halftone.data.tables.columns import FILE_NAMES, LABEL_NAMES, plain, sounds_like_labels
 from halftone.data.tables.file_index import FileIndex, has_image_suffix
 
@@ -63,8 +64,18 @@ class Table:
     def base_name(self) -> str:
         return self.name.rpartition("/")[2]
 
-    def value(self, row: Row, column: str) -> str:
-        return row.cell(self._positions[column])
+    def find(self, name: str | None) -> str | None:
+        """The column of that name, in any spelling."""
+        return headers.matching_column(name or "", self.columns)
+
+    def require(self, key: str, name: str) -> str:
+        return headers.named_column(key, name, self.columns, self.name)
+
+    def file_column(self) -> str:
+        return headers.only_column("file_column", self.file_columns, FILE_NAMES, self.name)
+
+    def value(self, row: Row, column: str | None) -> str:
+        return row.cell(self._positions[column]) if column else ""
 
     def values(self, column: str) -> list[str]:
         """Without the empty ones."""

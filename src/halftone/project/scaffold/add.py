@@ -14,8 +14,8 @@ from halftone.core.files import copy_file, file_sha256
 from halftone.core.params import load_params
 from halftone.data.images.files import find_images, is_image
 from halftone.data.packed import NO_LABELS, TAG_SEPARATOR
-from halftone.data.readers.names import UNLABELLED, Untagged, split_named
-from halftone.data.readers.samples import Sample, Source, tidy_label
+from halftone.data.readers.names import Untagged, split_named
+from halftone.data.readers.samples import UNLABELLED, Sample, Source, tidy_label
 from halftone.data.readers.source import ADDED_DIR, folder_name, is_added, read_source
 from halftone.data.sources.dvc_view import hidden_by_dvcignore, made_by_a_stage, run_dvc
 from halftone.data.sources.files import printable
@@ -55,7 +55,7 @@ def add_photos(paths: list[Path], label: str | None = None, group: str | None = 
         manifest = manifest.model_copy(update={"files": others})
         new, repeats = _without_repeats(photos, manifest)
     source = _read(manifest, params.data)
-    samples = [*source.samples, *source.unlabelled]
+    samples = source.images
     known = {name for sample in samples for name in sample.labels}
     known.update(filter(None, params.data.rename.values()))
     labels = None if label is None else _labels(label, known, source.multi_label)
@@ -223,10 +223,9 @@ def _misreading(
     }
     if found != {name: set(labels or ()) for name in names}:
         return "they would not be read as you labelled them. See data.layout and data.exclude"
-    after = [*source.samples, *source.unlabelled]
     was, now = (
         {(s.name, s.labels, s.split, s.group) for s in images if s.name not in names}
-        for images in (before, after)
+        for images in (before, source.images)
     )
     return None if was == now else "the other images would be read differently"
 
