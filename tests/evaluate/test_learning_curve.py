@@ -38,6 +38,8 @@ def test_only_a_class_with_many_images_and_a_rising_curve_is_named():
     labels = np.repeat(np.arange(4), [300, 300, 25, 300])
     gains = cross_validation(answers(labels, np.stack([rising / 3, flat, rising, rising])), "top1").gains
     assert [(gain.label, gain.images) for gain in gains] == [(3, 300), (0, 300)]
+    mostly_small = np.repeat(np.arange(4), [25, 25, 25, 300])
+    assert not cross_validation(answers(mostly_small, np.stack([rising] * 4)), "top1").gains
 
 
 def test_images_that_heads_also_learn_from_count_half():

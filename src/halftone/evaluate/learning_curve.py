@@ -74,10 +74,13 @@ def _class_gains(answers: OutOfFold) -> list[ClassGain]:
     The forecasts only rank them: the largest of several is too high to be shown.
     """
     task, found = Task.of_labels(answers.labels), []
-    for label, members in enumerate(task.flags(answers.labels, answers.logits.shape[1]).T):
-        images = len(np.unique(answers.groups[members]))
-        if images < FEWEST_OF_A_CLASS:
-            continue
+    flags = task.flags(answers.labels, answers.logits.shape[1]).T
+    sizes = np.array([len(np.unique(answers.groups[members])) for members in flags])
+    # Small classes tend to gain most, so a ranking without most of them would mislead.
+    if np.median(sizes) < FEWEST_OF_A_CLASS:
+        return []
+    for label in np.flatnonzero(sizes >= FEWEST_OF_A_CLASS).tolist():
+        members, images = flags[label], sizes[label]
         curve = answers.curve[:, :, label] if task.multi_label else answers.curve[members, :, 0]
         rises, means = curve[:, -1] - curve[:, 0], curve.mean(0, np.float64).round(4)
         gain = _at_twice_the_labels(curve, answers.sizes).mean() - means[-1]

@@ -1,9 +1,10 @@
 """The reports' part on whether more labels would help."""
 
 from halftone.core.markup.blocks import Block, Code, paragraph, table
-from halftone.core.markup.numbers import counted, percent
+from halftone.core.markup.numbers import counted, first_few, percent
 from halftone.evaluate.learning_curve import FEWEST_MISTAKES, FEWEST_OF_A_CLASS, POINTS_FITTED
 from halftone.evaluate.run_record import CrossValidation, RunRecord
+from halftone.metrics import class_counts
 from halftone.report.results import Results
 
 
@@ -37,6 +38,9 @@ def _class_gains(record: RunRecord, cv: CrossValidation) -> list[Block]:
         f"A class is named only if at least {FEWEST_OF_A_CLASS} of its images are scored, with "
         f"{FEWEST_MISTAKES} mistakes or more, and its curve has risen by more than chance explains."
     )
+    images = class_counts(cv.outcomes.labels, cv.outcomes.predictions, len(record.classes)).images
+    if small := [name for at, name in enumerate(record.classes) if images[at] < FEWEST_OF_A_CLASS]:
+        rule += f" Too few images to tell: {first_few(small)}."
     if not cv.gains:
         return [paragraph(f"The labels do not show which class would gain most. {rule}")]
     measure = "Average precision" if record.task.multi_label else "Recall"
