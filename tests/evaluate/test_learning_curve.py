@@ -10,6 +10,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from halftone.evaluate.intervals import headline_interval
 from halftone.evaluate.learning_curve import cross_validation
+from halftone.evaluate.run_record import RunRecord
 from halftone.models.out_of_fold import OutOfFold, TrainingSizes
 
 SIZES = np.array([100, 200, 400, 700])
@@ -67,3 +68,10 @@ def test_the_interval_of_top1_is_wilsons_and_that_of_map_is_the_bootstraps():
         random_state=random,
     )
     assert headline_interval(logits, flags)[1:] == pytest.approx(expected.confidence_interval, abs=0.01)
+
+
+def test_a_released_probes_answers_still_give_its_recorded_score(pytestconfig):
+    folder = pytestconfig.rootpath / "tests/formats/v3/probe"
+    recorded, found = RunRecord.load(folder / "run.json").cv, cross_validation(OutOfFold.load(folder), "loss")
+    assert (found.ids, found.score.value) == (recorded.ids, recorded.score.value)
+    assert found.outcomes.predictions.tolist() == recorded.outcomes.predictions.tolist()

@@ -28,8 +28,8 @@ def more_labels(results: Results, record: RunRecord, cv: CrossValidation) -> lis
     points = {f"{point.labels:,}": point for point in cv.curve}
     if cv.forecast:
         points[f"{cv.forecast.labels:,} (forecast)"] = cv.forecast
-    column = f"Cross-validated {metric}, 95 % interval"
-    blocks.append(table([{"Training labels": size, column: str(at)} for size, at in points.items()]))
+    row = {"Training labels": f"{metric} (95 % interval)"} | {size: str(at) for size, at in points.items()}
+    blocks.append(table([row]))
     return blocks + _class_gains(record, cv) if cv.forecast else blocks
 
 
@@ -53,4 +53,4 @@ def _class_gains(record: RunRecord, cv: CrossValidation) -> list[Block]:
         }
         for gain in cv.gains
     ]
-    return [table(rows), paragraph(rule)]
+    return [paragraph(rule), table(rows)]

@@ -163,7 +163,10 @@ def cross_validate(pool: Pool, settings: HeadSettings | None = None) -> OutOfFol
     points = {smaller: values for smaller, values in points.items() if smaller < size}
     points[size] = headline_parts(labels, logits)
     return OutOfFold(
-        *(values[rows] for values in (pool.ids, pool.splits, pool.groups, pool.labels)),
+        ids=pool.ids[rows],
+        splits=pool.splits[rows],
+        groups=pool.groups[rows],
+        labels=labels,
         predictions=predictions,
         logits=logits,
         curve=np.stack(list(points.values()), 1).astype(np.float32),
