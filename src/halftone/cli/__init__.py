@@ -1,22 +1,9 @@
 """The `halftone` command. Each command imports what it needs, so that the torch-free ones start at once."""
 
+from importlib import import_module
+
 import typer
 
-from halftone.cli import (
-    add,
-    check,
-    export,
-    init,
-    label,
-    predict,
-    recipe,
-    review,
-    run,
-    score,
-    serve,
-    tune,
-    upgrade,
-)
 from halftone.core.errors import run_main
 
 app = typer.Typer(
@@ -25,8 +12,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (init, add, label, upgrade, check, recipe, run, tune, predict, score, export, serve, review):
-    app.command()(getattr(module, module.__name__.rpartition(".")[2]))
+# Each command is the function of that name in the module of that name.
+COMMANDS = "init add label upgrade check recipe run tune predict score export serve review"
+for name in COMMANDS.split():
+    app.command()(getattr(import_module(f"halftone.cli.{name}"), name))
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Merges a recipe's layers. Later wins: its base, the base's `quick` block, its own keys, its own `quick`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
 from halftone.config.long_files import migrated
@@ -23,14 +23,14 @@ def layers_of(recipes: UserRecipes, name: str, derived: tuple[str, ...] = ()) ->
         return [shipped_recipe(name)]
     given = dict(recipes[name])
     base, key = given.pop("base", None), f"{PARAMS_FILE}: recipes.{name}"
-    block = _without_empty_values(given, TrainedRecipe)
+    block = _without_empty_values(given)
     if not isinstance(block.get("quick", {}), Mapping):
         raise HalftoneError(f"{key}.quick: should hold keys of the recipe (got {block['quick']!r})")
     if base is None and (name not in RECIPE_FILES or _is_complete(block)):
         if not (block.keys() & {"network", "image_size"}):
             hint = unknown_choice("shipped recipe", name, list(RECIPE_FILES))
             raise HalftoneError(f"{key}: needs a `base` or a `network`, since this is an {hint}")
-        return [_without_empty_values(migrated(name, given), TrainedRecipe)]
+        return [_without_empty_values(migrated(name, given))]
     if base in (None, name) and name in RECIPE_FILES:
         return [shipped_recipe(name), block]
     if (base := str(base)) in (chain := (*derived, name)):
@@ -46,7 +46,7 @@ def merged(layers: list[Params], quick: bool) -> Params:
     epochs = length = None
     for layer in layers:
         block = _merge(block, {key: value for key, value in layer.items() if key != "quick"})
-        if recipe_type(block) is ProbeRecipe:  # whose base may be no probe
+        if recipe_type(block) is ProbeRecipe:  # Its base may be a trained recipe.
             block = {key: value for key, value in block.items() if key in layer or key not in STEP_KEYS}
         epochs = layer.get("epochs", epochs)
         if any(map(layer.get, ("schedule", "phases", "average_from_epoch"))):
@@ -56,11 +56,8 @@ def merged(layers: list[Params], quick: bool) -> Params:
             if _kind(block, "schedule") != kind:
                 length = short.get("epochs", epochs)
     if isinstance(schedule := block.get("schedule"), Mapping) and schedule.get("epochs") is None:
-        # An invalid `epochs` is to be reported once, under its own name.
-        block["schedule"] = {
-            **schedule,
-            "epochs": length if isinstance(length, int | float) and length > 0 else None,
-        }
+        valid = isinstance(length, int | float) and length > 0  # A bad `epochs` is to be reported only once.
+        block["schedule"] = {**schedule, "epochs": length if valid else None}
     return block
 
 
@@ -87,28 +84,33 @@ def _is_complete(block: Params) -> bool:
         return False
     if recipe_type(block) is ProbeRecipe:
         return "model" in block["network"]
-    return all(
-        (block.get("epochs"), block.get("batch_size"), _kind(block, "optimizer"), _kind(block, "schedule"))
-    )
+    kinds = _kind(block, "optimizer"), _kind(block, "schedule")
+    return all(kinds) and block.keys() >= {"epochs", "batch_size"}
 
 
 def _kind(block: Params, key: str) -> Any:
     return block[key].get("name") if isinstance(block.get(key), Mapping) else None
 
 
-def _without_empty_values(block: Params, *models: Any) -> Params:
+def _without_empty_values(block: Params, prefix: str = "") -> Params:
     """An empty value inherits, unless null is one of the key's values."""
     kept = {}
     for key, value in block.items():
-        types = [model.model_fields[key].annotation for model in models if key in model.model_fields]
-        types = [one for union in types for one in (union, *get_args(union))]
-        if key == "quick" and TrainedRecipe in models:
-            types = [TrainedRecipe]
-        inner = [one for one in types if hasattr(one, "model_fields")]
-        if inner and isinstance(value, Mapping):
-            value = _without_empty_values(value, *inner)
-            if not value:
-                continue
-        if value is not None or not types or type(None) in types:
+        inherits = f"{prefix}{key}".removeprefix("quick.") in _NEVER_NULL
+        if inherits and isinstance(value, Mapping):
+            value = _without_empty_values(value, f"{prefix}{key}.") or None
+        if value is not None or not inherits:
             kept[key] = value
     return kept
+
+
+def _never_null(model: Any, prefix: str = "") -> Iterator[str]:
+    """The dotted keys of a schema that refuse null."""
+    for key, field in getattr(model, "model_fields", {}).items():
+        if field.default is not None:
+            yield prefix + key
+        for inner in (field.annotation, *get_args(field.annotation)):
+            yield from _never_null(inner, f"{prefix}{key}.")
+
+
+_NEVER_NULL = {"quick", *_never_null(TrainedRecipe)}

@@ -160,10 +160,6 @@ class Recipe(Settings):
     def fits_head(self) -> bool:
         return isinstance(self.network, PretrainedConfig) and self.network.head == "fitted"
 
-    @property
-    def is_probe(self) -> bool:
-        return isinstance(self, ProbeRecipe)
-
     def monitor(self, task: str) -> str:
         usual = "map" if task == "multi_label" else "top1" if self.balance == "none" else "balanced_top1"
         return self.metric or usual

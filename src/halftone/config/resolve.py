@@ -1,19 +1,16 @@
 """From params.yaml to the settings of one run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
+from halftone.config.data import DataSettings
 from halftone.config.layers import UserRecipes, layers_of, merged
 from halftone.config.plan import RunPlan
-from halftone.config.recipe import ImageSize, Recipe, TrainedRecipe, recipe_type
+from halftone.config.recipe import AnyRecipe, Recipe, TrainedRecipe, recipe_type
 from halftone.config.selection import Selection
 from halftone.config.training import TrainingSettings
 from halftone.core.errors import HalftoneError
-from halftone.core.params import Params, Settings, leaves, overlay, unknown_choice, validate
+from halftone.core.params import Params, leaves, overlay, unknown_choice, validate
 from halftone.core.runs import RunName
-
-
-class _SizeOverride(Settings):
-    image_size: ImageSize | None = None
 
 
 def resolve_run(params: Params, run: RunName) -> RunPlan:
@@ -33,16 +30,12 @@ def resolve_run(params: Params, run: RunName) -> RunPlan:
         block = _with_top_level_keys(block, selection, published)
     recipe = validate(type(published), block, f"recipes.{run.variant}")
 
-    data = params.get("data")
-    size = {"image_size": data.get("image_size")} if isinstance(data, Mapping) else {}
-    return RunPlan.model_validate(
-        {
-            "recipe": recipe,
-            "precision": (run.precision or selection.precision).lower(),
-            "seed": selection.seed if run.seed is None else run.seed,
-            "image_size": validate(_SizeOverride, size, "data").image_size,
-            "reduced": list(_reductions(recipe, published, params.get("limit"))),
-        }
+    return RunPlan(
+        recipe=recipe,
+        precision=(run.precision or selection.precision).lower(),
+        seed=selection.seed if run.seed is None else run.seed,
+        image_size=validate(DataSettings, params.get("data"), "data").image_size,
+        reduced=list(_reductions(recipe, published, params.get("limit"))),
     )
 
 
@@ -58,12 +51,11 @@ def _with_top_level_keys(block: Params, selection: Selection, published: Trained
     return block
 
 
-def both_presets(recipes: UserRecipes, name: str) -> tuple[Recipe, Recipe]:
+def both_presets(recipes: UserRecipes, name: str) -> tuple[AnyRecipe, AnyRecipe]:
     """The recipe under the full and the quick preset, before `training` and the top-level keys."""
     layers = layers_of(recipes, name)
-    full, quick = merged(layers, quick=False), merged(layers, quick=True)
-    kind = recipe_type(full)
-    return validate(kind, full, f"recipes.{name}"), validate(kind, quick, f"recipes.{name}.quick")
+    full, quick, key = merged(layers, quick=False), merged(layers, quick=True), f"recipes.{name}"
+    return validate(recipe_type(full), full, key), validate(recipe_type(quick), quick, f"{key}.quick")
 
 
 def teachers_of(params: Params, variant: str) -> list[str]:

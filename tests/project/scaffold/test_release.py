@@ -18,7 +18,7 @@ from halftone.core.runs import RunName
 from halftone.data.packed import PackedSplit
 from halftone.data.prepare.pins import pin_splits
 from halftone.project.scaffold import upgrade
-from halftone.project.scaffold.origin import FIRST_RELEASE, Origin
+from halftone.project.scaffold.template import FIRST_RELEASE, Origin
 from halftone.project.scaffold.upgrade import upgrade_project
 from tests.data import test_layouts as layouts
 from tests.data.datasets import write_folders

@@ -12,8 +12,7 @@ from halftone.data.images.files import is_hidden, walk_files
 from halftone.data.sources.descriptor import is_descriptor
 from halftone.data.sources.dvc_view import run_dvc
 from halftone.data.sources.location import check_exists
-from halftone.project.scaffold.origin import ORIGIN_FILE, Origin
-from halftone.project.scaffold.template import template, workflow_file
+from halftone.project.scaffold.template import ORIGIN_FILE, Origin, template, workflow_file
 
 PHOTOS_DIR = Path("data/photos")
 CORRECTIONS_FILE = "corrections.csv"
@@ -60,11 +59,8 @@ def _fill(folder: Path, data: Path, in_place: bool, undo: ExitStack) -> None:
     git("add", "--all", *paths, folder=folder)
     # That repository's ignore rules may cover a file that DVC needs in every clone.
     git("add", "--force", *files, CORRECTIONS_FILE, folder=folder)
-    identity = (
-        []
-        if has_git_identity(folder)
-        else ["-c", "user.name=Halftone", "-c", "user.email=halftone@localhost"]
-    )
+    fallback = ["-c", "user.name=Halftone", "-c", "user.email=halftone@localhost"]
+    identity = [] if has_git_identity(folder) else fallback
     git(*identity, "commit", "--message=Start a Halftone project", *paths, folder=folder)
 
 

@@ -43,13 +43,13 @@ def with_recipe_written(text: str, name: str) -> str:
         raise HalftoneError(f"recipes.{name} is a complete recipe already. Delete it to get the shipped one")
     meaning = _meaning(recipes, name)
     full, quick = (dict(leaves(block)) for block in meaning)
-    given, notes = recipes.get(name, {}), {}
-    block = {"base": given.get("base") or name}
+    given, notes = dict(leaves(recipes.get(name, {}))), {}
+    block = {"base": name}
     for key, value in full.items():
         same = key in quick and quick[key] == value
         wider = with_values(block, {key: value if same else None})
         # Where null is a value, an empty key would not inherit, so the key is left out.
-        if same or _meaning({**recipes, name: _with_given(wider, given)}, name) == meaning:
+        if same or _meaning({**recipes, name: with_values(wider, given)}, name) == meaning:
             block = wider
             if not same and key in quick and not isinstance(value, list):
                 notes[key] = f"empty is {value}, or {quick[key]} under the quick preset"
@@ -58,7 +58,7 @@ def with_recipe_written(text: str, name: str) -> str:
     document["recipes"] = document.get("recipes") or editable_yaml("{}")
     node = document["recipes"][name] = document["recipes"].get(name) or editable_yaml("{}")
     document["recipes"].fa.set_block_style()
-    _update(node, _with_given(block, given))
+    _update(node, with_values(block, given))
     for key, note in notes.items():
         *parents, last = key.split(".")
         parent = node.mlget(parents) if parents else node
@@ -71,13 +71,10 @@ def with_recipes_cut(text: str) -> str:
     """Cuts each complete copy of a shipped recipe down to the keys in which it differs."""
     recipes = parse_yaml(text, str(PARAMS_FILE)).get("recipes") or {}
     cut = {name: _differences(recipes, name) for name in recipes if name in RECIPE_FILES}
-    if all(block == recipes[name] for name, block in cut.items()):
+    # A hand-written file with braces or aliases stays as it is, and means the same.
+    if cut.items() <= recipes.items() or re.search(r"(?m)^recipes: *\{|: +[&*]\w", text):
         return text
     # Entry by entry as text, since ruamel.yaml ties a comment above a recipe to the recipe before it.
-    if editable_yaml(text)["recipes"].fa.flow_style() or re.search(r": +[&*]\w", text):
-        document = editable_yaml(text)
-        _update(document["recipes"], {k: v for k, v in (recipes | cut).items() if v})
-        return yaml_text(document)
     before, entries, after = split_entries(text, "recipes")
     for name, block in cut.items():
         entry = editable_yaml(entries[name])
@@ -131,10 +128,6 @@ def _every_key(recipe: Recipe) -> Params:
     open_keys = _FROM_WEIGHTS if recipe.network.name == "pretrained" else {}
     unset = {block: keys - getattr(recipe, block).model_fields_set for block, keys in open_keys.items()}
     return {key: value for key, value in recipe.model_dump(mode="json", exclude=unset).items() if value != {}}
-
-
-def _with_given(block: Params, given: Params) -> Params:
-    return with_values(block, dict(leaves(given)))
 
 
 def _update(node: Any, wanted: Params) -> None:

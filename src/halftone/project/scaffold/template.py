@@ -2,16 +2,19 @@
 
 import json
 import re
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from halftone.config.schema import default_params
-from halftone.core.files import PACKAGE_DIR
+from halftone.core.files import PACKAGE_DIR, text_checksum
 from halftone.core.listed_outputs import PLOTS_DIR, list_file, list_text
 from halftone.core.params import Params, editable_yaml, yaml_text
+from halftone.core.versioned import Versioned
 from halftone.data.images.files import is_hidden
 from halftone.data.sources.watching import SWITCH_FILE, switch_text
 from halftone.project.plan.release import CODE_FILE, pin_text
+from halftone.project.scaffold.stages import stage_digests
 from halftone.train.diagnostics import PROFILE_DIR
 
 # A wheel carries these beside the package; pyproject.toml lists the same ones.
@@ -21,8 +24,29 @@ TEMPLATE_PATHS = (
     *("dvc.yaml", "params.yaml", "stages", "custom/README.md", ".github/workflows"),
     *("metrics/live/scores/.gitignore", "metrics/live/curves/.gitignore"),
 )
+ORIGIN_FILE = Path(".halftone.json")
+# The first release left no such file in its projects.
+FIRST_RELEASE = Path(__file__).with_name("origin-0.1.0.json")
 
 Files = dict[str, bytes]
+
+
+class Origin(Versioned):
+    """Checksums of what Halftone put into a project, by which an upgrade tells what the user edited."""
+
+    VERSION = 2  # Version 1 also had `own_code` and `recipes`.
+
+    release: str
+    stages: dict[str, str]
+    files: dict[str, str]
+
+    @classmethod
+    def of(cls, files: Files) -> Self:
+        return cls(
+            release=metadata.version("halftone-pipeline"),
+            stages=stage_digests(files["dvc.yaml"].decode()),
+            files={name: text_checksum(content) for name, content in sorted(files.items())},
+        )
 
 
 def template_root() -> Path:
@@ -42,9 +66,9 @@ def template(prefix: str = "") -> Files:
             b"PROJECT_DIR: .\n", f"PROJECT_DIR: {json.dumps(prefix.rstrip('/'))}\n".encode()
         )
     files["data/pinned/.gitkeep"] = b""
-    return files | {
-        list_file(folder).as_posix(): list_text([]).encode() for folder in (PLOTS_DIR, PROFILE_DIR)
-    }
+    for folder in (PLOTS_DIR, PROFILE_DIR):
+        files[list_file(folder).as_posix()] = list_text([]).encode()
+    return files
 
 
 def workflow_file(prefix: str) -> str:

@@ -14,11 +14,17 @@ from halftone.core.git import git
 from halftone.core.params import PARAMS_FILE, editable_yaml, load_params, params_text, parse_yaml, yaml_text
 from halftone.data.prepare.pins import pinned_splits
 from halftone.data.readers.samples import some_of
-from halftone.project.scaffold.origin import FIRST_RELEASE, ORIGIN_FILE, Origin
 from halftone.project.scaffold.outputs import files_in_new_outputs, folders_as_files
 from halftone.project.scaffold.recipes import with_recipes_cut
 from halftone.project.scaffold.stages import stage_digests, with_entries_added, with_stages_replaced
-from halftone.project.scaffold.template import Files, template, template_root
+from halftone.project.scaffold.template import (
+    FIRST_RELEASE,
+    ORIGIN_FILE,
+    Files,
+    Origin,
+    template,
+    template_root,
+)
 
 # Users and DVC both add lines to these.
 LINE_LISTS = (".gitignore", ".dvcignore", ".gitattributes", ".dvc/.gitignore")
@@ -42,7 +48,8 @@ def upgrade_project(keep: list[Path]) -> list[str]:
     load_params()
     if template_root() == Path.cwd().resolve():
         raise HalftoneError("this is a clone of Halftone's repository, which `git pull` upgrades")
-    if not Path("dvc.yaml").is_file() or not (ORIGIN_FILE.is_file() or Path("src/halftone").is_dir()):
+    signs = ORIGIN_FILE, JOURNAL, Path("src/halftone")
+    if not Path("dvc.yaml").is_file() or not any(path.exists() for path in signs):
         raise HalftoneError("this folder is no project that `halftone init` made")
     prefix = git("rev-parse", "--show-prefix")
     old = Origin.load(ORIGIN_FILE if ORIGIN_FILE.is_file() else FIRST_RELEASE)
@@ -105,11 +112,10 @@ def _pipeline(old: Origin, new: Origin, new_text: str) -> tuple[bytes, list[str]
     merged = with_stages_replaced(text, ours, new_text)
     # A stage of the user's may use a YAML anchor that is gone.
     pipeline = parse_yaml(merged, "dvc.yaml with your stages and the new ones")
+    wanted = parse_yaml(new_text, "dvc.yaml")
     for key in ("vars", "metrics", "plots"):
         named = [_entry_name(entry) for entry in pipeline.get(key) or []]
-        if missing := [
-            entry for entry in parse_yaml(new_text, "dvc.yaml")[key] if _entry_name(entry) not in named
-        ]:
+        if missing := [entry for entry in wanted[key] if _entry_name(entry) not in named]:
             merged = with_entries_added(merged, key, missing)
     return merged.encode(), [f"dvc.yaml, stage {name}" for name in edited]
 

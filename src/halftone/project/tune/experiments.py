@@ -4,6 +4,7 @@ import json
 import signal
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -16,24 +17,30 @@ from halftone.review.revisions import Revision
 
 @dataclass
 class Experiment:
-    name: str
+    # Such as tune-8f10a-4, and e3 for its round of three epochs.
+    trial: str
+    round: str
     # The values that are searched, and those that the search sets.
     params: dict[str, Any]
     settings: dict[str, Any]
     epochs: int
-    side: RevisionResults | None = None
+    results: RevisionResults | None = None
     error: str | None = None
 
+    @property
+    def name(self) -> str:
+        return f"{self.trial}-{self.round}"
+
     def validation(self, metric: str) -> float | None:
-        records = [record for own in self.side.records.values() for record in own] if self.side else []
-        values = [record.val[metric] for record in records if metric in record.val]
+        runs = chain(*self.results.records.values()) if self.results else []
+        values = [record.val[metric] for record in runs if metric in record.val]
         return fmean(values) if values else None
 
 
 def run_all(
     experiments: Iterable[Experiment], snapshot: Snapshot, pool: Processes, jobs: int
 ) -> Iterator[Experiment]:
-    """Yields each as it ends. The next is asked for only once there is room, so it may follow from those."""
+    """Yields each as it ends. The next is drawn only when a job is free, so it can use those results."""
     waiting, running = iter(experiments), dict[str, Experiment]()
     while True:
         while len(running) < jobs and (experiment := next(waiting, None)):
@@ -61,12 +68,12 @@ def run_all(
 
 
 def _for_hydra(value: Any) -> str:
-    if isinstance(value, dict):  # whose keys take no quotes
-        return "{" + ",".join(f"{key}:{_for_hydra(own)}" for key, own in value.items()) + "}"
+    if isinstance(value, dict):  # Hydra refuses quoted keys.
+        return "{" + ",".join(f"{key}:{_for_hydra(item)}" for key, item in value.items()) + "}"
     return f"[{','.join(map(_for_hydra, value))}]" if isinstance(value, list) else json.dumps(value)
 
 
 def _load(experiment: Experiment, snapshot: Snapshot) -> bool:
     if commit := git("rev-parse", "--verify", "--quiet", snapshot.reference(experiment.name), check=False):
-        experiment.side = RevisionResults.load(Revision(experiment.name, commit))
+        experiment.results = RevisionResults.load(Revision(experiment.name, commit))
     return bool(commit)

@@ -1,7 +1,7 @@
 """Successive halving (Jamieson and Talwalkar, 2016) over settings that Optuna proposes.
 
-Each round trains afresh with its own number of epochs, so every schedule ends annealed and DVC's cache stays
-true. The rounds use a seed of their own, which leaves the project's fresh for the last comparison.
+Each round trains from scratch, so every schedule runs to its end and DVC can cache the result. The rounds use
+a separate seed, so that the project's seeds give an unbiased last comparison.
 """
 
 import math
@@ -21,7 +21,7 @@ from halftone.core.params import Params
 from halftone.core.runs import RunName
 from halftone.metrics import judging_metric
 from halftone.project.plan.stages import stage_digest
-from halftone.project.run.processes import Processes, processes
+from halftone.project.run.processes import processes
 from halftone.project.tune.experiments import Experiment, run_all
 from halftone.project.tune.proposals import Proposals
 from halftone.project.tune.snapshot import Snapshot
@@ -37,7 +37,7 @@ class Outcome:
     # Each trial's longest experiment, best first.
     trials: list[Experiment]
     baseline: Experiment
-    # Of the rounds, and of the last comparison.
+    # Spent on the rounds, and on the last comparison.
     epochs: tuple[int, int]
 
 
@@ -49,93 +49,94 @@ def short_rounds(trials: int, epochs: int) -> list[int]:
 
 class Search:
     def __init__(self, params: Params, variant: str, space: dict[str, Range], jobs: int) -> None:
-        self._selection = Selection.from_params(params)
+        selection = Selection.from_params(params)
         self._variant, self._space, self._jobs = variant, space, jobs
+        self._seeds = [selection.seed, *selection.extra_seeds]
         self._recipe, self._snapshot = resolve_run(params, RunName(variant)).recipe, Snapshot.take(params)
-        # A probe has no epochs, so each of its trials is one full fit.
-        self._epochs = self._recipe.epochs if isinstance(self._recipe, TrainedRecipe) else None
+        self._settings = {"variants": [variant], "extra_seeds": [], "compare_precisions": []}
         identity = [self._snapshot.digest, stage_digest("train"), variant, repr(space)]
         self._name, self._metric = f"tune-{json_sha256(identity)[:5]}", ""
+        # Each trial's latest experiment.
+        self._latest: dict[str, Experiment] = {}
 
     def run(self, trials: int, seeds: int | None) -> Outcome:
         (folder := scratch_dir() / "tune").mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(folder / f"{self._name}.lock", timeout=0):
                 try:
-                    with processes(stderr=True) as pool:
-                        return self._run(trials, seeds, pool)
+                    with processes(stderr=True) as self._pool:
+                        return self._run(trials, seeds or len(self._seeds))
                 finally:
                     for clone in folder.glob(f"{self._name}-*"):
                         shutil.rmtree(clone, ignore_errors=True)
         except Timeout:
-            raise HalftoneError("this very search is running already") from None
+            raise HalftoneError("the same search is running already") from None
 
-    def _run(self, trials: int, seeds: int | None, pool: Processes) -> Outcome:
-        full = self._epochs or 1
+    def _run(self, trials: int, seed_count: int) -> Outcome:
+        # A probe has no epochs: each trial is one fit.
+        full = self._recipe.epochs if isinstance(self._recipe, TrainedRecipe) else 1
         first, *later = short_rounds(trials, full)
-        longest = self._first_round(trials, first, pool)
-        alive, spent = self._ranked(longest.values()), first * len(longest)
+        alive = self._first_round(trials, first)
+        spent = first * len(self._latest)
         for epochs in later:
             alive = alive[: math.ceil(len(alive) / REDUCTION)]
             if len(alive) > 1:
                 spent += epochs * len(alive)
-                alive = self._next_round([self._short(own, epochs) for own in alive], longest, pool)
-        own_seeds = self._seeds(seeds)
-        settings = self._settings() | {"extra_seeds": own_seeds[1:]}
-        suffix = f"-{len(own_seeds)}seeds" * (len(own_seeds) > 1)
-        baseline = Experiment(f"{self._name}-baseline{suffix}", {}, settings, full)
-        runs = 1
-        # A rate that suits a short run may still diverge in a long one.
-        for best in self._ranked(longest.values()):
-            final = Experiment(f"{_trial_of(best)}-full{suffix}", best.params, settings, full)
-            self._next_round([final, *[baseline] * (runs == 1)], longest, pool)
-            runs += 1
-            if final.side:
-                break
-        longest.pop(_trial_of(baseline), None)
-        ranked = self._ranked(longest.values())
-        failed = [own for own in longest.values() if own not in ranked]
-        return Outcome(self._metric, ranked + failed, baseline, (spent, runs * full * len(own_seeds)))
+                alive = self._ranked(
+                    self._run_all(self._short(one.trial, one.params, epochs) for one in alive)
+                )
 
-    def _first_round(self, trials: int, epochs: int, pool: Processes) -> dict[str, Experiment]:
+        fresh = range(max(self._seeds) + 1, max(self._seeds) + seed_count)
+        settings = self._settings | {"extra_seeds": [*self._seeds, *fresh][1:seed_count]}
+        suffix = f"-{seed_count}seeds" if seed_count > 1 else ""
+        baseline = Experiment(self._name, f"baseline{suffix}", {}, settings, full)
+        finals: list[Experiment] = []
+        # A learning rate that suits a short run may diverge in a long one. The next best then gets its turn.
+        for best in self._ranked(self._latest.values()):
+            final = Experiment(best.trial, f"full{suffix}", best.params, settings, full)
+            finals += self._run_all([final] if finals else [final, baseline])
+            if final.results:
+                break
+        del self._latest[baseline.trial]
+        ranked = self._ranked(self._latest.values())
+        failed = [trial for trial in self._latest.values() if trial not in ranked]
+        return Outcome(self._metric, ranked + failed, baseline, (spent, len(finals) * full * seed_count))
+
+    def _first_round(self, trials: int, epochs: int) -> list[Experiment]:
         study = Proposals(scratch_dir() / "tune" / f"{self._name}.journal", self._space)
-        numbers, ended = dict[str, int](), dict[str, Experiment]()
+        numbers: dict[str, int] = {}
 
         def proposed() -> Iterator[Experiment]:
             for number in range(trials):
                 values = study.values(number)
-                # Among few choices, the same ones come up again.
+                # With few choices, Optuna repeats itself.
                 if numbers.setdefault(repr(values), number) == number:
-                    yield Experiment(
-                        f"{self._name}-{number + 1}-e{epochs}", values, self._settings(epochs), epochs
-                    )
+                    yield self._short(f"{self._name}-{number + 1}", values, epochs)
 
-        for experiment in self._finished(proposed(), pool):
-            ended[_trial_of(experiment)] = experiment
+        for experiment in self._run_all(proposed()):
             study.tell(numbers[repr(experiment.params)], self._score(experiment))
-        if not self._ranked(ended.values()):
-            cause = next(iter(ended.values())).error or "there are no validation images to rank them on"
-            raise HalftoneError(f"no trial gave a result. The first: {cause}")
-        return ended
-
-    def _next_round(
-        self, experiments: list[Experiment], longest: dict[str, Experiment], pool: Processes
-    ) -> list[Experiment]:
-        longest |= {_trial_of(own): own for own in self._finished(experiments, pool)}
-        return self._ranked(experiments)
-
-    def _finished(self, experiments: Iterable[Experiment], pool: Processes) -> Iterator[Experiment]:
-        for experiment in run_all(experiments, self._snapshot, pool, self._jobs):
-            if experiment.side and not self._metric:
-                task = experiment.side.records[self._variant][0].task
-                keeping = self._recipe.monitor(task)
-                self._metric = judging_metric(keeping, task, self._recipe.balance, experiment.side.params)
-            values = "".join(f"{key}={value} " for key, value in experiment.params.items())
-            score = experiment.validation(self._metric)
-            result = (
-                f"failed: {experiment.error}" if experiment.error else f"val {self._metric} {score or 0:.4f}"
+        if not (ranked := self._ranked(self._latest.values())):
+            cause = (
+                next(iter(self._latest.values())).error or "there are no validation images to rank them on"
             )
-            pool.say(f"{experiment.name}: {values}{result}")
+            raise HalftoneError(f"no trial gave a result. The first: {cause}")
+        return ranked
+
+    def _short(self, trial: str, params: dict[str, Any], epochs: int) -> Experiment:
+        length = {"epochs": epochs} if isinstance(self._recipe, TrainedRecipe) else {}
+        settings = self._settings | {"seed": 1000 + max(self._seeds)} | length
+        return Experiment(trial, f"e{epochs}", params, settings, epochs)
+
+    def _run_all(self, experiments: Iterable[Experiment]) -> Iterator[Experiment]:
+        for experiment in run_all(experiments, self._snapshot, self._pool, self._jobs):
+            self._latest[experiment.trial] = experiment
+            if (results := experiment.results) and not self._metric:
+                task, recipe = results.records[self._variant][0].task, self._recipe
+                self._metric = judging_metric(recipe.monitor(task), task, recipe.balance, results.params)
+            values = "".join(f"{key}={value} " for key, value in experiment.params.items())
+            score = f"val {self._metric} {experiment.validation(self._metric) or 0:.4f}"
+            outcome = f"failed: {experiment.error}" if experiment.error else score
+            self._pool.say(f"{experiment.name}: {values}{outcome}")
             yield experiment
 
     def _score(self, experiment: Experiment) -> float | None:
@@ -144,35 +145,10 @@ class Search:
         return -score if score is not None and self._metric == "loss" else score
 
     def _ranked(self, experiments: Iterable[Experiment]) -> list[Experiment]:
-        """Those with a result. A later round comes first, and the loss breaks ties."""
+        """Those with a result, best first: by round, then by score, then by loss."""
 
-        def standing(own: Experiment) -> tuple[object, ...]:
-            return (
-                "seed" not in own.settings,
-                own.epochs,
-                self._score(own),
-                -(own.validation("loss") or 0),
-                own.name,
-            )
+        def rank(one: Experiment) -> tuple[object, ...]:
+            is_final, loss = "seed" not in one.settings, one.validation("loss") or 0
+            return is_final, one.epochs, self._score(one), -loss, one.name
 
-        return sorted(
-            (own for own in experiments if self._score(own) is not None), key=standing, reverse=True
-        )
-
-    def _short(self, earlier: Experiment, epochs: int) -> Experiment:
-        return Experiment(f"{_trial_of(earlier)}-e{epochs}", earlier.params, self._settings(epochs), epochs)
-
-    def _settings(self, short_epochs: int | None = None) -> dict[str, Any]:
-        settings: dict[str, Any] = {"variants": [self._variant], "extra_seeds": [], "compare_precisions": []}
-        if short_epochs is None:
-            return settings
-        seed = 1000 + max([self._selection.seed, *self._selection.extra_seeds])
-        return settings | {"seed": seed} | ({"epochs": short_epochs} if self._epochs else {})
-
-    def _seeds(self, count: int | None) -> list[int]:
-        own = [self._selection.seed, *self._selection.extra_seeds]
-        return own if count is None else [*own, *range(max(own) + 1, max(own) + count)][:count]
-
-
-def _trial_of(experiment: Experiment) -> str:
-    return "-".join(experiment.name.split("-")[:3])
+        return sorted((one for one in experiments if self._score(one) is not None), key=rank, reverse=True)
