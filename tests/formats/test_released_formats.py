@@ -51,6 +51,7 @@ EXAMPLES = {
     "TableList": "tables.json",
     "TrainingRecord": "model/training.json",
     "OodThresholds": None,
+    "TrainingSizes": None,
 }
 MODULES = {
     name: ".".join(path.relative_to(PACKAGE_DIR.parent).with_suffix("").parts)

@@ -92,7 +92,7 @@ def _kind(block: Params, key: str) -> Any:
     return block[key].get("name") if isinstance(block.get(key), Mapping) else None
 
 
-def _without_empty_values(block: Params, prefix: str = "") -> Params:
+def _without_empty_values(block: Mapping[str, Any], prefix: str = "") -> Params:
     """An empty value inherits, unless null is one of the key's values."""
     kept = {}
     for key, value in block.items():

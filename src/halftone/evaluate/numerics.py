@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from halftone.config.recipe import Loss
+from halftone.config.recipe import Loss, TrainedRecipe
 from halftone.core.device.precision import HALF_TYPES, PrecisionPolicy, without_tf32
 from halftone.core.device.select import seed_device
 from halftone.data.loader.geometry import fit_phases
@@ -34,6 +34,7 @@ BATCHES, IMAGES_A_BATCH = 2, 16
 def examine(model: Model, train: PackedSplit, training: TrainingRecord) -> NumericsRecord:
     """Probe a model on training batches. This changes its BatchNorm statistics, so score it first."""
     recipe = model.recipe.model_copy(update={"accumulation": 1})
+    assert isinstance(recipe, TrainedRecipe)
     phase = fit_phases(recipe, train.info, model.card.network_size)[-1]
     small = [replace(phase, from_epoch=0, batch_size=min(phase.batch_size, IMAGES_A_BATCH))]
     schedule = StepSchedule(small, 1, 1, len(train), drop_last=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, PositiveFloat
 
-from halftone.config.recipe import Recipe, recipe_type
+from halftone.config.recipe import AnyRecipe, recipe_type
 from halftone.core.errors import HalftoneError
 from halftone.core.params import STORED, validate
 from halftone.core.versioned import Versioned
@@ -79,7 +79,7 @@ def size_mb(folder: Path) -> float:
     return round((folder / WEIGHTS_FILE).stat().st_size / 1e6, 2)
 
 
-def read_card(folder: Path) -> tuple[ModelCard, Recipe]:
+def read_card(folder: Path) -> tuple[ModelCard, AnyRecipe]:
     if folder.is_file():
         raise HalftoneError(f"{folder} is a file, and a model folder such as models/probe is needed here")
     for name in (CARD_FILE, WEIGHTS_FILE):

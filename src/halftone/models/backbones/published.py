@@ -3,7 +3,7 @@
 from typing import Any
 
 from halftone.config.network import PretrainedConfig
-from halftone.config.recipe import Recipe
+from halftone.config.recipe import AnyRecipe
 from halftone.core.errors import HalftoneError
 from halftone.core.params import overlay, validate
 from halftone.models.backbones import dinov2, hub
@@ -11,7 +11,7 @@ from halftone.models.backbones.licences import stated_licence
 from halftone.models.backbones.pins import pinned
 
 
-def spelled_out(recipe: Recipe) -> Recipe:
+def spelled_out(recipe: AnyRecipe) -> AnyRecipe:
     """Pinned to a commit. Where the recipe is silent, it takes its weights' statistics, crop and filter."""
     network = recipe.network
     assert isinstance(network, PretrainedConfig)

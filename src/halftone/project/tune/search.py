@@ -132,7 +132,7 @@ class Search:
             self._latest[experiment.trial] = experiment
             if (results := experiment.results) and not self._metric:
                 task, recipe = results.records[self._variant][0].task, self._recipe
-                self._metric = judging_metric(recipe.monitor(task), task, recipe.balance, results.params)
+                self._metric = judging_metric(recipe.monitor(task.name), task, recipe.balance, results.params)
             values = "".join(f"{key}={value} " for key, value in experiment.params.items())
             score = f"val {self._metric} {experiment.validation(self._metric) or 0:.4f}"
             outcome = f"failed: {experiment.error}" if experiment.error else score
