@@ -205,7 +205,7 @@ class Session:
             picked = "chosen" if label.chosen or "chosen" in words else "random" if "random" in words else ""
             if answer.action == "drop":
                 did = "copy" if view == "copies" else ""
-            elif names is None or (label.names is None and not label.dropped):
+            elif names is None or (label.names is None and view == "copies"):
                 raise HalftoneError(f"{answer.file} can be labelled or skipped only in the Label tab")
             else:
                 did = "confirmed" if {*names} == {*(label.names or ())} else "fixed"
