@@ -28,7 +28,7 @@ def main(plan: Plan) -> None:
         for view, path in zip(views, tables.paths(), strict=True):
             if path not in written:
                 splits = [
-                    PackedSplit(PREPARED_DIR, name) for name in (["train"] if view.augmented else PARTS)
+                    PackedSplit(PREPARED_DIR, name) for name in (PARTS[:1] if view.augmented else PARTS)
                 ]
                 update_table(path, view.name, view.title, splits, partial(_compute, view, splits, plan))
             written.add(path)
