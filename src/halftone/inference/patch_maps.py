@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from halftone.core.files import scratch_dir, write_cache_file
+from halftone.core.progress import track
 from halftone.data.images.framing import centre_view
 from halftone.data.packed import PackedSplit
 from halftone.features.tables import image_keys
@@ -36,7 +37,8 @@ def patch_maps(
         if not model().network.reads_tokens:
             return {}
         unsure = np.argsort(task.confidence(probe(split).logits))[:LIKELY_MISTAKES].tolist()
-        for row in {*labels, *(row for row in unsure if not files[row].exists())} - tokens.keys():
+        wanted = {*labels, *(row for row in unsure if not files[row].exists())} - tokens.keys()
+        for row in track(wanted, "Preparing heat maps"):
             images = model().normalized(centre_view(split.image(row), view, (view.crop, view.crop))[None])
             tokens[row] = model().network.patch_features(images)[0].half().cpu().numpy()  # type: ignore[operator]
             np.save(content := io.BytesIO(), tokens[row])
