@@ -122,7 +122,7 @@ def with_answers(
     del graph.output[:]
     for name, kind in _OUTPUTS.items():
         if name in written:
-            shape = ["batch", classes] if name in ("logits", "probabilities") else ["batch"]
+            shape: list[str | int] = ["batch", classes] if name in ("logits", "probabilities") else ["batch"]
             graph.output.append(helper.make_tensor_value_info(name, kind, shape))
     return model
 
