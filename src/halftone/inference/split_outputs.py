@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from halftone.core.progress import progress
 from halftone.data.packed import PackedSplit
 from halftone.features.linear import Head
 from halftone.features.tables import FeatureTable, TableList, tables_of
@@ -35,9 +36,11 @@ def split_outputs(model: "Model", split: PackedSplit, rows: np.ndarray | None = 
     loader = EvalLoader(split, view, [(chosen[own].tolist(), shape) for own, shape in groups], model.device)
     outputs = InParts(lambda images: [part.cpu().numpy() for part in model.outputs(images, rows is None)])
     batches = []
-    for _, images in loader:
-        rebalance()
-        batches += outputs(images)
+    with progress("Classifying", len(chosen)) as show:
+        for _, images in loader:
+            rebalance()
+            batches += outputs(images)
+            show.add(len(images))
     order = np.argsort(np.concatenate([own for own, _ in groups]))
     return Outputs(*(np.concatenate(parts)[order] for parts in zip(*batches, strict=True)))
 
