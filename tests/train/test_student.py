@@ -19,11 +19,13 @@ from halftone import api
 from halftone.core.errors import HalftoneError
 from halftone.core.runs import RunName
 from halftone.data.packed import PREPARED_DIR, PackedSplit
+from halftone.evaluate.run_record import RunRecord
 from halftone.features.linear import Head
 from halftone.features.tables import FeatureTable, TableList, tables_of
 from halftone.inference.export.write import Options, export_onnx
 from halftone.project.plan.checks import checked_runs
 from halftone.project.plan.plans import LivePlan
+from halftone.review.staleness import run_problems
 from halftone.task import MULTI_LABEL, SINGLE_LABEL, Batch
 from halftone.train.distil import Distillation, Lesson
 from halftone.train.teachers import teacher_dir
@@ -205,6 +207,7 @@ def test_a_teacher_is_trained_and_run_once_however_it_is_asked_for(taught, capsy
     assert Path("data/teachers/runs/student.json").read_text() != note
 
 
+@pytest.mark.slow
 def test_a_student_can_teach_and_its_export_holds_only_the_network_and_its_head(taught):
     params = taught({"variants": ["pupil"], "recipes.pupil": {"base": "student", "teacher": "student"}})
     trained(params, "pupil")
@@ -253,6 +256,7 @@ def test_a_student_keeps_its_last_epoch_that_is_not_below_its_start(taught):
     assert record.kept_epoch == max(epoch for epoch, rank in enumerate(ranks) if rank >= ranks[0]) > 0
 
 
+@pytest.mark.slow
 def test_a_student_learns_several_labels_an_image(dataset, tiny_dinov2):
     photos = write_partly_labelled(dataset.with_name("tagged"), several_labels=True)
     changes = {"epochs": 6, "training.balance": "loss", "data.label_separator": ";", **MIXING}
@@ -310,6 +314,16 @@ def test_a_captured_student_gives_the_bytes_of_an_eager_and_a_resumed_one(taught
 def test_a_teacher_that_cannot_be_is_refused_by_the_plan(dataset, tiny_dinov2, changes, message):
     with pytest.raises(HalftoneError, match=message):
         checked_runs(student_params(tiny_dinov2, dataset, changes))
+
+
+@pytest.mark.slow
+def test_review_finds_a_student_stale_once_its_teachers_settings_change(taught):
+    run_stages(params := taught({"epochs": 1}), "train@student", "evaluate@student")
+    run = RunName("student")
+    record = RunRecord.load(run.scores_dir / "run.json")
+    assert not run_problems(params, run, record, None)
+    params["recipes"]["probe"]["init"] = {"head_decay": 2.5}
+    assert run_problems(params, run, record, None) == ["trained with another teacher.recipe.init.head_decay"]
 
 
 def test_a_student_run_by_hand_asks_for_its_teacher(dataset, tiny_dinov2):

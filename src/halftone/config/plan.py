@@ -1,8 +1,8 @@
 """What a stage is told. It never reads params.yaml, which may have changed since DVC keyed the stage."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
-from pydantic import BaseModel
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from halftone.config.recipe import AnyRecipe
 from halftone.config.selection import PrecisionSetting
@@ -20,6 +20,12 @@ class RunPlan(BaseModel, frozen=True):
     image_size: int | None
     # How the run falls short of its recipe, in words.
     reduced: list[str]
+    # A student's weights follow from its teacher's settings too.
+    teacher: "RunPlan | None" = None
+
+    @model_serializer(mode="wrap")
+    def _teacher_only_if_any(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in dump(self).items() if key != "teacher" or value}
 
 
 class PlannedRun(BaseModel, frozen=True):

@@ -13,7 +13,8 @@ from halftone.core.params import Params, leaves, overlay, unknown_choice, valida
 from halftone.core.runs import RunName
 
 
-def resolve_run(params: Params, run: RunName) -> RunPlan:
+def resolve_run(params: Params, run: RunName, students: tuple[str, ...] = ()) -> RunPlan:
+    """`students` are the variants that led to this one through their teachers."""
     selection = Selection.from_params(params)
     if run.variant not in selection.recipe_names:
         raise HalftoneError(unknown_choice("variant", run.variant, selection.recipe_names))
@@ -36,7 +37,23 @@ def resolve_run(params: Params, run: RunName) -> RunPlan:
         seed=selection.seed if run.seed is None else run.seed,
         image_size=validate(DataSettings, params.get("data"), "data").image_size,
         reduced=list(_reductions(recipe, published, params.get("limit"))),
+        teacher=_teacher_plan(params, recipe.teacher, (*students, run.variant), selection.recipe_names),
     )
+
+
+def _teacher_plan(
+    params: Params, teacher: str | None, students: tuple[str, ...], names: list[str]
+) -> RunPlan | None:
+    """Always the teacher's main run, which a student's extra seeds and precisions share."""
+    if teacher is None:
+        return None
+    key = f"recipes.{students[-1]}.teacher"
+    if teacher not in names:
+        raise HalftoneError(f"{key}: {unknown_choice('recipe', teacher, names)}")
+    if teacher in students:
+        cycle = " -> ".join([*students[students.index(teacher) :], teacher])
+        raise HalftoneError(f"{key}: a recipe cannot be its own teacher ({cycle})")
+    return resolve_run(params, RunName(teacher), students)
 
 
 def _with_top_level_keys(block: Params, selection: Selection, published: TrainedRecipe) -> Params:
@@ -60,16 +77,8 @@ def both_presets(recipes: UserRecipes, name: str) -> tuple[AnyRecipe, AnyRecipe]
 
 def teachers_of(params: Params, variant: str) -> list[str]:
     """The variant's teacher, that one's teacher and so on, in the order in which they must be trained."""
-    names, chain = Selection.from_params(params).recipe_names, [variant]
-    while (teacher := resolve_run(params, RunName(chain[-1])).recipe.teacher) is not None:
-        key = f"recipes.{chain[-1]}.teacher"
-        if teacher not in names:
-            raise HalftoneError(f"{key}: {unknown_choice('recipe', teacher, names)}")
-        if teacher in chain:
-            circle = " -> ".join([*chain[chain.index(teacher) :], teacher])
-            raise HalftoneError(f"{key}: a recipe cannot be its own teacher ({circle})")
-        chain.append(teacher)
-    return chain[:0:-1]
+    teacher = resolve_run(params, RunName(variant)).recipe.teacher
+    return [*teachers_of(params, teacher), teacher] if teacher else []
 
 
 def quick_keys(params: Params, variant: str) -> list[str]:

@@ -59,6 +59,7 @@ def _work(record: RunRecord) -> dict[str, object]:
     return record.plan | {
         "seed": None,
         "reduced": None,
+        "teacher": None,
         # What `auto` became.
         "precision": record.precision,
         "recipe": recipe | free,

@@ -25,7 +25,7 @@ def is_stale(project, side):
 def test_the_daily_workflow(dvc_project):
     project = dvc_project
     expected = ["plan", "download", "preprocess", "features", "audit", "train@tiny", "evaluate@tiny"]
-    expected += ["profile", "plot"]
+    expected += ["teach", "profile", "plot"]
     assert sorted(stages_run(project, "repro")) == sorted(expected)
     released = {"top1", "loss", "images_per_s", "peak_memory_mb"}
     assert set(summary(project)["tiny"]) == released | {"val_top1", "balanced_top1"}

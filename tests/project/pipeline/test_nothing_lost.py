@@ -104,7 +104,7 @@ def test_an_edit_in_mid_run_never_reaches_the_cache(dvc_project):
 )
 @pytest.mark.long
 def test_code_that_changed_after_the_plan_is_refused(dvc_project, source):
-    run(dvc_project, "dvc", "repro", "audit")
+    run(dvc_project, "dvc", "repro", "teach")
     append(dvc_project / source)
     assert "changed since `plan` ran" in refusal(dvc_project, "dvc", "repro", "--single-item", "train@tiny")
     assert trained(dvc_project, "repro", "train@tiny") == ["train@tiny"]
@@ -163,7 +163,7 @@ def test_a_broken_link_and_a_name_that_is_not_utf_8_are_named(dvc_project, photo
 
 def test_a_finished_training_outlives_dvc(dvc_project):
     project = dvc_project
-    run(project, "dvc", "repro", "audit")
+    run(project, "dvc", "repro", "teach")
     # A stage's `python` that kills DVC as soon as the training has succeeded.
     (project.parent / "bin").mkdir()
     (python := project.parent / "bin/python").write_text(f'#!/bin/sh\n"{sys.executable}" "$@" && kill -9 0\n')
