@@ -20,10 +20,9 @@ def propose_folders(root: Folder) -> list[Part]:
         return _split_parts(top)
     if not top.folders or _are_flat_splits(top):
         return []
-    within = splits_among({name for folder in top.folders.values() for name in folder.folders})
-    if within and all(
-        not folder.images and folder.folders.keys() <= within.keys() for folder in top.folders.values()
-    ):
+    classes = top.folders.values()
+    within = splits_among({name for folder in classes for name in folder.folders})
+    if within and all(not folder.images and folder.folders.keys() <= within.keys() for folder in classes):
         return [Part(images=f"{top.path}/*/{name}", split=split) for name, split in within.items()]
     return [Part(images=top.path)]
 
@@ -58,13 +57,12 @@ def _check_classes(part: Part, parts: list[Part], parent: Folder) -> None:
     for name, folder in classes.items():
         if len(repeated := folder.folders.keys() & classes.keys() - {name}) > 1:
             without = part.changed(exclude=[escape(folder.path)])
+            added = part.changed(images=folder.path)
             raise AmbiguousLayout(
                 f"{folder.path} repeats the class folders beside it ({some_of(sorted(repeated))})",
                 {
                     "If it is a second copy": instead(without),
-                    "If it holds more images of those classes": instead(
-                        without, part.changed(images=folder.path)
-                    ),
+                    "If it holds more images of those classes": instead(without, added),
                     "If it is a class": parts,
                 },
             )
@@ -107,19 +105,16 @@ def _are_flat_splits(top: Folder) -> bool:
 
 def _unwrap(folder: Folder) -> Folder:
     """Descend through wrapper folders to the one that holds the splits or the classes."""
-    while True:
-        if len(folder.folders) == 1 and (only := next(iter(folder.folders.values()))).folders:
-            folder = only
-            continue
-        wrappers = [child for child in folder.folders.values() if len(_splits(child)) > 1]
-        if _splits(folder) or not wrappers:
-            return folder
-        if len(wrappers) > 1:
-            raise AmbiguousLayout(
-                f"several folders have their own splits ({some_of([child.path for child in wrappers])})",
-                {f"If {child.path} is the one to use": _split_parts(child) for child in wrappers},
-            )
-        folder = wrappers[0]
+    inner = list(folder.folders.values())
+    if len(inner) == 1 and inner[0].folders:
+        return _unwrap(inner[0])
+    wrappers = [] if _splits(folder) else [child for child in inner if len(_splits(child)) > 1]
+    if len(wrappers) > 1:
+        raise AmbiguousLayout(
+            f"several folders have their own splits ({some_of(child.path for child in wrappers)})",
+            {f"If {child.path} is the one to use": _split_parts(child) for child in wrappers},
+        )
+    return _unwrap(wrappers[0]) if wrappers else folder
 
 
 def _split_parts(top: Folder) -> list[Part]:

@@ -14,7 +14,7 @@ from halftone.core.errors import HalftoneError
 from halftone.core.params import yaml_text
 from halftone.data.packed import Split
 from halftone.data.readers.names import Untagged, splits_among
-from halftone.data.readers.samples import without_extension
+from halftone.data.readers.samples import some_of, without_extension
 from halftone.data.sources.files import SourceFile
 from halftone.data.tables.catalog import Catalog
 from halftone.data.tables.columns import as_list
@@ -87,11 +87,7 @@ class Folder:
 
 class Inventory:
     def __init__(
-        self,
-        images: list[SourceFile],
-        others: list[SourceFile],
-        settings: DataSettings,
-        layout: Sequence[Part],
+        self, images: list[SourceFile], others: list[SourceFile], settings: DataSettings, layout: list[Part]
     ) -> None:
         self.images, self.root, self.settings = images, Folder.holding(images), settings
         self.untagged = Untagged(settings.unlabelled)
@@ -102,7 +98,12 @@ class Inventory:
         self.catalog = Catalog(self.index, others, settings.labels_encoding, names)
 
     def table_of(self, part: Part) -> Table:
-        return self.catalog.only(part.table or "", "layout: table")
+        name, key, file_of = part.table or "", "layout: table", self.catalog.file_of
+        if not (tables := self.catalog.named(name, key)):
+            raise HalftoneError(f"{key}: no column of {name} names any image, such as {self.images[0].name}")
+        if len(sheets := [t.name for t in tables if file_of(t.name) == file_of(tables[0].name)]) > 1:
+            raise HalftoneError(f"{key}: several sheets of {name} name images. Give one of {some_of(sheets)}")
+        return tables[0]
 
     def split_of(self, path: str, label: str = "") -> Split | None:
         """The innermost split among a file's folders. A folder with the label's name is a class."""

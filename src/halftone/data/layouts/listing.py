@@ -34,12 +34,8 @@ class Listing:
 
     def __init__(self, table: Table, named_split: Split | None, inventory: Inventory) -> None:
         """`named_split` is the split that the table's own name stands for."""
-        self.table, self.name, self.named_split, self.untagged = (
-            table,
-            table.name,
-            named_split,
-            inventory.untagged,
-        )
+        self.table, self.name, self.named_split = table, table.name, named_split
+        self.untagged = inventory.untagged
         self._given_labels = as_list(inventory.settings.label_column)
         self.group_column = table.find(inventory.settings.group_column)
         file_column = table.find(inventory.settings.file_column) or table.file_column()
@@ -97,9 +93,7 @@ class Listing:
         if self.has_label_column:
             given = [self.table.require("data.label_column", name) for name in self._given_labels]
             return [given] if len(given) > 1 else [*(given or self.table.label_columns)]
-        flags = [
-            name for name, cells in self.plain_columns.items() if is_flag_column(cells) and not name.isdigit()
-        ]
+        flags = [c for c, cells in self.plain_columns.items() if is_flag_column(cells) and not c.isdigit()]
         flags = flags if len(flags) > 1 else []
         varied = [
             name
@@ -151,12 +145,8 @@ class _Column:
     # Each image's cell, and its folder.
     pairs: list[tuple[str, str]] = field(default_factory=list)
 
-    @property
-    def tables(self) -> list[str]:
-        return [part.table or "" for part in self.parts]
-
     def __str__(self) -> str:
-        return f"{self.name!r} of {some_of(self.tables, 2)}"
+        return f"{self.name!r} of {some_of((str(part.table) for part in self.parts), 2)}"
 
     @property
     def sounds_like_labels(self) -> bool:
@@ -201,7 +191,7 @@ def tables_give_labels(beside: list[Listing], folders: list[Part], labels: Mappi
         _check_folders_are_classes(beside, folders, labels)
         return False
     # Folders such as `batch1`, each with a table of its own or with one that is named for labels.
-    tables = competing[0].tables
+    tables = [str(part.table) for part in competing[0].parts]
     one_each = len({table.rpartition("/")[0] for table in tables}) == len(classes)
     are_batches = all(_BATCH.fullmatch(plain(name)) for name in classes) and not competing[0].names_groups
     if len(competing) == 1 and are_batches and (one_each or all(map(is_named_for_labels, tables))):
@@ -219,9 +209,8 @@ def _columns(listings: list[Listing], labels: Mapping[str, str]) -> list[_Column
         choices = list(listing.likely_labels)
         if not listing.has_label_column:  # a column that is constant in one batch may vary between batches
             known = {name for choice in choices for name in as_list(choice)}
-            choices += (
-                c for c, cells in listing.plain_columns.items() if c not in known and len(set(cells)) == 1
-            )
+            constant = (name for name, cells in listing.plain_columns.items() if len(set(cells)) == 1)
+            choices += (name for name in constant if name not in known)
         for choice in choices:
             column = columns.setdefault(tuple(map(plain, as_list(choice))), _Column(choice))
             column.parts.append(listing.part.changed(label_column=choice))

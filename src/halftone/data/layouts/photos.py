@@ -11,6 +11,7 @@ from halftone.config.data import DataSettings
 from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
 from halftone.data.images.decode import BadImage, decode_image
+from halftone.data.images.files import is_image
 from halftone.data.layouts.folders import CONTAINER_NAMES
 from halftone.data.layouts.inventory import AmbiguousLayout, Inventory, is_excluded, is_material
 from halftone.data.layouts.proposal import DETECTION_KEYS, Proposal, with_groups
@@ -30,9 +31,15 @@ _MASK_FOLDER = re.compile(r"(?i).*(mask|trimap|annotation|segment|ground.?truth)
 _PAIRS_LOOKED_AT = 6
 
 
-def read_photos(
-    images: list[SourceFile], others: list[SourceFile], settings: DataSettings, layout: list[Part] | None
-) -> Source:
+def read_photos(files: list[SourceFile], settings: DataSettings, layout: list[Part] | None) -> Source:
+    images, others = list[SourceFile](), list[SourceFile]()
+    for file in files:
+        (images if is_image(file.name, file.content.open) else others).append(file)
+    if not images:
+        raise HalftoneError(
+            "dataset: found no images, CIFAR batches, IDX files or parquet with images and labels"
+            + (f" among {some_of(file.name for file in files)}" if files else "")
+        )
     layout = layout or ([_ALL_UNLABELLED] if settings.labels_from == "none" else [])
     masks, notes = [] if layout else _mask_patterns(images), list[str]()
     left_out = {image.name: None for image in images if is_excluded(image.name, masks)}
@@ -85,18 +92,13 @@ def _check_coverage(source: Source, parts: list[Part], inventory: Inventory) -> 
             {"If a cell holds several labels": separated, "If each cell is one label": parts},
         )
     used, unlabelled = ({sample.name for sample in group} for group in (source.samples, source.unlabelled))
-    in_doubt = (
-        source.findings.lines["files_without_rows"] if _rows_may_be_missing(source, parts, inventory) else ()
-    )
-    waiting = unlabelled.difference(in_doubt)
-    images = [image for image in inventory.images if image.name not in waiting]
-    left = [
-        image.name for image in images if image.name not in used and not any(map(is_held_back, image.folders))
-    ]
+    in_doubt = _rows_may_be_missing(source, parts, inventory)
+    waiting = unlabelled.difference(source.findings.lines["files_without_rows"] if in_doubt else ())
+    images = [image.name for image in inventory.images if image.name not in waiting]
+    left = [name for name in images if name not in used and _needs_label(name)]
     lost_split = next(filter(None, map(inventory.split_of, left)), None)
-    if used and (
-        is_material(len(left), len(images)) or lost_split not in (None, *map(inventory.split_of, used))
-    ):
+    loses_a_split = lost_split not in (None, *map(inventory.split_of, used))
+    if used and (is_material(len(left), len(images)) or loses_a_split):
         places = Counter(name.rpartition("/")[0] or "the top folder" for name in left).most_common()
         advice = ""
         if all(isinstance(part.label_column, list) for part in parts) and settings.task == "auto":
@@ -111,15 +113,18 @@ def _check_coverage(source: Source, parts: list[Part], inventory: Inventory) -> 
         raise HalftoneError("data.label_separator is set, but the labels do not come from a table")
 
 
+def _needs_label(name: str) -> bool:
+    return not any(map(is_held_back, name.split("/")[:-1]))
+
+
 def _for_the_rest(parts: list[Part]) -> dict[str, list[Part]]:
     """Layouts for data in which `parts` leave images out."""
     candidates = {"If they should be left out": parts}
     if not any(part.table for part in parts):
         candidates["If they have no labels yet"] = [*parts, _ALL_UNLABELLED.changed(rest=True)]
     if lists := [part for part in parts if part.table and not part.label_column]:
-        folders = lists[0].changed(
-            table=None, file_column=None, split_column=None, group_column=None, split=None
-        )
+        table_keys = ("table", "file_column", "split_column", "group_column", "split")
+        folders = lists[0].changed(**dict.fromkeys(table_keys))
         candidates["If the lists should be ignored"] = [folders]
         if all(part.split in ("val", "test") for part in lists):
             rest = folders.changed(split="train", rest=True)
@@ -130,8 +135,7 @@ def _for_the_rest(parts: list[Part]) -> dict[str, list[Part]]:
 def _rows_may_be_missing(source: Source, parts: list[Part], inventory: Inventory) -> bool:
     """Whether the images without a row may have labels that were not read. If not, they are unlabelled."""
     lines, settings = source.findings.lines, inventory.settings
-    rest = {name for name in lines["files_without_rows"] if not any(map(is_held_back, name.split("/")[:-1]))}
-    if not rest:
+    if not (rest := set(filter(_needs_label, lines["files_without_rows"]))):
         return False
     labelled, classes = [sample.name for sample in source.samples], set(map(str.casefold, source.classes))
     in_class_folders = sum(not classes.isdisjoint(name.casefold().split("/")[:-1]) for name in rest)
@@ -164,9 +168,7 @@ def _has_no_labels(source: Source, parts: list[Part], inventory: Inventory) -> b
 def _check_no_labels_are_missed(source: Source, inventory: Inventory, has_masks: bool) -> list[str]:
     """Before all images are taken as unlabelled. Returns notes on where else labels could be."""
     catalog, unlabelled = inventory.catalog, {"If the images have no labels yet": [_ALL_UNLABELLED]}
-    tables = [
-        file for name, file in catalog.files.items() if is_surely_table(file) and name not in catalog.sidecars
-    ]
+    tables = [f for f in catalog.files.values() if is_surely_table(f) and f.name not in catalog.sidecars]
     if tables and not catalog.tables:
         named = tables[0].name not in catalog.failures and first_image_name(catalog.grids(tables[0]))
         raise AmbiguousLayout(
@@ -228,14 +230,12 @@ def _mask_patterns(images: list[SourceFile]) -> list[str]:
             sizes[folder] += 1
             if partner := by_stem.get(stem) or by_stem.get(plain):
                 pairs[folder].append((image, partner))
-
-    def are_masks(found: list[tuple[SourceFile, SourceFile]]) -> bool:
+    patterns = []
+    for pattern, found in pairs.items():
         some = found[:: math.ceil(len(found) / _PAIRS_LOOKED_AT)]
-        return all(_is_flat(mask) and not _is_flat(photo) for mask, photo in some)
-
-    return [
-        glob for glob, found in pairs.items() if len(found) > max(1, sizes[glob] / 2) and are_masks(found)
-    ]
+        if len(found) > max(1, sizes[pattern] / 2) and all(_is_flat(a) and not _is_flat(b) for a, b in some):
+            patterns.append(pattern)
+    return patterns
 
 
 def _mask_folder(image: SourceFile) -> str:

@@ -223,11 +223,10 @@ def with_groups(parts: list[Part], inventory: Inventory) -> list[Part]:
     ]
     grouped = []
     for part, table in zip(parts, part_tables, strict=True):
-        if not (part.group_column or any(join.group_column for join in part.join)):
-            part = (
-                part.changed(group_column=having[table])
-                if table in having
-                else part.changed(join=part.join + joins)
-            )
-        grouped.append(part)
+        if part.group_column or any(join.group_column for join in part.join):
+            grouped.append(part)
+        elif table in having:
+            grouped.append(part.changed(group_column=having[table]))
+        else:
+            grouped.append(part.changed(join=part.join + joins))
     return grouped

@@ -7,7 +7,7 @@ and the rest become samples.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 
 from halftone.config.layout import Part
@@ -15,19 +15,10 @@ from halftone.core.errors import HalftoneError
 from halftone.data.layouts.inventory import Inventory, is_excluded
 from halftone.data.packed import Split
 from halftone.data.readers.names import column_splits, split_named
-from halftone.data.readers.samples import (
-    UNLABELLED,
-    Findings,
-    Sample,
-    Source,
-    some_of,
-    tidy_label,
-    without_extension,
-)
+from halftone.data.readers.samples import UNLABELLED, Sample, Source, some_of, tidy_label, without_extension
 from halftone.data.sources.files import SourceFile
 from halftone.data.tables.cells import label_reader
 from halftone.data.tables.columns import FILE_NAMES, as_list, likeliest, matching_column
-from halftone.data.tables.file_index import Likeness
 from halftone.data.tables.table import Row, Table
 
 # Roboflow names the altered copies of one photo NAME_jpg.rf.HASH.jpg.
@@ -47,47 +38,46 @@ class Annotation:
     part: Part
     group: str | None = None
     where: str = ""
-    strength: tuple[int, Likeness] = (0, Likeness.NAME)
+    strength: tuple[int, int] = (0, 0)  # how surely its row names the file, as in `Match`
     # Its label cell is empty, unlike a row of zeros or `[]`, which say that no class applies.
     is_blank: bool = False
+
+    def unlabelled(self) -> Sample:
+        return Sample(self.file.name, "", self.file.content, self.split, group=self.group)
 
 
 def read_layout(parts: Sequence[Part], inventory: Inventory, task: str = "auto") -> Source:
     source = Source("; ".join(dict.fromkeys(map(_in_words, parts))), [])
-    findings = source.findings
-    entries = _strongest(_in_one_spelling(_annotate(parts, inventory, findings), findings), findings)
+    notes, lines = source.findings.notes, source.findings.lines
+    entries, missing = _annotate(parts, inventory, notes)
+    _unify_spelling(entries, notes)
+    entries = _strongest(entries, missing)
+    lines["rows_without_files"] += missing
+    rowless = _without_rows(entries, parts, inventory, notes)
+    names = (entry.file.name for entry in rowless)
+    lines["files_without_rows"] += (name for name in names if name not in inventory.untagged_folders)
+
     untagged = inventory.untagged.among({label for entry in entries for label in entry.labels})
     waiting = [entry for entry in entries if entry.is_blank or untagged.intersection(entry.labels)]
-    waiting += _without_rows(entries, parts, inventory, findings)
-    tagged = []
+    entries = [entry for entry in entries if not (entry.labels and untagged.issuperset(entry.labels))]
     for entry in entries:
-        if untagged.isdisjoint(entry.labels):
-            tagged.append(entry)
-        elif labels := tuple(label for label in entry.labels if label not in untagged):
-            tagged.append(replace(entry, labels=labels))
-    source.samples = _samples(tagged, task, findings)
+        entry.labels = tuple(label for label in entry.labels if label not in untagged)
+    source.samples = _samples(entries, task, notes)
 
     excluded = [pattern for part in parts for pattern in part.exclude]
     unlabelled = {
         file.name: Sample(file.name, "", file.content, inventory.split_of(file.name))
         for file in inventory.images
         if file.name in inventory.untagged_folders and not is_excluded(file.name, excluded)
-    }
-    for entry in waiting:
-        unlabelled[entry.file.name] = Sample(
-            entry.file.name, "", entry.file.content, entry.split, group=entry.group
-        )
-    source.unlabelled = [
-        unlabelled[name] for name in sorted(unlabelled.keys() - {s.name for s in source.samples})
-    ]
+    } | {entry.file.name: entry.unlabelled() for entry in waiting + rowless}
+    labelled = {sample.name for sample in source.samples}
+    source.unlabelled = [unlabelled[name] for name in sorted(unlabelled.keys() - labelled)]
     if name := next((part.class_names for part in parts if part.class_names), None):
-        lines = inventory.catalog.lines(inventory.catalog.find(name, "layout: class_names")[0])
-        if not (names := numbered_names(source.classes, lines)):
-            labels_found = some_of(sorted(source.classes))
-            raise HalftoneError(
-                f"layout: the {len(lines)} lines of {name} do not fit the labels {labels_found}"
-            )
-        source.class_names = names
+        listed = inventory.catalog.lines(inventory.catalog.find(name, "layout: class_names")[0])
+        source.class_names = numbered_names(source.classes, listed)
+        if not source.class_names:
+            labels = some_of(sorted(source.classes))
+            raise HalftoneError(f"layout: the {len(listed)} lines of {name} do not fit the labels {labels}")
     return source
 
 
@@ -98,7 +88,10 @@ def numbered_names(labels: set[str], names: list[str]) -> dict[str, str]:
     return fitting[0] if len(fitting) == 1 else {}
 
 
-def _annotate(parts: Sequence[Part], inventory: Inventory, findings: Findings) -> list[Annotation]:
+def _annotate(
+    parts: Sequence[Part], inventory: Inventory, notes: list[str]
+) -> tuple[list[Annotation], list[str]]:
+    """What the parts say of the files, and the rows that name no file."""
     entries = list[Annotation]()
     unmatched: dict[tuple[str | None, int], list[str]] = defaultdict(list)
     for part in sorted(parts, key=lambda part: part.rest):
@@ -112,13 +105,10 @@ def _annotate(parts: Sequence[Part], inventory: Inventory, findings: Findings) -
         for file, label in () if part.table else scope.values():
             split = inventory.split_of(file.name, label) if part.split == "folders" else part.split
             found.append(Annotation(file, (label,) if label else (), split, part))
-        entries += _joined(found, part, inventory, scope, findings)
+        entries += _joined(found, part, inventory, scope, notes)
     # A row is missing only if no part that reads its table found its file.
     readers = Counter(part.table for part in parts)
-    findings.lines["rows_without_files"] += (
-        texts[0] for (table, _), texts in unmatched.items() if len(texts) == readers[table]
-    )
-    return entries
+    return entries, [texts[0] for (table, _), texts in unmatched.items() if len(texts) == readers[table]]
 
 
 def _scope(part: Part, inventory: Inventory) -> Scope:
@@ -158,7 +148,7 @@ def _from_table(part: Part, inventory: Inventory, scope: Scope) -> tuple[list[An
     entries, missing, in_scope = [], {}, f"in {part.images} without {part.exclude}, {part.rest}"
     for row in table.rows:
         cell = table.value(row, file_column)
-        where, match = f"{table.name} line {row.line}", inventory.index.match(cell)
+        where, match = table.where(row), inventory.index.match(cell)
         files = match and inventory.index.narrowed(match.files, in_scope, lambda f: [f.name in scope], True)
         if not match or not files:
             missing[row.line] = f"{where}: {cell or '(no file name)'}"
@@ -180,9 +170,8 @@ def _from_table(part: Part, inventory: Inventory, scope: Scope) -> tuple[list[An
             split = inventory.split_of(file.name, label)
         group = table.value(row, group_column) or None
         is_blank = len(label_columns) == 1 and not table.value(row, label_columns[0])
-        entries.append(
-            Annotation(file, labels, split, part, group, f"{where}: {cell}", match.strength, is_blank)
-        )
+        strength = (match.depth, match.likeness)
+        entries.append(Annotation(file, labels, split, part, group, f"{where}: {cell}", strength, is_blank))
     return entries, missing
 
 
@@ -194,7 +183,7 @@ def _by_file(entries: Iterable[Annotation]) -> defaultdict[str, list[Annotation]
 
 
 def _joined(
-    entries: list[Annotation], part: Part, inventory: Inventory, scope: Scope, findings: Findings
+    entries: list[Annotation], part: Part, inventory: Inventory, scope: Scope, notes: list[str]
 ) -> list[Annotation]:
     """The part's annotations, with the splits and groups that its joined tables give the same files."""
     if not part.join:
@@ -220,26 +209,25 @@ def _joined(
                 setattr(entry, key, value)
     tables = [join.table for join in part.join if join.split or join.split_column]
     if tables and (unlisted := sum(entry.split is None for entry in entries if entry.labels)):
-        findings.notes.append(
+        notes.append(
             f"{unlisted:,} image(s) have no split in {some_of(tables)}, and join the training images."
         )
     return entries
 
 
-def _in_one_spelling(entries: list[Annotation], findings: Findings) -> list[Annotation]:
+def _unify_spelling(entries: list[Annotation], notes: list[str]) -> None:
     """`Cat` typed into a table is the class `cat`. `A` and `a` stay apart, and so do two folders."""
     uses = Counter((label, not entry.part.label_column) for entry in entries for label in entry.labels)
     ranked = [label for label, _ in sorted(uses, key=lambda use: (use[1], uses[use], use[0]))]
     usual = {label.casefold(): label for label in ranked if sum(map(str.isalpha, label)) > 2}
     typed = {label: usual.get(label.casefold(), label) for label in ranked if (label, True) not in uses}
     if changes := [f"{old!r} is {new!r}" for old, new in typed.items() if old != new]:
-        findings.notes.append(f"Labels that differ only in letter case are one class: {some_of(changes)}.")
+        notes.append(f"Labels that differ only in letter case are one class: {some_of(changes)}.")
         for entry in entries:
             entry.labels = tuple(dict.fromkeys(typed.get(label, label) for label in entry.labels))
-    return entries
 
 
-def _strongest(entries: list[Annotation], findings: Findings) -> list[Annotation]:
+def _strongest(entries: list[Annotation], missing: list[str]) -> list[Annotation]:
     """Where one row names a file exactly, a row that only resembles its name is about a missing file."""
     kept = []
     for rows in _by_file(entries).values():
@@ -248,7 +236,7 @@ def _strongest(entries: list[Annotation], findings: Findings) -> list[Annotation
             if row.strength == best.strength or row.part is not best.part:
                 by_part[id(row.part)].append(row)
             else:
-                findings.lines["rows_without_files"].append(row.where)
+                missing.append(row.where)
         kept += _reconciled(list(by_part.values()))
     return kept
 
@@ -261,9 +249,8 @@ def _reconciled(by_part: list[list[Annotation]]) -> list[Annotation]:
         if earlier is None:
             kept.append(rows)
         elif rows[0].labels and {frozenset(r.labels) for r in rows} != {frozenset(r.labels) for r in earlier}:
-            first, second = (
-                p.table or f"the folder {p.images or '.'}" for p in (earlier[0].part, rows[0].part)
-            )
+            parts = (earlier[0].part, rows[0].part)
+            first, second = (part.table or f"the folder {part.images or '.'}" for part in parts)
             raise HalftoneError(
                 f"{first} and {second} give {rows[0].file.name} different labels. Set data.labels_file to "
                 f"the one to use, or leave one out with data.exclude"
@@ -272,7 +259,7 @@ def _reconciled(by_part: list[list[Annotation]]) -> list[Annotation]:
 
 
 def _without_rows(
-    entries: list[Annotation], parts: Sequence[Part], inventory: Inventory, findings: Findings
+    entries: list[Annotation], parts: Sequence[Part], inventory: Inventory, notes: list[str]
 ) -> list[Annotation]:
     """The images that a table of labels could name, and does not. Other tables may give their groups."""
     known, found = {entry.file.name for entry in entries if entry.labels or entry.part.table}, []
@@ -280,13 +267,12 @@ def _without_rows(
         scope = _scope(part, inventory) if part.label_column else {}
         if names := [name for name in scope if name not in known]:
             blank = [Annotation(scope[name][0], (), inventory.split_of(name), part) for name in names]
-            found += _joined(blank, part, inventory, scope, findings)
-            findings.lines["files_without_rows"] += (n for n in names if n not in inventory.untagged_folders)
+            found += _joined(blank, part, inventory, scope, notes)
             known.update(names)
     return found
 
 
-def _samples(entries: list[Annotation], task: str, findings: Findings) -> list[Sample]:
+def _samples(entries: list[Annotation], task: str, notes: list[str]) -> list[Sample]:
     several = next((entry for entry in entries if len(entry.labels) > 1), None)
     if several and task == "single_label":
         raise HalftoneError(
@@ -301,14 +287,14 @@ def _samples(entries: list[Annotation], task: str, findings: Findings) -> list[S
                 first.labels = tuple(sorted({*first.labels, *entry.labels}))
         return _in_order(list(merged.values()), multi_label=True)
     if none := [e.where for e in entries if e.part.label_column and not e.labels and not e.is_blank]:
-        findings.notes.append(
+        notes.append(
             f"Left out {len(none):,} row(s) to which no class applies, which data.task=multi_label would "
             f"keep: {some_of(none, 3)}."
         )
     labelled = [entry for entry in entries if entry.labels]
     distinct = {(entry.file.name, entry.labels, entry.split): entry for entry in labelled}
     if repeats := len(labelled) - len(distinct):
-        findings.notes.append(f"Left out {repeats:,} row(s) that repeat another's file and label.")
+        notes.append(f"Left out {repeats:,} row(s) that repeat another's file and label.")
     return _in_order(list(distinct.values()), multi_label=False)
 
 
@@ -318,18 +304,12 @@ def _in_order(entries: list[Annotation], multi_label: bool) -> list[Sample]:
         entries.sort(key=lambda entry: (entry.file.parts, () if multi_label else entry.labels))
     else:  # a folder's own images come before those of its folders
         entries.sort(key=lambda entry: (entry.file.folders, entry.file.name))
-    samples, copies = [], Counter[str]()
-    for entry in entries:
-        label, tags = ("", entry.labels) if multi_label else (entry.labels[0], None)
-        file = entry.file
-        samples.append(
-            Sample(file.name, label, file.content, entry.split, _key(entry, label), entry.group, tags=tags)
-        )
-        copies[_original(samples[-1])] += _COPY_MARK in file.parts[-1]
-    keys = Counter(sample.key for sample in samples)
-    for sample, entry in zip(samples, entries, strict=True):
-        if keys[sample.key] > 1 and entry.part.table:
-            sample.key = None
+    samples = [entry.unlabelled().with_labels(entry.labels, multi_label) for entry in entries]
+    keys = [_key(entry, sample.label) for entry, sample in zip(entries, samples, strict=True)]
+    uses = Counter(keys)
+    copies = Counter(_original(s) for s in samples if _COPY_MARK in s.name.rpartition("/")[2])
+    for sample, entry, key in zip(samples, entries, keys, strict=True):
+        sample.key = None if uses[key] > 1 and entry.part.table else key
         if not sample.group and copies[_original(sample)] > 1:
             sample.group = _original(sample)
     return samples
@@ -389,7 +369,6 @@ def table_columns(parts: list[Part], inventory: Inventory) -> dict[str, Callable
     for table in dict.fromkeys([*part_of, *inventory.catalog.tables]):
         for column in table.columns:
             if column not in table.file_columns:
-                columns.setdefault(matching_column(column, list(columns)) or column, []).append(
-                    (table, column)
-                )
+                name = matching_column(column, list(columns)) or column
+                columns.setdefault(name, []).append((table, column))
     return {column: partial(cells, places) for column, places in columns.items()}

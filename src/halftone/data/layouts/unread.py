@@ -13,10 +13,10 @@ from halftone.data.readers.samples import some_of, without_extension
 from halftone.data.sources.archives import ARCHIVE_SUFFIX
 from halftone.data.sources.files import SourceFile
 from halftone.data.tables.catalog import is_surely_table, never_holds_labels
-from halftone.data.tables.columns import words
+from halftone.data.tables.columns import usual_label_columns, words
 from halftone.data.tables.file_index import has_image_suffix
 from halftone.data.tables.formats import TABLE_READERS, suffix_of
-from halftone.data.tables.table import Grid, usual_label_columns
+from halftone.data.tables.table import Grid
 
 # Formats for data, whose content cannot be searched for the images' names.
 _OPAQUE = {".mat", ".npy", ".npz", ".pkl", ".pickle", ".h5", ".hdf5", ".parquet", ".feather", ".arrow"}
@@ -108,9 +108,8 @@ def _looks_like_labels(file: SourceFile, inventory: Inventory, classes: Collecti
 
 
 def first_image_name(grids: list[Grid]) -> str | None:
-    return next(
-        (cell for grid in grids for row in grid.rows for cell in row.cells if has_image_suffix(cell)), None
-    )
+    cells = (cell for grid in grids for row in grid.rows for cell in row.cells)
+    return next(filter(has_image_suffix, cells), None)
 
 
 def _has_repeating_column(grid: Grid) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from halftone.data.sources.files import SourceFile, Spool
 
 _CIFAR10 = re.compile(r"(data_batch_\d+|test_batch)(\.bin)?")
 _CIFAR100 = re.compile(r"(train|test)(\.bin)?")
-_SHAPE = (32, 32, 3)
 _PIXEL_BYTES = 32 * 32 * 3
 
 
@@ -34,7 +33,11 @@ def read_cifar(files: list[SourceFile], spool: Spool, label_column: str | None) 
     column = label_column or choices[0]
     if column not in choices:
         raise HalftoneError(f"data.label_column: these batches have no {column!r}, only {', '.join(choices)}")
-    samples = [sample for batch in batches for sample in _read_batch(batch, column, spool)]
+    samples = []
+    for name, label, planes in _records(batches, column):
+        split: Split = "test" if name.startswith("test") else "train"
+        pixels = spool.append(planes.reshape(3, -1).T.tobytes())
+        samples.append(Sample(name, label, pixels, split, shape=(32, 32, 3)))
     columns = {name: partial(_cells, files, batches, name) for name in choices} if len(choices) > 1 else {}
     names = _class_names(files, column)
     return Source("CIFAR batches", samples, names, is_records=True, columns=columns, label_columns=[column])
@@ -44,25 +47,16 @@ def _cells(files: list[SourceFile], batches: list[SourceFile], column: str) -> d
     """Each image's class by `column`, to tell whether corrections are for the fine or the coarse labels."""
     names = _class_names(files, column)
     with suppress(HalftoneError):  # Batches that others have made may have only one kind of label.
-        return {
-            f"{file.base_name.removesuffix('.bin')} #{row}": names.get(str(label), str(label))
-            for file in batches
-            for row, label in enumerate(_content(file, column)[0])
-        }
+        return {name: names.get(label, label) for name, label, _ in _records(batches, column)}
     return {}
 
 
-def _content(file: SourceFile, column: str) -> tuple[list[int], np.ndarray]:
-    return (_binary if file.base_name.endswith(".bin") else _pickled)(file, column)
-
-
-def _read_batch(file: SourceFile, column: str, spool: Spool) -> Iterator[Sample]:
-    labels, planes = _content(file, column)
-    batch = file.base_name.removesuffix(".bin")
-    split: Split = "test" if batch.startswith("test") else "train"
-    for row, (label, image) in enumerate(zip(labels, planes, strict=True)):
-        pixels = spool.append(image.reshape(3, -1).T.tobytes())
-        yield Sample(f"{batch} #{row}", str(label), pixels, split, shape=_SHAPE)
+def _records(batches: list[SourceFile], column: str) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Each image's name, its label, and its red, green and blue planes."""
+    for file in batches:
+        labels, images = (_binary if file.base_name.endswith(".bin") else _pickled)(file, column)
+        for row, (label, planes) in enumerate(zip(labels, images, strict=True)):
+            yield f"{file.base_name.removesuffix('.bin')} #{row}", str(label), planes
 
 
 def _binary(file: SourceFile, column: str) -> tuple[list[int], np.ndarray]:
@@ -75,8 +69,7 @@ def _binary(file: SourceFile, column: str) -> tuple[list[int], np.ndarray]:
 
 
 def _pickled(file: SourceFile, column: str) -> tuple[list[int], np.ndarray]:
-    with file.content.open() as stream:
-        batch = load_inert(stream, file.name)
+    batch = _unpickle(file)
     labels, data = batch.get(f"{column}s"), batch.get("data")
     content = data.content if isinstance(data, PickledArray) else None
     if not isinstance(labels, list) or not content or len(content) != len(labels) * _PIXEL_BYTES:
@@ -92,9 +85,8 @@ def _class_names(files: list[SourceFile], column: str) -> dict[str, str]:
         if file.base_name in ("batches.meta.txt", f"{column}_names.txt"):
             names = list(file.read().split())
         elif file.base_name in ("batches.meta", "meta"):
-            with file.content.open() as stream:
-                names = load_inert(stream, file.name).get(f"{column}_names", [])
-    return {str(label): as_text(name) for label, name in enumerate(names)}
+            names = _unpickle(file).get(f"{column}_names", [])
+    return {str(label): _as_text(name) for label, name in enumerate(names)}
 
 
 # CIFAR's pickles are loaded without running them: every name that they may call is one of these stand-ins.
@@ -143,13 +135,14 @@ class _InertUnpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
 
 
-def load_inert(stream: IO[bytes], name: str) -> dict[str, Any]:
-    try:
-        content = _InertUnpickler(stream, encoding="bytes").load()
-        return {as_text(key): value for key, value in content.items()}
-    except Exception as error:  # A damaged pickle can raise anything.
-        raise HalftoneError(f"{name} is no CIFAR batch: {error}") from None
+def _unpickle(file: SourceFile) -> dict[str, Any]:
+    with file.content.open() as stream:
+        try:
+            content = _InertUnpickler(stream, encoding="bytes").load()
+            return {_as_text(key): value for key, value in content.items()}
+        except Exception as error:  # A damaged pickle can raise anything.
+            raise HalftoneError(f"{file.name} is no CIFAR batch: {error}") from None
 
 
-def as_text(value: object) -> str:
+def _as_text(value: object) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

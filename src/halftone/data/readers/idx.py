@@ -28,17 +28,15 @@ def read_idx(files: list[SourceFile], spool: Spool) -> Source:
     for file in files:
         if match := _NAME.fullmatch(file.base_name):
             pairs.setdefault(match[1], {}).setdefault(match[2], file)
-    samples: list[Sample] = []
-    for prefix, pair in pairs.items():
-        if missing := {"images", "labels"} - pair.keys():
-            raise HalftoneError(
-                f"{next(iter(pair.values())).name} has no IDX file of {missing.pop()} beside it"
-            )
-        samples += _read_pair(prefix, pair["images"], pair["labels"], spool)
+    samples = [sample for prefix, pair in pairs.items() for sample in _read_pair(prefix, pair, spool)]
     return Source("IDX files", samples, is_records=True)
 
 
-def _read_pair(prefix: str, images: SourceFile, labels: SourceFile, spool: Spool) -> Iterator[Sample]:
+def _read_pair(prefix: str, pair: dict[str, SourceFile], spool: Spool) -> Iterator[Sample]:
+    for kind, other in (("images", "labels"), ("labels", "images")):
+        if kind not in pair:
+            raise HalftoneError(f"{pair[other].name} has no IDX file of {kind} beside it")
+    images, labels = pair["images"], pair["labels"]
     split = "test" if "t10k" in prefix else split_named(prefix)
     with _open(labels) as (stream, shape):
         numbers = _read_exactly(stream, math.prod(shape))

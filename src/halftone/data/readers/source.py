@@ -7,7 +7,6 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from halftone.config.data import DataSettings
-from halftone.config.layout import Part
 from halftone.core.errors import HalftoneError
 from halftone.data.images.files import is_hidden, is_image
 from halftone.data.layouts.inventory import is_excluded
@@ -31,8 +30,7 @@ ADDED_DIR = "halftone-added"
 
 def read_source(manifest: Manifest, settings: DataSettings, cleanup: ExitStack) -> Source:
     """The dataset's samples, readable until `cleanup` closes."""
-    spool = Spool()
-    cleanup.enter_context(closing(spool))
+    spool = cleanup.enter_context(closing(Spool()))
     root = Path(decode_path(manifest.root))
     paths = ((decode_path(path), digest) for path, digest in manifest.files.items())
     files = [SourceFile(printable(path), OnDisk(root, path, digest)) for path, digest in paths]
@@ -56,7 +54,7 @@ def read_source(manifest: Manifest, settings: DataSettings, cleanup: ExitStack) 
                 visible.append(file)
         layout = settings.layout or manifest.layout
         records = None if layout else _read_records(visible, settings, spool)
-        source = records or _read_images(visible, settings, layout)
+        source = records or read_photos(visible, settings, layout)
         source.multi_label = settings.task == "multi_label" or any(s.tags is not None for s in source.samples)
         source.add(added_samples([file for file in added if not excluded(file)], source))
     except FileNotFoundError as error:
@@ -69,14 +67,13 @@ def read_source(manifest: Manifest, settings: DataSettings, cleanup: ExitStack) 
         source.findings.notes.append(
             f"{len(left_out):,} file(s) match {some_of(patterns)}, and were left out."
         )
-    source.class_names = (
-        manifest.class_names or source.class_names or _listed_names(visible, source, settings)
-    )
+    names = manifest.class_names or source.class_names or _listed_names(visible, source, settings)
+    source.class_names = names
     if source.multi_label:
         source.samples = [sample.with_labels(sample.labels, multi_label=True) for sample in source.samples]
     for sample in source.samples:
-        sample.label = source.class_names.get(sample.label, sample.label)
-        sample.tags = sample.tags and tuple(source.class_names.get(tag, tag) for tag in sample.tags)
+        sample.label = names.get(sample.label, sample.label)
+        sample.tags = sample.tags and tuple(names.get(tag, tag) for tag in sample.tags)
     return source
 
 
@@ -85,7 +82,7 @@ def _with_archives_opened(files: list[SourceFile], context: ArchiveContext) -> l
     archives = [file for file in files if ARCHIVE_SUFFIX.search(file.name)]
     others = [file for file in files if not ARCHIVE_SUFFIX.search(file.name)]
     unpacked = (file for file in others if not (archives and file.parts[0] == UNLABELLED))
-    if any(_is_records(file) or is_image(file.name, file.content.open) for file in unpacked):
+    if any(is_idx(f) or is_cifar(f) or _is_parquet(f) or is_image(f.name, f.content.open) for f in unpacked):
         return files
     if len(files) == 1 and not files[0].base_name.endswith(_TEXT_SUFFIXES):
         return read_archive(files[0], context)  # Downloads often lose their extension.
@@ -98,10 +95,6 @@ def _with_archives_opened(files: list[SourceFile], context: ArchiveContext) -> l
 
 def _is_parquet(file: SourceFile) -> bool:
     return file.base_name.endswith(".parquet")
-
-
-def _is_records(file: SourceFile) -> bool:
-    return is_idx(file) or is_cifar(file) or _is_parquet(file)
 
 
 def _read_records(files: list[SourceFile], settings: DataSettings, spool: Spool) -> Source | None:
@@ -119,19 +112,6 @@ def _read_records(files: list[SourceFile], settings: DataSettings, spool: Spool)
     if isinstance(settings.label_column, list):
         raise HalftoneError("data.label_column lists several columns, but CIFAR and IDX files have one label")
     return read_cifar(files, spool, settings.label_column) if has_cifar else read_idx(files, spool)
-
-
-def _read_images(files: list[SourceFile], settings: DataSettings, layout: list[Part] | None) -> Source:
-    images: list[SourceFile] = []
-    others: list[SourceFile] = []
-    for file in files:
-        (images if is_image(file.name, file.content.open) else others).append(file)
-    if not images:
-        raise HalftoneError(
-            "dataset: found no images, CIFAR batches, IDX files or parquet with images and labels"
-            + (f" among {some_of([file.name for file in files])}" if files else "")
-        )
-    return read_photos(images, others, settings, layout)
 
 
 def _listed_names(files: list[SourceFile], source: Source, settings: DataSettings) -> dict[str, str]:

@@ -9,20 +9,12 @@ from functools import cache, cached_property, partial
 from halftone.core.errors import HalftoneError
 from halftone.core.params import unknown_choice
 from halftone.data.readers.names import split_named
-from halftone.data.readers.samples import some_of, tidy_label, without_extension
+from halftone.data.readers.samples import tidy_label, without_extension
 from halftone.data.sources.files import SourceFile
-from halftone.data.tables.columns import may_name_groups, plain, sounds_like_labels
+from halftone.data.tables.columns import may_name_groups, plain, sounds_like_labels, usual_label_columns
 from halftone.data.tables.file_index import FileIndex, Likeness
-from halftone.data.tables.formats import TABLE_READERS, read_grids, read_text, suffix_of
-from halftone.data.tables.table import (
-    SHEET_MARK,
-    Grid,
-    Row,
-    Table,
-    columns_and_rows,
-    find_table,
-    usual_label_columns,
-)
+from halftone.data.tables.formats import ONLY_TABLES, TABLE_READERS, read_grids, read_text, suffix_of
+from halftone.data.tables.table import SHEET_MARK, Grid, Row, Table, columns_and_rows, find_table
 
 # These may name every image, and label none. Kaggle's sample_submission.csv has made-up labels.
 _NEVER_LABELS = re.compile(
@@ -43,8 +35,8 @@ def never_holds_labels(file: SourceFile) -> bool:
 
 def is_surely_table(file: SourceFile) -> bool:
     """By its format, or by a name such as `labels.txt`."""
-    is_table = (reader := TABLE_READERS.get(suffix_of(file))) is not None and reader.only_tables
-    return (is_table or bool(_PLAIN_TABLE.fullmatch(file.base_name))) and not never_holds_labels(file)
+    is_table = suffix_of(file) in ONLY_TABLES or bool(_PLAIN_TABLE.fullmatch(file.base_name))
+    return is_table and not never_holds_labels(file)
 
 
 class Catalog:
@@ -56,30 +48,28 @@ class Catalog:
         self.files = {file.name: file for file in others}
         # Why a file that might be a table was not read.
         self.failures: dict[str, HalftoneError] = {}
-        self.index, self._images, self._encoding, self._column_names = (
-            index,
-            index.images,
-            encoding,
-            column_names,
-        )
+        self.index, self._encoding, self._column_names = index, encoding, column_names
         self.grids = cache(partial(read_grids, index=index, encoding=encoding))
         self.tables_in = cache(self._tables_in)
-        self._direct_tables = cache(
-            lambda file: [find_table(g, index, column_names) for g in self.grids(file)]
-        )
+        self._direct_tables = cache(lambda f: [find_table(g, index, column_names) for g in self.grids(f)])
 
     @cached_property
     def sidecars(self) -> set[str]:
         """Files named after an image, as `1.xml` or `1.jpg.json` is. One or two may be so by chance."""
-        names = {image.base_name for image in self._images}
+        names = {image.base_name for image in self.index.images}
         names |= set(map(without_extension, names))
         found = {name for name, file in self.files.items() if file.base_name.rpartition(".")[0] in names}
         return found if len(found) > 2 else set()
 
+    def _files_named(self, name: str) -> list[SourceFile]:
+        """By their path, or else by the end of it."""
+        if name in self.files:
+            return [self.files[name]]
+        return [file for path, file in self.files.items() if path.endswith(f"/{name}")]
+
     def find(self, name: str, key: str) -> list[SourceFile]:
-        """By its path, or else by the end of it."""
-        found = [self.files[name]] if name in self.files else []
-        if found := found or [file for path, file in self.files.items() if path.endswith(f"/{name}")]:
+        """The files that the parameter `key` names."""
+        if found := self._files_named(name):
             return found
         choices = [path for path, file in self.files.items() if suffix_of(file) in TABLE_READERS]
         raise HalftoneError(f"{key}: {unknown_choice('file', name, choices[:20])}")
@@ -90,16 +80,13 @@ class Catalog:
     def file_of(self, table: str) -> str:
         """The file of a table such as `book.xlsx#Sheet1`."""
         books = (table[: mark.start()] for mark in re.finditer(SHEET_MARK, table))
-        return table if table in self.files else next(filter(self._has_file, books), table)
+        return table if table in self.files else next(filter(self._files_named, books), table)
 
     def named(self, name: str, key: str) -> list[Table]:
         """The tables in the file, or the sheet, that the parameter `key` names."""
-        book = name if self._has_file(name) else self.file_of(name)
-        files = self.find(book, key)
-        tables, sheet = (
-            [table for file in files for table in self.tables_in(file)],
-            name[len(book) :].casefold(),
-        )
+        book = name if self._files_named(name) else self.file_of(name)
+        files, sheet = self.find(book, key), name[len(book) :].casefold()
+        tables = [table for file in files for table in self.tables_in(file)]
         if (found := [table for table in tables if table.name.casefold().endswith(sheet)]) or not sheet:
             return found
         # A workbook's only table goes by the workbook's name.
@@ -108,23 +95,13 @@ class Catalog:
             return found
         raise HalftoneError(f"{key}: {unknown_choice('table', name, [table.name for table in tables])}")
 
-    def only(self, name: str, key: str) -> Table:
-        if not (tables := self.named(name, key)):
-            raise HalftoneError(f"{key}: no column of {name} names any image, such as {self._images[0].name}")
-        if (
-            len(sheets := [t.name for t in tables if self.file_of(t.name) == self.file_of(tables[0].name)])
-            > 1
-        ):
-            raise HalftoneError(f"{key}: several sheets of {name} name images. Give one of {some_of(sheets)}")
-        return tables[0]
-
     def _tables_in(self, file: SourceFile) -> list[Table]:
         tables = []
         for grid, table in zip(self.grids(file), self._direct_tables(file), strict=True):
             # Patients' numbers, too, look like the names of numbered files.
             if is_surely_table(file) and (not table or all(map(may_name_groups, table.file_columns))):
                 others = [other for other in self._all_direct if other is not table]
-                table = spread_out(grid, self._images, others, self._column_names) or table
+                table = spread_out(grid, self.index.images, others, self._column_names) or table
             tables += [table] if table else []
         # A sheet of totals holds numbers, which look like the names of numbered files.
         if len(tables) > 1:
@@ -151,15 +128,12 @@ class Catalog:
         files = (file for file in self.files.values() if suffix_of(file) in TABLE_READERS)
         return [file for file in files if not never_holds_labels(file) and file.name not in self.sidecars]
 
-    def _has_file(self, name: str) -> bool:
-        return name in self.files or any(path.endswith(f"/{name}") for path in self.files)
-
     def _names_images(self, table: Table, least: Likeness) -> bool:
         """Whether most of its rows name images, or its rows name most of the images."""
         cells = table.values(table.file_columns[0])
-        matches = [m for m in map(self.index.match, set(cells)) if m and m.strength[1] >= least]
-        is_export = table.label_columns and any(m.strength[1] == Likeness.NAME for m in matches)
-        return bool(is_export) or len(matches) > max(2, min(len(table.rows), len(self._images)) / 2)
+        matches = [m for m in map(self.index.match, set(cells)) if m and m.likeness >= least]
+        is_export = table.label_columns and any(m.likeness == Likeness.NAME for m in matches)
+        return bool(is_export) or len(matches) > max(2, min(len(table.rows), len(self.index.images)) / 2)
 
     @cached_property
     def _all_direct(self) -> list[Table]:
@@ -178,19 +152,19 @@ def spread_out(
     None unless one of the grid's columns holds the images' folders, or the values of a column of `tables`.
     """
     for position, keys, shared_name in (*_shared_columns(grid, tables), *_folder_columns(grid, images)):
+        cells = (row.cell(position) for row in grid.rows)
+        images_of = {cell: keys[_key(cell)] for cell in cells if _key(cell) in keys}
         try:
-            columns, rows = columns_and_rows(
-                grid, position, partial(_is_among, keys), [*column_names, shared_name]
-            )
+            columns, rows = columns_and_rows(grid, position, images_of.get, [*column_names, shared_name])
         except HalftoneError:
             continue
-        used = [row for row in rows if _key(row.cell(position)) in keys]
-        covered = sum(len(keys[_key(row.cell(position))]) for row in used)
+        used = [row for row in rows if row.cell(position) in images_of]
+        pairs = [(image, row) for row in used for image in images_of[row.cell(position)]]
         is_lookup = len(used) == len({_key(row.cell(position)) for row in used}) > 1
         # A table about the classes only describes them.
         if not is_lookup or sounds_like_labels(columns[position]):
             continue
-        if 2 * covered <= len(images) and len(used) < 0.8 * len(rows):
+        if 2 * len(pairs) <= len(images) and len(used) < 0.8 * len(rows):
             continue
         given = set(map(plain, column_names))
         kept = [
@@ -204,20 +178,12 @@ def spread_out(
         if len(kept) == 1 and not split_named(grid.name.rpartition("/")[2]):
             continue
         names = [columns[place] for place in kept]
-        spread = [
-            Row(row.line, [image, *map(row.cell, kept)])
-            for row in used
-            for image in keys[_key(row.cell(position))]
-        ]
+        spread = [Row(row.line, [image, *map(row.cell, kept)]) for image, row in pairs]
         # Folders of another kind may be the classes themselves, whatever the table calls its columns.
         trusted = shared_name or may_name_groups(columns[position])
         labels = usual_label_columns(names) if trusted else []
         return Table(grid.name, [_IMAGE_COLUMN, *names], spread, [_IMAGE_COLUMN], labels)
     return None
-
-
-def _is_among(keys: _Keys, cell: str) -> bool:
-    return _key(cell) in keys
 
 
 def _key(cell: str) -> str:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import compress
 
 from halftone.core.errors import HalftoneError
 from halftone.data.readers.samples import UNLABELLED, tidy_label
@@ -67,15 +68,12 @@ def label_reader(
     def cells(row: Row) -> list[str]:
         return [table.value(row, column) for column in columns]
 
-    def labels(row: Row) -> tuple[str, ...]:
-        where = f"{table.name} line {row.line}"
-        if not flags:
-            return checked_labels(cells(row)[0], separator, where, columns[0]) if columns else ()
-        found = flags.labels(cells(row), where)
-        return (UNLABELLED,) if found is None else found
-
-    flags = columns[1:] and Flags(list(map(tidy_label, columns)), list(map(cells, table.rows)), uncertain)
-    return labels
+    if len(columns) > 1:
+        flags = Flags(list(map(tidy_label, columns)), list(map(cells, table.rows)), uncertain)
+        return lambda row: flags.labels(cells(row), table.where(row))
+    return lambda row: (
+        checked_labels(cells(row)[0], separator, table.where(row), columns[0]) if columns else ()
+    )
 
 
 def separator_of_combinations(labels: set[str]) -> tuple[str, str] | None:
@@ -85,9 +83,7 @@ def separator_of_combinations(labels: set[str]) -> tuple[str, str] | None:
         uses = Counter(piece for parts in pieces.values() for piece in parts)
         for label, parts in pieces.items():
             # Names share words, as `red fox` and `red deer` do, but hardly the pieces between bars.
-            if len(parts) > 1 and all(
-                piece in labels or (separator in "|;" and uses[piece] > 1) for piece in parts
-            ):
+            if len(parts) > 1 and all(p in labels or (separator in "|;" and uses[p] > 1) for p in parts):
                 return separator, label
     return None
 
@@ -135,14 +131,12 @@ class Flags:
         filled = [row for row in rows if any(row)]
         self._fills_rows = (has_zero or self._signed) and 2 * sum(map(all, filled)) > len(filled)
 
-    def labels(self, cells: Sequence[str], where: str) -> tuple[str, ...] | None:
-        """None for an image that is to count as unlabelled."""
+    def labels(self, cells: Sequence[str], where: str) -> tuple[str, ...]:
+        """The columns that say yes, unless the image is to count as unlabelled."""
         if self._fills_rows and not any(cells):
-            return None
+            return (UNLABELLED,)
         flags = [self._flag(cell, column, where) for cell, column in zip(cells, self._columns, strict=True)]
-        return (
-            None if None in flags else tuple(c for c, flag in zip(self._columns, flags, strict=True) if flag)
-        )
+        return (UNLABELLED,) if None in flags else tuple(compress(self._columns, flags))
 
     def _flag(self, cell: str, column: str, where: str) -> bool | None:
         if (flag := as_flag(cell)) is not None:

@@ -8,18 +8,8 @@ from halftone.core.errors import HalftoneError
 from halftone.core.params import unknown_choice
 from halftone.data.readers.samples import some_of
 
-FILE_NAMES = {
-    "file",
-    "filename",
-    "filepath",
-    "path",
-    "image",
-    "imagename",
-    "imagepath",
-    "imageid",
-    "img",
-    "id",
-}
+FILE_NAMES = {"file", "filename", "filepath", "path", "id"}
+FILE_NAMES |= {"image", "imagename", "imagepath", "imageid", "img"}
 LABEL_NAMES = {"label", "labels", "class", "classname", "category", "target", "finelabel"}
 SPLIT_NAMES = {"split", "set", "subset", "dataset", "partition", "usage"}
 
@@ -74,6 +64,10 @@ def sounds_like_labels(column: str) -> bool:
     return plain(column) in LABEL_NAMES or not _LABEL_WORDS.isdisjoint(words(column))
 
 
+def usual_label_columns(columns: list[str]) -> list[str]:
+    return [column for column in columns if plain(column) in LABEL_NAMES]
+
+
 def is_bookkeeping(column: str) -> bool:
     """Sizes, times and the like, which tools write beside the labels."""
     return bool(_BOOKKEEPING.fullmatch(plain(column)))
@@ -107,8 +101,9 @@ def could_be_any(key: str, candidates: list[str], table: str) -> str:
     return f"{table}: the {role} column could be any of {names}. Set data.{key} to one of them"
 
 
-def only_column(key: str, candidates: list[str], usual_names: set[str], table: str) -> str:
+def only_column(key: str, candidates: list[str], table: str) -> str:
     """The one candidate, or the one with a usual name. Anything else would be a guess."""
+    usual_names = FILE_NAMES if key == "file_column" else LABEL_NAMES
     if len(found := likeliest(candidates, usual_names)) != 1:
         raise HalftoneError(could_be_any(key, candidates, table))
     return found[0]

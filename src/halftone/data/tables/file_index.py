@@ -1,6 +1,7 @@
 """Finding the image that a table's cell refers to."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from enum import IntEnum
 from functools import cached_property
@@ -22,8 +23,9 @@ class Likeness(IntEnum):
 
 class Match(NamedTuple):
     files: list[SourceFile]
-    # Higher is surer: the parts of the path that agree, then how well the last one does.
-    strength: tuple[int, Likeness]
+    # How many parts of the path agree, and how well the last one does. Higher is surer, in that order.
+    depth: int
+    likeness: Likeness
 
 
 class FileIndex:
@@ -37,12 +39,12 @@ class FileIndex:
     @cached_property
     def _files(self) -> dict[Likeness, dict[str, list[SourceFile]]]:
         """By every tail of their paths."""
-        files: dict[Likeness, dict[str, list[SourceFile]]] = {kind: {} for kind in Likeness}
+        files: dict[Likeness, dict[str, list[SourceFile]]] = {kind: defaultdict(list) for kind in Likeness}
         for image in self.images:
             parts = image.name.lower().split("/")
             for start in range(len(parts)):
                 for likeness, spelling in _spellings("/".join(parts[start:])):
-                    files[likeness].setdefault(spelling, []).append(image)
+                    files[likeness][spelling].append(image)
         return files
 
     @cached_property
@@ -60,7 +62,7 @@ class FileIndex:
     def _match_upload(self, cell: str) -> Match | None:
         upload = re.search(r"upload/\d+/[0-9a-f]{8}-([^/]+)$", cell)
         files = upload and self._by_upload_name.get(printable(unquote(upload[1])).lower())
-        return Match(files, (1, Likeness.NAME)) if files else None
+        return Match(files, 1, Likeness.NAME) if files else None
 
     @cached_property
     def _by_upload_name(self) -> dict[str, list[SourceFile]]:
@@ -71,11 +73,7 @@ class FileIndex:
         return files
 
     def narrowed(
-        self,
-        files: list[SourceFile],
-        trait: str,
-        of: Callable[[SourceFile], Iterable[object]],
-        wanted: object,
+        self, files: list[SourceFile], trait: str, of: Callable[[SourceFile], Iterable], wanted: object
     ) -> list[SourceFile]:
         """The files for which `of` gives `wanted`. `trait` names `of`, so that the grouping is cached."""
         if (id(files), trait) not in self._groups:
@@ -90,7 +88,7 @@ class FileIndex:
         for start in range(len(parts)):
             for likeness, spelling in _spellings("/".join(parts[start:])):
                 if files := self._files[likeness].get(spelling):
-                    return Match(files, (len(parts) - start, likeness))
+                    return Match(files, len(parts) - start, likeness)
             # A missing `train/1.jpg` must not become `test/1.jpg`.
             if parts[start] in self._folders and start == len(parts) - 2:
                 break
@@ -102,11 +100,10 @@ def _candidate_paths(cell: str) -> Iterator[str]:
     if "/" in cell or "%" in cell:
         # An address is percent-encoded, and may have a query after the path or hold the path in its query.
         for piece in re.split(r"[?&=]", cell):
-            if not has_image_suffix(piece):
-                continue
-            yield (path := printable(unquote(piece, errors="surrogateescape")))
-            # Labelling tools put a random prefix on each upload.
-            yield re.sub(r"(?<=/)[0-9a-f]{8,}(-[0-9a-f]{4,})*[-_](?=[^/]+$)", "", path)
+            if has_image_suffix(piece):
+                yield (path := printable(unquote(piece, errors="surrogateescape")))
+                # Labelling tools put a random prefix on each upload.
+                yield re.sub(r"(?<=/)[0-9a-f]{8,}(-[0-9a-f]{4,})*[-_](?=[^/]+$)", "", path)
 
 
 def has_image_suffix(name: str) -> bool:

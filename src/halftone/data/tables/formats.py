@@ -8,10 +8,10 @@ import io
 import json
 import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree import ElementTree
 
 from halftone.core.errors import HalftoneError
@@ -108,7 +108,11 @@ def read_sheets(file: SourceFile, index: FileIndex, encoding: str | None) -> lis
 
     content = file.read()
     try:
-        _check_size(file.name, content)
+        members = zipfile.ZipFile(io.BytesIO(content)).infolist() if content.startswith(b"PK") else []
+        if sum(member.file_size for member in members) > MAX_UNPACKED_BYTES:
+            raise HalftoneError(
+                f"{file.name} unpacks to more than the limit of 1 GiB. Save its labels as CSV"
+            )
         with pd.ExcelFile(io.BytesIO(content), engine="calamine") as workbook:
             grids = []
             for name in map(str, workbook.sheet_names):
@@ -125,13 +129,6 @@ def read_sheets(file: SourceFile, index: FileIndex, encoding: str | None) -> lis
             f"{file.name} cannot be read as a workbook ({error}). Save it again, or name it in data.exclude"
         ) from None
     return grids
-
-
-def _check_size(name: str, content: bytes) -> None:
-    if content.startswith(b"PK"):
-        size = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
-        if size > MAX_UNPACKED_BYTES:
-            raise HalftoneError(f"{name} unpacks to more than the limit of 1 GiB. Save its labels as CSV")
 
 
 def _text(value: object) -> str:
@@ -162,10 +159,10 @@ def _merged_in_ods(content: bytes, sheet: str) -> Iterator[Merged]:
     if "content.xml" not in archive.namelist() or b"rows-spanned" not in (xml := archive.read("content.xml")):
         return
     for table in ElementTree.fromstring(xml).iter(f"{_OPEN_DOCUMENT}table"):
+        if table.get(f"{_OPEN_DOCUMENT}name") != sheet:
+            continue
         top = 0
-        for row in (
-            table.iter(f"{_OPEN_DOCUMENT}table-row") if table.get(f"{_OPEN_DOCUMENT}name") == sheet else ()
-        ):
+        for row in table.iter(f"{_OPEN_DOCUMENT}table-row"):
             column = 0
             for cell in row:
                 yield (top, column), (top + count(cell, "rows-spanned") - 1, column)
@@ -200,11 +197,8 @@ def read_json(file: SourceFile, index: FileIndex, encoding: str | None) -> list[
     if {"images", "annotations", "categories"} <= content.keys():
         return [_coco(file.name, content)]
     if 2 * sum(map(has_image_suffix, content)) > len(content):
-        pairs = (
-            {"file": name, **(about if isinstance(about, dict) else {"value": about})}
-            for name, about in content.items()
-        )
-        return [_grid(file.name, enumerate(pairs, 1))]
+        records = ({"file": k} | (v if isinstance(v, dict) else {"value": v}) for k, v in content.items())
+        return [_grid(file.name, enumerate(records, 1))]
     return []
 
 
@@ -297,20 +291,15 @@ def _answers(task: Record) -> Iterator[_Answers]:
         yield answers
 
 
-class TableReader(NamedTuple):
-    # From a file, the dataset's images and data.labels_encoding.
-    read: Callable[[SourceFile, FileIndex, str | None], list[Grid]]
-    # False for a format that holds other things too. Such a file counts only if it clearly names the images.
-    only_tables: bool = True
-
-
+# Each takes a file, the dataset's images and data.labels_encoding.
 TABLE_READERS = {
-    **dict.fromkeys((".csv", ".tsv"), TableReader(read_delimited)),
-    ".txt": TableReader(read_delimited, only_tables=False),
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), TableReader(read_sheets)),
-    **dict.fromkeys((".jsonl", ".ndjson"), TableReader(read_json_lines)),
-    ".json": TableReader(read_json, only_tables=False),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), read_delimited),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_sheets),
+    **dict.fromkeys((".jsonl", ".ndjson"), read_json_lines),
+    ".json": read_json,
 }
+# Text and JSON hold other things too, so such a file counts only if it clearly names the images.
+ONLY_TABLES = TABLE_READERS.keys() - {".txt", ".json"}
 
 
 def suffix_of(file: SourceFile) -> str:
@@ -319,5 +308,5 @@ def suffix_of(file: SourceFile) -> str:
 
 def read_grids(file: SourceFile, index: FileIndex, encoding: str | None) -> list[Grid]:
     """A file that the user names may have any extension, and is then taken for text."""
-    grids = TABLE_READERS.get(suffix_of(file), TABLE_READERS[".txt"]).read(file, index, encoding)
+    grids = TABLE_READERS.get(suffix_of(file), read_delimited)(file, index, encoding)
     return [grid for grid in grids if grid.rows]

@@ -1,6 +1,6 @@
 """Tables in any format: finding the header and the column that names the images. Every cell stays text."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,7 +8,13 @@ from typing import NamedTuple
 
 from halftone.core.errors import HalftoneError
 from halftone.data.tables import columns as headers
-from halftone.data.tables.columns import FILE_NAMES, LABEL_NAMES, plain, sounds_like_labels
+from halftone.data.tables.columns import (
+    FILE_NAMES,
+    LABEL_NAMES,
+    plain,
+    sounds_like_labels,
+    usual_label_columns,
+)
 from halftone.data.tables.file_index import FileIndex, has_image_suffix
 
 MAX_COLUMNS = 5000
@@ -72,7 +78,10 @@ class Table:
         return headers.named_column(key, name, self.columns, self.name)
 
     def file_column(self) -> str:
-        return headers.only_column("file_column", self.file_columns, FILE_NAMES, self.name)
+        return headers.only_column("file_column", self.file_columns, self.name)
+
+    def where(self, row: Row) -> str:
+        return f"{self.name} line {row.line}"
 
     def value(self, row: Row, column: str | None) -> str:
         return row.cell(self._positions[column]) if column else ""
@@ -93,7 +102,7 @@ def find_table(grid: Grid, index: FileIndex, column_names: Sequence[str] = ()) -
         return None
     positions = [position for position, fit in fits.items() if fit >= _RIVAL_SHARE * max(fits.values())]
     columns, rows = columns_and_rows(
-        grid, positions[0], lambda cell: bool(index.match(cell)) or has_image_suffix(cell), column_names
+        grid, positions[0], lambda cell: index.match(cell) or has_image_suffix(cell), column_names
     )
     labels = grid.label_columns or usual_label_columns(columns)
     # Numbered labels can look like the names of numbered files.
@@ -107,25 +116,21 @@ def find_table(grid: Grid, index: FileIndex, column_names: Sequence[str] = ()) -
     return Table(grid.name, columns, rows, fitting, labels, is_export) if fitting and rows else None
 
 
-def usual_label_columns(columns: list[str]) -> list[str]:
-    return [column for column in columns if plain(column) in LABEL_NAMES]
-
-
 def column_fits(rows: list[Row], index: FileIndex) -> dict[int, int]:
     """For each column that names images, a weight that grows with how many, and how exactly."""
-    columns: dict[int, set[str]] = {}
+    columns = defaultdict(set)
     for row in rows:
         for position, cell in enumerate(row.cells):
             if cell:
-                columns.setdefault(position, set()).add(cell)
+                columns[position].add(cell)
     # Where a column holds file names, row numbers must not stand in for it, even if it fits no file.
     named = [p for p, cells in columns.items() if 2 * sum(map(has_image_suffix, cells)) > len(cells)]
-    fits = {p: sum(m.strength[1] for m in map(index.match, columns[p]) if m) for p in named or columns}
+    fits = {p: sum(m.likeness for m in map(index.match, columns[p]) if m) for p in named or columns}
     return {position: fit for position, fit in sorted(fits.items()) if fit}
 
 
 def columns_and_rows(
-    grid: Grid, position: int, is_key: Callable[[str], bool], column_names: Sequence[str] = ()
+    grid: Grid, position: int, is_key: Callable[[str], object], column_names: Sequence[str] = ()
 ) -> tuple[list[str], list[Row]]:
     """The columns' names and the rows of data, which begin at the first key in column `position`."""
     if grid.header is not None:
@@ -142,7 +147,7 @@ def columns_and_rows(
 
 
 def _split_off_header(
-    rows: list[Row], position: int, is_key: Callable[[str], bool], given: Sequence[str]
+    rows: list[Row], position: int, is_key: Callable[[str], object], given: Sequence[str]
 ) -> tuple[Row | None, list[Row]]:
     """The header is the best of the rows above the first key. Titles and notes may be there too."""
     known = FILE_NAMES | LABEL_NAMES | set(map(plain, given))
@@ -169,8 +174,7 @@ def _split_off_header(
 def _column_names(header: list[str], width: int) -> list[str]:
     """A column without a name of its own goes by its number, from 1."""
     names: dict[str, None] = {}
-    for position in range(max(width, len(header))):
-        name = " ".join(header[position].split()) if position < len(header) else ""
-        name = name or str(position + 1)
-        names[f"{name} ({position + 1})" if name in names else name] = None
+    for number, cell in enumerate(header + [""] * (width - len(header)), 1):
+        name = " ".join(cell.split()) or str(number)
+        names[f"{name} ({number})" if name in names else name] = None
     return list(names)
