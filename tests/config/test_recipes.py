@@ -137,6 +137,13 @@ def test_one_key_changes_the_kind_in_a_written_recipe(tmp_path, monkeypatch):
         write_recipe("vgg61")
 
 
+def test_writing_out_a_half_edited_recipe():
+    text = "variants: [vgg16]\nrecipes:\n  vgg16:\n    optimizer:\n"
+    assert parse_yaml(with_recipe_written(text, "vgg16"), "")["recipes"]["vgg16"]["optimizer"]["lr"] == 0.1
+    with pytest.raises(HalftoneError, match=r"recipes\.vgg16\.optimizer\.lrr: unknown key"):
+        with_recipe_written(f"{text}      lrr: 1\n", "vgg16")
+
+
 @pytest.mark.parametrize("release", LONG_FILES)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_an_untouched_long_file_means_what_it_says(release, preset):

@@ -94,12 +94,15 @@ def test_a_week_with_ones_own_photos(tmp_path, photos, tiny_dinov2):
     assert is_stale(project, "workspace")
 
 
-@pytest.mark.parametrize("setting", ["precision=fp16", "++recipes.finetune.epochs=10"])
+# A new key brings the lines of its parents, `recipes:` and `finetune:`.
+@pytest.mark.parametrize(
+    ("setting", "added"), [("precision=fp16", "1"), ("++recipes.finetune.epochs=10", "3")]
+)
 @pytest.mark.slow
-def test_an_override_changes_one_line_of_the_shipped_parameters(tmp_path, setting):
+def test_an_override_changes_one_line_of_the_shipped_parameters(tmp_path, setting, added):
     project = copy_checkout(tmp_path / "project")
     run(project, "dvc", "exp", "run", "-S", setting, "plan")
-    assert run(project, "git", "diff", "--numstat", "params.yaml").stdout.split()[:2] == ["1", "1"]
+    assert run(project, "git", "diff", "--numstat", "params.yaml").stdout.split()[:2] == [added, "1"]
 
 
 @pytest.mark.slow

@@ -39,12 +39,12 @@ def with_recipe_written(text: str, name: str) -> str:
     if name not in RECIPE_FILES:
         raise HalftoneError(unknown_choice("shipped recipe", name, list(RECIPE_FILES)))
     recipes = Selection.from_params(parse_yaml(text, str(PARAMS_FILE))).recipes
-    if len(layers_of(recipes, name)) == 1 and name in recipes:
+    if len(layers := layers_of(recipes, name)) == 1 and name in recipes:
         raise HalftoneError(f"recipes.{name} is a complete recipe already. Delete it to get the shipped one")
-    meaning = _meaning(recipes, name)
+    meaning = [_every_key(recipe) for recipe in both_presets(recipes, name)]
     full, quick = (dict(leaves(block)) for block in meaning)
-    given, notes = dict(leaves(recipes.get(name, {}))), {}
-    block = {"base": name}
+    given, notes = dict(leaves(layers[-1])) if name in recipes else {}, {}
+    block = {"base": recipes.get(name, {}).get("base") or name}
     for key, value in full.items():
         same = key in quick and quick[key] == value
         wider = with_values(block, {key: value if same else None})
