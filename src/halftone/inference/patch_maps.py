@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from halftone.inference.model import Model
 
 # Once the network is loaded, it also sees this many of the least certain images: the next head's mistakes.
-LIKELY_MISTAKES = 24
+# On a CPU they take about as long as importing torch again would.
+LIKELY_MISTAKES = 48
 
 
 def patch_maps(
