@@ -26,6 +26,7 @@ _BATCH = re.compile(
     r"(base|batch|part|shard|chunk|folder|disk|vol|volume|upload|delivery|export|images|site|session|patient)"
     r"(\d+|[a-z])"
 )
+_COORDINATE = re.compile(r"(bbox|box|roi)?([xy](min|max|\d)?|[wh]|left|top|right|bottom)")
 _PLACES = {"folder", "foldername", "dir", "directory", "name"}
 
 
@@ -111,7 +112,7 @@ class Listing:
         """Coordinates, or the last four columns without a header, if they hold numbers beyond 0 and 1."""
         last = self.table.columns[-4:]
         unnamed = len(last) == 4 and all(column.isdigit() and column in self.free_columns for column in last)
-        columns = last if unnamed else list(filter(headers.is_coordinate, self.free_columns))
+        columns = last if unnamed else [c for c in self.free_columns if _COORDINATE.fullmatch(plain(c))]
         cells = {cell for column in columns for cell in self.free_columns[column]}
         is_box = len(columns) > 1 and None not in map(as_number, cells) and not is_flag_column(cells)
         return columns if is_box else []

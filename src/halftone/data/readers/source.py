@@ -4,7 +4,7 @@ import re
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from halftone.config.data import DataSettings
 from halftone.core.errors import HalftoneError
@@ -129,10 +129,8 @@ def is_added(name: str) -> bool:
 
 def folder_name(text: str) -> str:
     """Percent-encodes what a file system would refuse, or what would make the folder hidden."""
-    unsafe = r'[%/\\:*?"<>|\x00-\x1f]|[. ]$' + ("|^." if is_hidden(text) else "")
-    return re.sub(
-        unsafe, lambda found: f"%{ord(found[0]):02X}" if found[0].isascii() else quote(found[0]), text
-    )
+    unsafe = re.compile(r'[%/\\:*?"<>|\x00-\x1f]|[. ]$' + ("|^." if is_hidden(text) else ""))
+    return unsafe.sub(lambda found: "".join(f"%{byte:02X}" for byte in found[0].encode()), text)
 
 
 def added_samples(files: list[SourceFile], source: Source) -> list[Sample]:

@@ -27,7 +27,6 @@ _BOOKKEEPING = re.compile(
     r"(image|img|original)?(width|height|channels|filesize|bytes|licen[cs]e)"
     r"|annotator|leadtime|(created|updated)at|k?fold"
 )
-_COORDINATE = re.compile(r"(bbox|box|roi)?([xy](min|max|\d)?|[wh]|left|top|right|bottom)")
 
 
 @lru_cache(maxsize=16_384)
@@ -71,10 +70,6 @@ def usual_label_columns(columns: list[str]) -> list[str]:
 def is_bookkeeping(column: str) -> bool:
     """Sizes, times and the like, which tools write beside the labels."""
     return bool(_BOOKKEEPING.fullmatch(plain(column)))
-
-
-def is_coordinate(column: str) -> bool:
-    return bool(_COORDINATE.fullmatch(plain(column)))
 
 
 def matching_column(given: str, columns: Sequence[str]) -> str | None:
