@@ -20,7 +20,7 @@ from halftone import api
 from halftone.data.data_report import FILES_LIST
 from halftone.inference.export.write import Options, export_onnx
 
-MOST_PHOTOS = 100
+MOST_PHOTOS = 40
 
 
 def milliseconds(file: api.Model, image: np.ndarray) -> tuple[float, float]:
@@ -56,7 +56,7 @@ def main() -> None:
                 for one, other in zip(*answers, strict=True)
             ]
             rows.append([str(folder), f"{path.stat().st_size / 1e6:.2f}", f"{np.mean(same):.1%}"])
-    medians = np.median([[milliseconds(file, image) for file in files] for image in images[:50]], 0)
+    medians = np.median([[milliseconds(file, image) for file in files] for image in images], 0)
     for row, times in zip(rows, medians, strict=True):
         row += [f"{value:.1f}" for value in (*times, *medians[0] / times)]
     header = [

@@ -14,6 +14,8 @@ import subprocess
 import sys
 from contextlib import chdir
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +27,12 @@ from benchmarks.race import print_table
 from benchmarks.real_photos import photos
 from benchmarks.workspace import WORK, params_with, stage
 from halftone import api
+from halftone.config.recipe import ProbeRecipe
 from halftone.core.params import yaml_text
+from halftone.core.progress import track
 from halftone.data.packed import PREPARED_DIR, SPLITS, PackedSplit
 from halftone.inference.inputs import image_files
+from halftone.inference.split_outputs import ProbeOutputs, split_outputs
 from halftone.models.ood_index import OodIndex, OodThresholds
 
 HEADER = [
@@ -97,15 +102,22 @@ def on_sample() -> None:
 def trained(folder: Path, *others: Path) -> None:
     model, random = api.load_model(folder, "cpu"), np.random.default_rng(0)
 
-    def features(images: map) -> np.ndarray:
-        return np.concatenate([model.outputs(model.normalized(model.framed(one)[None]))[2] for one in images])
+    def features(files: np.ndarray) -> np.ndarray:
+        views = [model.framed(api.read_image(file)) for file in files]
+        batches = [np.stack(list(same)) for _, same in groupby(views, np.shape)]
+        return np.concatenate([model.outputs(model.normalized(batch))[2] for batch in batches])
 
+    is_probe = isinstance(model.recipe, ProbeRecipe)
+    outputs = ProbeOutputs(folder) if is_probe else partial(split_outputs, model)
     splits = [PackedSplit(PREPARED_DIR, name) for name in SPLITS]
     chosen = [random.permutation(len(split))[:MOST_TRAINING_PHOTOS] for split in splits]
-    train, val, test = (features(map(split.pixels, rows)) for split, rows in zip(splits, chosen, strict=True))
+    train, val, test = (outputs(split, rows).features for split, rows in zip(splits, chosen, strict=True))
     rows = []
     for other in others:
-        new = features(map(api.read_image, random.permutation(image_files([other]))[:MOST_PHOTOS]))
+        files = random.permutation(image_files([other]))[:MOST_PHOTOS]
+        new = np.concatenate(
+            [features(files[start : start + 32]) for start in track(range(0, len(files), 32), "Batches")]
+        )
         rows.append(row(other.name, compared(train, splits[0].labels[chosen[0]], val, test, new)))
     print_table(f"{folder}, with {len(train)} training and {len(test)} test photos", HEADER, rows)
 

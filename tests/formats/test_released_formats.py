@@ -24,6 +24,7 @@ from halftone.features.tables import FeatureTable
 from halftone.inference.onnx_model import FORMAT_VERSION
 from halftone.inference.predict import open_classifier, predict_images
 from halftone.inference.split_outputs import split_outputs
+from halftone.models.held_out import load_held_out
 from halftone.models.ood_index import load_ood_index
 from halftone.train.diagnostics import NumericsRecord, ProfileRecord
 from tests.support import training_record
@@ -141,3 +142,11 @@ def test_stored_references_and_image_lists_still_open(release):
         ("blue $x$",),
         ("green [b]",),
     }
+
+
+def test_a_stored_index_of_format_2_gives_its_recorded_distances_and_answers():
+    folder = Path(__file__).with_name("v3") / "index"
+    distances = load_ood_index(folder).distances(3 * np.eye(8, dtype=np.float32)[[0, 7]])
+    assert distances == pytest.approx([0.2322, 1.2995], abs=1e-3)
+    answers = load_held_out(folder)
+    assert (answers.confidence.tolist(), answers.right.tolist()) == ([1, 0.75, 0.5], [True, True, False])
