@@ -140,7 +140,7 @@ def main(entry: Entry) -> None:
     logging.disable(logging.INFO)
     key = f"recipes.{entry.variant}"
     # One phase and whole batches, as the peers have; a small rate keeps every contender's numbers ordinary.
-    steady = {f"{key}.phases": [], f"{key}.drop_last": True, f"{key}.stop.target": None, f"{key}.quick": {}}
+    steady = {f"{key}.phases": [], f"{key}.drop_last": True, f"{key}.stop.target": None}
     steady |= {f"{key}.optimizer.lr_scale": 0.03, "runtime.checkpoint_seconds": 1e9}
     steady |= {f"{key}.init.whitening_bias_epochs": 1e9}
     if entry.variant == "probe":  # which takes no steps

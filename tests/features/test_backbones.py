@@ -81,7 +81,9 @@ def test_a_dinov2_gets_the_pixels_that_its_own_processor_makes(tiny_dinov2, tmp_
     processor.save_pretrained(folder := shutil.copytree(tiny_dinov2, tmp_path / "backbone"))
     coarse = np.random.default_rng(0).integers(0, 256, (8, 12, 3), dtype=np.uint8)
     image = Image.fromarray(coarse).resize((168, 84), Image.Resampling.NEAREST)
-    changes = {"recipes.probe.network.model": str(folder), "recipes.probe.evaluation": {}}
+    # A complete recipe, so that it does not inherit the shipped probe's crop.
+    network = {"name": "pretrained", "model": str(folder), "head": "fitted", "frozen": 1}
+    changes = {"recipes.probe": {"network": network, "image_size": 42}}
     recipe = LivePlan(committed(changes)).run(RunName("probe")).recipe
     view = fit_phases(
         recipe, SimpleNamespace(native_size=84, stored_size=84, crop_loss=0, value_range=None), 42

@@ -198,17 +198,17 @@ def test_stages_run_by_hand_never_write_through_links_into_the_cache(dvc_project
 @pytest.mark.long
 def test_an_exploded_run_fails_and_names_the_rate(dvc_project, precision):
     change(dvc_project, {"variants": ["vgg16"], "precision": precision, "limit": 400})
-    shown = refusal(dvc_project, "dvc", "exp", "run", "-S", "recipes.vgg16.optimizer.lr=100")
+    shown = refusal(dvc_project, "dvc", "exp", "run", "-S", "++recipes.vgg16.optimizer.lr=100")
     assert "vgg16 diverged" in shown and "recipes.vgg16.optimizer.lr" in shown and "are safe" not in shown
 
 
 @pytest.mark.long
 def test_what_check_prints_is_what_trains(dvc_project):
     project = dvc_project
-    network = {"name": "pretrained", "model": "test_vit", "download": False}
+    network = {"name": "pretrained", "model": "test_vit", "download": False, "head": "random", "frozen": 0}
     change(project, {"variants": ["finetune", "resnext29"], "recipes.finetune.network": network, "limit": 30})
-    settings = ["recipes.resnext29.epochs=3", "recipes.resnext29.optimizer.name=sgd"]
-    settings += ["recipes.resnext29.schedule.name=cosine", "recipes.finetune.image_size=32"]
+    settings = ["++recipes.resnext29.epochs=3", "++recipes.resnext29.optimizer.name=sgd"]
+    settings += ["++recipes.resnext29.schedule.name=cosine", "++recipes.finetune.image_size=32"]
     settings += ["+recipes.finetune.evaluation.squash=true"]
     run(project, "dvc", "exp", "run", *(word for setting in settings for word in ("-S", setting)))
     shown = run(project, "halftone", "check").stdout
