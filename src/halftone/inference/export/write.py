@@ -131,7 +131,7 @@ def export_onnx(folder: Path, path: Path, options: Options) -> list[str]:
         calibration = replace(calibration, promise=made)
         lines.append(str(made))
         if usual and not made.known_only:
-            lines.append("That holds for photos like those. With --unknown, no unfamiliar image is accepted.")
+            lines.append("That holds for photos like those. --unknown also turns away what looks unfamiliar.")
     content = file.content(calibration)
     finished = OnnxModel(content, "the exported model")
     finished.run(finished.framed(np.zeros((view.crop, view.crop, 3), np.uint8))[None])

@@ -9,7 +9,7 @@ async function describe() {
   const { model, classes, promise } = await health;
   const more = classes.length - MOST_CLASSES_NAMED;
   let text = `Classes: ${classes.slice(0, MOST_CLASSES_NAMED).join(", ")}${more > 0 ? ` and ${more} more` : ""}.`;
-  if (promise) text += ` At least ${percent(promise.precision)} of accepted answers are right.`;
+  if (promise) text += ` At least ${percent(promise.precision)} of accepted answers are right, with 90% confidence.`;
   document.title = byId("model").textContent = model;
   byId("about").textContent = text;
 }
