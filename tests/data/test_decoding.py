@@ -46,7 +46,7 @@ def test_an_id_is_the_hash_of_the_upright_pixels(height, width, orientation, kin
     (exif := Image.Exif())[0x0112] = orientation
     content = encoded(picture(1, height, width), kind, exif=exif)
     pixels = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(content))))
-    digest = Converter(Storage(16, "raw"), None, None, None)(Job(content, None, "train")).digest
+    digest = Converter(Storage(16, "raw"))(Job(content, None, "train")).digest
     assert digest == hashlib.sha256(repr(pixels.shape).encode() + pixels.tobytes()).digest()
 
 
@@ -98,7 +98,8 @@ def test_a_split_that_follows_from_the_id_costs_no_second_decoding(project, monk
     def split_of(digest):
         return "test" if digest[0] % 2 else "train"
 
-    result = DecodedSamples(samples, {}, Storage(80, "lossy"), Findings(), None, split_of, np.ndarray.tobytes)
+    converter = Converter(Storage(80, "lossy"), None, split_of, np.ndarray.tobytes)
+    result = DecodedSamples(samples, {}, converter, Findings())
     splits = {"train": [], "test": []}
     for row, digest in enumerate(result.digests):
         splits[split_of(digest)].append(row)

@@ -21,7 +21,7 @@ from halftone.data.images.decode import BadImage, open_image
 from halftone.data.packed import INFO_FILE, PREPARED_DIR, SPLITS, TAG_SEPARATOR, PackedSplit
 from halftone.data.prepare import checks
 from halftone.data.prepare import splits as splitting
-from halftone.data.prepare.conversion import RecordCache, choose_storage, content_id, read_content
+from halftone.data.prepare.conversion import Converter, cache_folder, choose_storage, content_id, read_content
 from halftone.data.prepare.decoding import DecodedSamples
 from halftone.data.prepare.packing import by_part, pack
 from halftone.data.prepare.pins import load_pins
@@ -124,7 +124,7 @@ class _Preparation:
         if self.source.is_records and "test" not in self.rules.cuts:
             with suppress(BadImage):
                 first = self.images[0]
-                return max(first.shape or open_image(read_content(first)).size) <= _BENCHMARK_SIDE
+                return max(first.shape or open_image(read_content(first.content)).size) <= _BENCHMARK_SIDE
         return False
 
     def _label(self, sample: Sample, split: str) -> Label:
@@ -133,9 +133,8 @@ class _Preparation:
     def _decode(self) -> DecodedSamples:
         """A record's form depends on its split, so this guesses the splits, to decode most images once."""
         images, order = self.images, splitting.limit_draws(self.images, self.rules.seed)
-        expected = splitting.apply_limit(
-            images, splitting.assign_splits(images, self.rules), self.limit, order
-        )
+        guessed = splitting.assign_splits(images, self.rules)
+        expected = splitting.apply_limit(images, guessed, self.limit, order)
         kept = sum(map(len, expected.values()))
         storage, cache, split_of = choose_storage(images, kept, self.settings), None, None
         if not self.source.is_records:
@@ -143,9 +142,9 @@ class _Preparation:
             expected = {name: [r for r in expected[name] if images[r].split == name] for name in SPLITS[1:]}
             split_of = partial(splitting.likely_split, self.rules) if 2 * kept > len(images) else None
             # People add to their own files, so only those are worth a cache.
-            cache = RecordCache(f"{self.params['decoder']} {self.settings.copies}", self.settings.short_side)
-        fingerprint = sketch if self.finds_altered_copies else None
-        return DecodedSamples(images, expected, storage, self.source.findings, cache, split_of, fingerprint)
+            cache = cache_folder(f"{self.params['decoder']} {self.settings.copies}", self.settings.short_side)
+        converter = Converter(storage, cache, split_of, sketch if self.finds_altered_copies else None)
+        return DecodedSamples(images, expected, converter, self.source.findings)
 
     def _check_readable(self, decoded: DecodedSamples, in_use: list[Sample]) -> None:
         """A bad image stops the run only if it has a label. One that a correction drops is not listed."""
@@ -181,9 +180,8 @@ class _Preparation:
         """The splits, and the order in which `limit` takes their rows."""
         samples, rules = decoded.samples, self.rules
         if self.source.is_records:
-            return splitting.assign_splits(samples, rules, families), splitting.limit_draws(
-                samples, rules.seed
-            )
+            splits = splitting.assign_splits(samples, rules, families)
+            return splits, splitting.limit_draws(samples, rules.seed)
         ids = [content_id(digest) for digest in decoded.digests]
         pins = load_pins(samples, ids, rules)
         draws = splitting.ContentDraws(samples, ids, rules.seed, pins)
@@ -230,9 +228,8 @@ def _save_reports(report: reports.DataReport, findings: Findings) -> reports.Dat
     counts = {kind: len(found) for kind, found in lines.items()}
     brief = [f"{note.partition(': ')[0].removesuffix('.')}." for note in findings.notes]
     public = report.model_copy(update={**counts, "notes": brief + report.notes})
-    write_json(
-        reports.DATA_REPORT_FILE, {k: value for k, value in public.content().items() if k != "examples"}
-    )
+    content = {key: value for key, value in public.content().items() if key != "examples"}
+    write_json(reports.DATA_REPORT_FILE, content)
     examples = reports.Examples(**{kind: found[: reports.MAX_EXAMPLES] for kind, found in lines.items()})
     full = public.model_copy(update={"examples": examples, "notes": findings.notes + report.notes})
     full.save(reports.FULL_REPORT_FILE)

@@ -21,7 +21,7 @@ from halftone.data.images.decode import BadImage
 from halftone.data.images.files import is_hidden
 from halftone.data.leaks import counted_split
 from halftone.data.packed import INFO_FILE, PREPARED_DIR, SPLITS, PackedSplit, Split
-from halftone.data.prepare.conversion import content_id, decode_sample, pixel_digest, read_content
+from halftone.data.prepare.conversion import content_id, decode_and_hash
 from halftone.data.readers.samples import Sample, Source, some_of
 from halftone.data.readers.source import read_source
 from halftone.data.sources.location import check_exists
@@ -138,8 +138,8 @@ def _logits(
             views = []
             for sample in samples[start : start + model.batch_size]:
                 try:
-                    decoded = decode_sample(sample, content := read_content(sample), model.value_range)
-                    ids.append(short_id(content_id(pixel_digest(sample, content, decoded))))
+                    decoded, digest = decode_and_hash(sample, model.value_range)
+                    ids.append(short_id(content_id(digest)))
                     views.append(model.framed(decoded.pixels))
                     read.append(sample)
                 except BadImage as error:

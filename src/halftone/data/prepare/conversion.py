@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import PIL
@@ -45,8 +45,7 @@ _ORDINARY_PIXELS = 17_000_000
 _FEWEST_GREY_LEVELS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Record:
+class Record(NamedTuple):
     content: bytes
     height: int
     width: int
@@ -57,11 +56,28 @@ class Record:
 class Converted(NamedTuple):
     # Of the full-size pixels.
     digest: bytes
-    record: Record | None
-    remark: str | None
-    fingerprint: bytes
     # Only of a deep image.
     extent: Extent | None
+    remark: str | None = None
+    fingerprint: bytes = b""
+    record: Record | None = None
+
+    def save(self, file: Path, source: bytes) -> None:
+        """A line of JSON, and then the record's bytes unless they are the `source` file's."""
+        digest, extent, remark, fingerprint, record = self
+        content = record.content if record and record.content is not source else b""
+        head = [digest.hex(), extent, remark, fingerprint.hex(), len(content), record and record[1:]]
+        write_cache_file(file, json.dumps(head).encode() + b"\n" + content)
+
+    @classmethod
+    def load(cls, file: Path, source: bytes) -> Self | None:
+        with suppress(OSError, ValueError):
+            head, _, content = file.read_bytes().partition(b"\n")
+            digest, extent, remark, fingerprint, length, fields = json.loads(head)
+            if len(content) == length:
+                extent, record = extent and Extent(*extent), fields and Record(content or source, *fields)
+                return cls(bytes.fromhex(digest), extent, remark, bytes.fromhex(fingerprint), record)
+        return None
 
 
 @dataclass(frozen=True)
@@ -114,8 +130,12 @@ def header_of(content: Content | bytes) -> Image.Image | None:
     return None
 
 
-def decode_sample(sample: Sample, content: bytes, value_range: ValueRange | None = None) -> Decoded:
-    return bare_pixels(content, sample.shape) if sample.shape else decode_image(content, value_range)
+def decode_and_hash(sample: Sample, value_range: ValueRange | None) -> tuple[Decoded, bytes]:
+    """The picture in that range, and the digest that preprocessing gives it in any range."""
+    content = read_content(sample.content)
+    decoded = bare_pixels(content, sample.shape) if sample.shape else decode_image(content, value_range)
+    deep = not sample.shape and is_deep(open_image(content))
+    return decoded, _measured(content).digest if deep else _digest(decoded)
 
 
 def bare_pixels(content: bytes, shape: tuple[int, int, int]) -> Decoded:
@@ -124,11 +144,7 @@ def bare_pixels(content: bytes, shape: tuple[int, int, int]) -> Decoded:
     return Decoded(image if channels == 3 else image.convert("RGB"))
 
 
-def read_content(sample: Sample) -> bytes:
-    return read_bytes(sample.content)
-
-
-def read_bytes(content: Content) -> bytes:
+def read_content(content: Content) -> bytes:
     try:
         return content.read()
     except FileNotFoundError:
@@ -177,79 +193,52 @@ class Job(NamedTuple):
     known: Converted | None = None
 
 
-class RecordCache:
-    """What decoding each file gave, kept on this machine, so that a rerun decodes only new files."""
-
-    def __init__(self, code: str, short_side: int) -> None:
-        """`code` is a digest of the code that decodes."""
-        self._folder = scratch_dir() / "decoded" / json_sha256([code, PIL.__version__, short_side])[:16]
-
-    def get(self, sha256: str, kind: str, source: bytes) -> Converted | None:
-        """`kind` tells apart what one file can give: its forms, and for a deep image its ranges."""
-        try:
-            head, _, content = self._path(sha256, kind).read_bytes().partition(b"\n")
-            digest, remark, fingerprint, extent, length, shape = json.loads(head)
-        except (OSError, ValueError):
-            return None
-        if len(content) != length:
-            return None
-        record = shape and Record(content or source, shape[0], shape[1], Encoding(shape[2]), shape[3])
-        return Converted(
-            bytes.fromhex(digest), record, remark, bytes.fromhex(fingerprint), extent and Extent(*extent)
-        )
-
-    def put(self, sha256: str, kind: str, source: bytes, converted: Converted) -> None:
-        record = converted.record
-        content = record.content if record and record.content is not source else b""
-        shape = record and [record.height, record.width, record.encoding, record.form]
-        known = [converted.digest.hex(), converted.remark, converted.fingerprint.hex(), converted.extent]
-        head = json.dumps([*known, len(content), shape])
-        write_cache_file(self._path(sha256, kind), head.encode() + b"\n" + content)
-
-    def _path(self, sha256: str, kind: str) -> Path:
-        return self._folder / f"{sha256[:2]}/{sha256}.{kind}"
+def cache_folder(code: str, short_side: int) -> Path:
+    """`code` is a digest of the code that decodes."""
+    return scratch_dir() / "decoded" / json_sha256([code, PIL.__version__, short_side])[:16]
 
 
 @dataclass(frozen=True)
 class Converter:
+    """It is sent to other processes, so its functions must be picklable."""
+
     storage: Storage
-    cache: RecordCache | None
-    split_of: Callable[[bytes], Split] | None
-    fingerprint: Callable[[np.ndarray], bytes] | None
+    # Keeps what decoding each file gave on this machine, so that a rerun decodes only new files.
+    cache: Path | None = None
+    # Guesses the split from the digest, for a job that names none.
+    split_of: Callable[[bytes], Split] | None = None
+    # Is given the picture at its stored size.
+    fingerprint: Callable[[np.ndarray], bytes] | None = None
 
     def __call__(self, job: Job) -> Converted | BadImage:
         """A deep (over 8-bit) image takes two passes: its scale depends on all the others' values."""
         if isinstance(job.content, BadImage):
             return job.content
         try:
-            content = job.content if isinstance(job.content, bytes) else read_bytes(job.content)
+            content = job.content if isinstance(job.content, bytes) else read_content(job.content)
             if self.cache is None or job.shape:
                 return self._convert(job, content)
-            sha256 = getattr(job.content, "sha256", None) or hashlib.sha256(content).hexdigest()
-            if (converted := self._cached(self.cache, job, sha256, content)) is None:
-                converted = self._convert(job, content)
-                form = converted.record.form if converted.record else None
-                self.cache.put(sha256, self._kind(job, form), content, converted)
+            return self._convert_once(job, content, self.cache)
         except BadImage as error:
             return BadImage(str(error))  # without the traceback, which holds the pixels
-        return converted
 
     def _form(self, job: Job, digest: bytes) -> Form | None:
         split = job.split or (self.split_of(digest) if self.split_of else None)
         return split and self.storage.form(split)
 
-    def _kind(self, job: Job, form: Form | None) -> str:
-        scaled = job.known and job.known.extent
-        return f"{form}.{json_sha256(self.storage.value_range)[:16]}" if scaled else str(form)
-
-    def _cached(self, cache: RecordCache, job: Job, sha256: str, content: bytes) -> Converted | None:
-        """In the first pass the split is not known yet, so a record of any form will do."""
-        if job.known:
-            forms = [self._form(job, job.known.digest)]
-        else:
-            forms = [*dict.fromkeys([self.storage.form(job.split or "train"), *get_args(Form), None])]
-        found = (cache.get(sha256, self._kind(job, form), content) for form in forms)
-        return next(filter(None, found), None)
+    def _convert_once(self, job: Job, content: bytes, cache: Path) -> Converted:
+        """An image has a file in the cache for each form, and a deep one for each range too."""
+        sha256 = getattr(job.content, "sha256", None) or hashlib.sha256(content).hexdigest()
+        scale = f".{json_sha256(self.storage.value_range)[:16]}" if job.known and job.known.extent else ""
+        stem = f"{sha256[:2]}/{sha256}{scale}"
+        # In the first pass the split is not known yet, so a record of any form will do.
+        any_form = dict.fromkeys([self.storage.form(job.split or "train"), *get_args(Form), None])
+        for form in [self._form(job, job.known.digest)] if job.known else any_form:
+            if cached := Converted.load(cache / f"{stem}.{form}", content):
+                return cached
+        converted = self._convert(job, content)
+        converted.save(cache / f"{stem}.{converted.record and converted.record.form}", content)
+        return converted
 
     def _convert(self, job: Job, content: bytes) -> Converted:
         extent, value_range = job.known and job.known.extent, self.storage.value_range
@@ -266,7 +255,7 @@ class Converter:
         digest = job.known.digest if job.known else _digest(decoded)
         form = self._form(job, digest)
         if form is None and self.fingerprint is None:
-            return Converted(digest, None, decoded.remark, b"", extent)
+            return Converted(digest, extent, decoded.remark)
         stored = decode.shrink_image(decoded.image, self.storage.short_side)
         pixels, record = np.asarray(stored), None
         if form:
@@ -276,13 +265,7 @@ class Converter:
             original = None if job.shape or (extent and value_range) else content
             record = encode(pixels, original, decoded.plain_jpeg and stored is decoded.image, form)
         fingerprint = self.fingerprint(pixels) if self.fingerprint else b""
-        return Converted(digest, record, decoded.remark, fingerprint, extent)
-
-
-def pixel_digest(sample: Sample, content: bytes, decoded: Decoded) -> bytes:
-    """The digest that preprocessing gives this image, whichever range it was `decoded` with."""
-    deep = not sample.shape and is_deep(open_image(content))
-    return _measured(content).digest if deep else _digest(decoded)
+        return Converted(digest, extent, decoded.remark, fingerprint, record)
 
 
 def _arrange_memory(pixels: int) -> None:
@@ -326,9 +309,9 @@ def _measured(content: bytes) -> Converted:
     if extent.white:
         plain = decode_image(content)
         if np.count_nonzero(plain.image.convert("L").histogram()) >= _FEWEST_GREY_LEVELS:
-            return Converted(_digest(plain), None, None, b"", extent)
+            return Converted(_digest(plain), extent)
     # The picture adds what the values lack: its rotation, transparency and colour profile.
     full_range = extent.low, extent.high if extent.high > extent.low else extent.low + 1 + abs(extent.low)
     digest = hashlib.sha256(_digest(decode_image(content, full_range)))
     digest.update(values.astype("<f4", order="C").data)
-    return Converted(digest.digest(), None, None, b"", extent)
+    return Converted(digest.digest(), extent)

@@ -1,27 +1,17 @@
 """The pass over all the images: each is decoded in full, hashed, and its record spooled to disk."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from halftone.core.errors import HalftoneError
 from halftone.core.progress import track
 from halftone.data.images.decode import MAX_PIXELS, BadImage
 from halftone.data.images.deep import is_deep
 from halftone.data.packed import Split
-from halftone.data.prepare.conversion import (
-    Converted,
-    Converter,
-    Job,
-    Record,
-    RecordCache,
-    Storage,
-    header_of,
-    read_content,
-)
+from halftone.data.prepare.conversion import Converted, Converter, Job, Record, header_of, read_content
 from halftone.data.prepare.parallel import Load, process_map
+from halftone.data.prepare.splits import Splits
 from halftone.data.prepare.value_range import choose_range, remark_on
 from halftone.data.readers.samples import Findings, Sample, some_of
 from halftone.data.sources.files import OnDisk, Span, Spool
@@ -34,34 +24,33 @@ _DEEP_WEIGHT = 4
 class _Entry:
     sample: Sample
     split: Split | None
-    # Without its record and fingerprint. Their bytes are in the spool, to keep memory flat.
+    # Without the bytes of its record and fingerprint. Those are in the spool, to keep memory flat.
     found: Converted | None = None
-    record: Record | None = None
     content: Span | None = None
     fingerprint: Span | None = None
     problem: str | None = None
+
+    def job(self) -> Job:
+        source = self.sample.content
+        try:
+            content = source if isinstance(source, OnDisk) else read_content(source)
+        except BadImage as error:
+            return Job(error, None, None)
+        return Job(content, self.sample.shape, self.split, self.found)
 
 
 class DecodedSamples:
     """The samples that could be decoded, with their digests, fingerprints and records.
 
     A record's form depends on its split, and splits depend on what only decoding reveals. So records are made
-    for the `expected` splits or, for the other rows, for the `split_of` their digests. The few samples that
-    end up elsewhere are decoded again. `split_of` and `fingerprint` run in other processes, so they must be
-    picklable. A fingerprint is taken of the picture at its stored size.
+    for the `expected` splits or, for the other rows, for the converter's guess. The few samples that end up
+    elsewhere are decoded again.
     """
 
     def __init__(
-        self,
-        samples: Sequence[Sample],
-        expected: dict[Split, list[int]],
-        storage: Storage,
-        findings: Findings,
-        cache: RecordCache | None,
-        split_of: Callable[[bytes], Split] | None = None,
-        fingerprint: Callable[[np.ndarray], bytes] | None = None,
+        self, samples: Sequence[Sample], expected: Splits, converter: Converter, findings: Findings
     ) -> None:
-        self._spool, self._converter = Spool(), Converter(storage, cache, split_of, fingerprint)
+        self._spool, self._converter, self.storage = Spool(), converter, converter.storage
         splits = {row: split for split, rows in expected.items() for row in rows}
         entries = [_Entry(sample, splits.get(row)) for row, sample in enumerate(samples)]
         self._convert(entries, "Decoding")
@@ -79,16 +68,13 @@ class DecodedSamples:
         for remark, names in remarks.items():
             findings.notes.append(f"{len(names):,} image(s) {remark}: {some_of(names, 3)}.")
 
-    @property
-    def storage(self) -> Storage:
-        return self._converter.storage
-
-    def make_records(self, splits: dict[Split, list[int]]) -> None:
+    def make_records(self, splits: Splits) -> None:
         """Decodes again the rows whose record is missing, or is in another form than their split needs."""
         lacking = []
         for split, rows in splits.items():
             for entry in map(self._entries.__getitem__, rows):
-                if entry.record is None or entry.record.form != self.storage.form(split):
+                record = entry.found and entry.found.record
+                if not record or record.form != self.storage.form(split):
                     entry.split = split
                     lacking.append(entry)
         if lacking:
@@ -99,8 +85,8 @@ class DecodedSamples:
     def record(self, row: int, split: Split) -> Record:
         self.make_records({split: [row]})
         entry = self._entries[row]
-        assert entry.record and entry.content
-        return replace(entry.record, content=entry.content.read())
+        assert entry.found and entry.found.record and entry.content
+        return entry.found.record._replace(content=entry.content.read())
 
     def fingerprint(self, row: int) -> bytes:
         return span.read() if (span := self._entries[row].fingerprint) else b""
@@ -110,7 +96,8 @@ class DecodedSamples:
         if not (deep := [entry for entry in entries if entry.found and entry.found.extent]):
             return
         value_range = self.storage.value_range or choose_range(extents, len(entries) - len(deep))
-        self._converter = replace(self._converter, storage=replace(self.storage, value_range=value_range))
+        self.storage = replace(self.storage, value_range=value_range)
+        self._converter = replace(self._converter, storage=self.storage)
         self._convert(deep, "Scaling deep images")
         if value_range:
             findings.notes.append(
@@ -119,28 +106,16 @@ class DecodedSamples:
             )
 
     def _convert(self, entries: list[_Entry], title: str) -> None:
-        results = process_map(self._converter, _jobs(entries), len(entries), _load, MAX_PIXELS)
+        results = process_map(self._converter, map(_Entry.job, entries), len(entries), _load, MAX_PIXELS)
         for entry, result in track(zip(entries, results, strict=True), title, len(entries)):
             if isinstance(result, BadImage):
                 entry.problem = str(result)
                 continue
-            entry.found = result._replace(record=None, fingerprint=b"")
             if result.fingerprint and entry.fingerprint is None:
                 entry.fingerprint = self._spool.append(result.fingerprint)
-            if result.record:
-                entry.record = replace(result.record, content=b"")
-                entry.content = self._spool.append(result.record.content)
-
-
-def _jobs(entries: list[_Entry]) -> Iterator[Job]:
-    for entry in entries:
-        sample = entry.sample
-        content: OnDisk | bytes | BadImage
-        try:
-            content = sample.content if isinstance(sample.content, OnDisk) else read_content(sample)
-        except BadImage as error:
-            content = error
-        yield Job(content, sample.shape, entry.split, entry.found)
+            if record := result.record:
+                entry.content, record = self._spool.append(record.content), record._replace(content=b"")
+            entry.found = result._replace(record=record, fingerprint=b"")
 
 
 def _load(job: Job) -> Load:

@@ -22,11 +22,6 @@ SHARD_BYTES = 256_000_000
 FEWEST_IMAGES_A_SHARD, MOST_SHARDS = 4, 4000
 
 
-def _images_a_shard(images: int) -> int:
-    """A power of two, so that it seldom changes as a dataset grows."""
-    return max(FEWEST_IMAGES_A_SHARD, 1 << (images // MOST_SHARDS).bit_length())
-
-
 def _group_numbers(samples: Sequence[Sample], families: Sequence[Hashable], splits: Splits) -> dict[int, int]:
     """By row. An image with no group and no copy has a number to itself. Empty if that holds for all."""
     rows = [row for split in reversed(SPLITS) for row in splits[split]]
@@ -43,29 +38,20 @@ def by_part(splits: Splits, is_labelled: Callable[[int], bool]) -> dict[Part, li
 
 def _write_shards(folder: Path, decoded: DecodedSamples, splits: Splits, grows: bool) -> np.ndarray:
     """Returns the index of all rows, without labels. Those play no part, so labelling changes no shard."""
-    index, spacing = (
-        np.zeros(len(decoded.samples), INDEX_DTYPE),
-        _images_a_shard(sum(map(len, splits.values()))),
-    )
+    index = np.zeros(len(decoded.samples), INDEX_DTYPE)
+    # Images a shard. A power of two, so that it seldom changes as a dataset grows.
+    spacing = max(FEWEST_IMAGES_A_SHARD, 1 << (sum(map(len, splits.values())) // MOST_SHARDS).bit_length())
     shard, offset, ends_shard = -1, 0, True
     with ExitStack() as open_shard:
         for split, rows in splits.items():
             for row in rows:
-                record = decoded.record(row, split)
-                if ends_shard or offset + len(record.content) > SHARD_BYTES:
+                content, height, width, encoding, _ = decoded.record(row, split)
+                if ends_shard or offset + len(content) > SHARD_BYTES:
                     open_shard.close()
                     shard, offset = shard + 1, 0
                     file = open_shard.enter_context(packed.shard_path(folder, shard).open("wb"))
-                index[row] = (
-                    -1,
-                    shard,
-                    offset,
-                    len(record.content),
-                    record.height,
-                    record.width,
-                    record.encoding,
-                )
-                offset += file.write(record.content)
+                index[row] = -1, shard, offset, len(content), height, width, encoding
+                offset += file.write(content)
                 ends_shard = grows and int.from_bytes(decoded.digests[row][-4:]) % spacing == 0
     return index
 
@@ -89,10 +75,8 @@ def pack(
     # Unlinked rather than overwritten: they may be links into DVC's cache.
     for old in (folder / INFO_FILE, *(f for f in folder.iterdir() if f.suffix in (".json", ".bin", ".npy"))):
         old.unlink(missing_ok=True)
-    index, parts = (
-        _write_shards(folder, decoded, splits, grows),
-        by_part(splits, lambda row: labels[row].names is not None),
-    )
+    index = _write_shards(folder, decoded, splits, grows)
+    parts = by_part(splits, lambda row: labels[row].names is not None)
     numbers = {name: number for number, name in enumerate(classes)}
     homes = {row: split for split, rows in splits.items() for row in rows}
     groups = _group_numbers(decoded.samples, families, splits)
@@ -109,10 +93,8 @@ def pack(
                 targets[position, found] = True
             elif found:
                 index["label"][row] = found[0]
-            digest.update(
-                homes[row].encode() if part == "unlabelled" else b"".join(n.to_bytes(4) for n in found)
-            )
-            digest.update(decoded.digests[row])
+            label = homes[row].encode() if part == "unlabelled" else b"".join(n.to_bytes(4) for n in found)
+            digest.update(label + decoded.digests[row])
         digests[part] = digest.hexdigest()
         np.save(packed.index_path(folder, part), index[rows])
         if multi_label and part != "unlabelled":

@@ -45,11 +45,9 @@ def process_map(
         yield result
         each, left = spent / max(1, done - 1), count - done
         worthwhile = each >= WORTH_SENDING_SECONDS and each * left >= WORTH_PROCESSES_SECONDS
-        if (
-            spent >= TRIAL_SECONDS
-            and worthwhile
-            and (processes := min(usable_cores(), MAX_PROCESSES, left)) > 1
-        ):
+        if spent < TRIAL_SECONDS or not worthwhile:
+            continue
+        if (processes := min(usable_cores(), MAX_PROCESSES, left)) > 1:
             size = max(1, min(_TASK_ITEMS, int(_TASK_SECONDS / max(each, 1e-9))))
             with Pool(processes, "decoding") as pool:
                 yield from _in_pool(pool, work, _tasks(remaining, size, load_of), budget)
@@ -80,14 +78,10 @@ def _in_pool(
         while weights and sum(weights.values()) + weight > budget:
             for finished in wait(weights, return_when=FIRST_COMPLETED).done:
                 del weights[finished]
-        pending.append(pool.submit(_each, work, task))
+        pending.append(pool.submit(list, map(work, task)))
         weights[pending[-1]] = weight
         if len(pending) > 3 * pool.size:
             yield from pending[0].result()
             weights.pop(pending.popleft(), None)
     while pending:
         yield from pending.popleft().result()
-
-
-def _each(work: Callable[[Item], Result], task: list[Item]) -> list[Result]:
-    return list(map(work, task))

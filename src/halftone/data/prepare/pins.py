@@ -14,7 +14,7 @@ from halftone.core.files import write_bytes
 from halftone.core.params import Params
 from halftone.core.versioned import Versioned
 from halftone.data.data_report import DATA_REPORT_FILE
-from halftone.data.image_list import ID_LETTERS, IMAGE_LIST_FILE, ImageList, short_id
+from halftone.data.image_list import IMAGE_LIST_FILE, ImageList, each_id, short_id
 from halftone.data.packed import INFO_FILE, PREPARED_DIR, SPLITS, Files, Split, files_path
 from halftone.data.prepare.splits import Pin, SplitRules, assign_splits, limit_draws
 from halftone.data.readers.samples import Sample
@@ -37,12 +37,14 @@ class PinnedSplits(Versioned):
     # As in metrics/images.json, in the order in which `limit` takes them.
     ids: dict[Split, str] = Field(default_factory=dict)
 
-    def places(self) -> dict[str, tuple[Split, float]]:
-        """By id, the split and how far along its list the image stands, from 0 to 1."""
+    def by_id(self) -> dict[str, Pin]:
+        test, val = self.test_fraction, self.val_fraction
+        ranges = {"test": (0, test), "train": (test, 1 - val), "val": (1 - val, 1)}
+        lists = {split: each_id(text) for split, text in self.ids.items()}
         return {
-            ids[start : start + ID_LETTERS]: (split, start / len(ids))
-            for split, ids in self.ids.items()
-            for start in range(0, len(ids), ID_LETTERS)
+            id: Pin(split, *ranges[split], place / len(ids))
+            for split, ids in lists.items()
+            for place, id in enumerate(ids)
         }
 
 
@@ -78,10 +80,8 @@ def load_pins(samples: Sequence[Sample], ids: Sequence[str], rules: SplitRules) 
         _complete(pins, samples, ids, rules)
         pins.save(PINS_FILE)
         print(f"Completed {PINS_FILE}, which keeps this project's test images. Commit it.")
-    places, test, val = pins.places(), pins.test_fraction, pins.val_fraction
-    ranges = {"test": (0, test), "train": (test, 1 - val), "val": (1 - val, 1)}
-    found = ((row, places.get(short_id(id))) for row, id in enumerate(ids))
-    return {row: Pin(place[0], *ranges[place[0]], place[1]) for row, place in found if place}
+    by_id = pins.by_id()
+    return {row: pin for row, id in enumerate(ids) if (pin := by_id.get(short_id(id)))}
 
 
 def _complete(pins: PinnedSplits, samples: Sequence[Sample], ids: Sequence[str], rules: SplitRules) -> None:
@@ -89,7 +89,7 @@ def _complete(pins: PinnedSplits, samples: Sequence[Sample], ids: Sequence[str],
     fractions = {"val": pins.val_fraction, "test": pins.test_fraction}
     old_rules = SplitRules({split: fractions[split] for split in rules.cuts}, rules.seed, rules.exact)
     by_name = {row: split for split, rows in assign_splits(samples, old_rules, ids).items() for row in rows}
-    listed = {id: split for id, (split, _) in pins.places().items()}
+    listed = {id: pin.split for id, pin in pins.by_id().items()}
     order = sorted(by_name, key=limit_draws(samples, rules.seed))
     homes = {short_id(ids[row]): by_name[row] for row in order} | listed
     pins.ids = {split: "".join(id for id, home in homes.items() if home == split) for split in SPLITS}

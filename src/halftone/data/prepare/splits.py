@@ -7,9 +7,10 @@ presence of others matters. A record's name is its row number, and a file's is t
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import NamedTuple, Self
 
 from halftone.config.data import DataSettings
@@ -44,6 +45,8 @@ class SplitRules:
 class _Unit:
     draw: float
     rows: list[int]
+    # Of those rows that have one.
+    labels: list[str]
     split: Split = "train"
 
 
@@ -77,35 +80,26 @@ def assign_splits(
     """Rows of `samples` for each split, in their own order. Groups and families of copies stay together."""
     pool = [row for row, sample in enumerate(samples) if sample.split in (None, "train")]
     draws = draws or partial(_draw_by_name, samples, rules.seed)
-    units = [_Unit(draws(rows), rows) for rows in related(samples, families, pool)]
+    units = [
+        _Unit(draws(rows), rows, [samples[row].label for row in rows if samples[row].is_labelled])
+        for rows in related(samples, families, pool)
+    ]
     units.sort(key=lambda unit: unit.draw)
     if rules.exact:
-        _cut_each_class(units, samples, rules.cuts)
+        _cut_each_class(units, rules.cuts)
     else:
         for unit in units:
             unit.split = split_at(unit.draw, rules.cuts)
-    _fill_gaps(
-        [unit for unit in units if any(samples[row].is_labelled for row in unit.rows)], samples, rules.cuts
-    )
-    splits: Splits = {split: [] for split in SPLITS}
-    for row, sample in enumerate(samples):
-        if sample.split in ("val", "test"):
-            splits[sample.split].append(row)
-    for unit in units:
-        splits[unit.split] += unit.rows
-    return _with_relatives({split: sorted(rows) for split, rows in splits.items()}, samples, families)
-
-
-def _with_relatives(splits: Splits, samples: Sequence[Sample], families: Sequence[Hashable] | None) -> Splits:
-    """An unlabelled image follows its copy or its group into a held-out split that the data gives."""
-    if all(sample.is_labelled for sample in samples):
-        return splits
-    homes = {row: split for split, rows in splits.items() for row in rows}
-    for rows in related(samples, families, list(homes)):
-        given = {samples[row].split for row in rows}
-        if held_out := next((split for split in ("test", "val") if split in given), None):
-            homes.update((row, held_out) for row in rows if not samples[row].is_labelled)
-    return {split: sorted(row for row, home in homes.items() if home == split) for split in SPLITS}
+    _fill_gaps([unit for unit in units if unit.labels], rules.cuts)
+    homes = {row: sample.split for row, sample in enumerate(samples)}
+    homes.update((row, unit.split) for unit in units for row in unit.rows)
+    if not all(sample.is_labelled for sample in samples):
+        # An unlabelled image follows its copy or its group into a held-out split that the data gives.
+        for rows in related(samples, families, list(homes)):
+            given = {samples[row].split for row in rows}
+            if held_out := next((split for split in ("test", "val") if split in given), None):
+                homes.update((row, held_out) for row in rows if not samples[row].is_labelled)
+    return {split: [row for row, home in homes.items() if home == split] for split in SPLITS}
 
 
 def apply_limit(
@@ -116,12 +110,9 @@ def apply_limit(
     def limited(rows: list[int]) -> list[int]:
         if limit is None or len(rows) <= limit:
             return rows
-        taken: Counter[str] = Counter()
-        turns: list[tuple[int, int, int]] = []
-        for row in sorted(rows, key=draws):
-            taken[samples[row].label] += 1
-            turns.append((taken[samples[row].label], len(turns), row))
-        return sorted(row for *_, row in sorted(turns)[:limit])
+        counters: dict[str, Iterator[int]] = defaultdict(count)
+        turns = {row: next(counters[samples[row].label]) for row in sorted(rows, key=draws)}
+        return sorted(turns, key=turns.__getitem__)[:limit]
 
     return {
         split: sorted(
@@ -184,11 +175,11 @@ def split_at(position: float, cuts: dict[Split, float]) -> Split:
     return "val" if position >= 1 - cuts.get("val", 0) else "train"
 
 
-def _cut_each_class(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, float]) -> None:
+def _cut_each_class(units: list[_Unit], cuts: dict[Split, float]) -> None:
     by_class = defaultdict(list)
     for unit in units:
         # The units without any label are cut as one more class.
-        labels = Counter(samples[row].label for row in unit.rows if samples[row].is_labelled)
+        labels = Counter(unit.labels)
         by_class[max(labels, key=labels.__getitem__, default=None)].append(unit)
     for members in by_class.values():
         total = sum(len(unit.rows) for unit in members)
@@ -198,21 +189,16 @@ def _cut_each_class(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Sp
             before += len(unit.rows)
 
 
-def _fill_gaps(units: list[_Unit], samples: Sequence[Sample], cuts: dict[Split, float]) -> None:
+def _fill_gaps(units: list[_Unit], cuts: dict[Split, float]) -> None:
     """Where chance left a class out of train or test, or validation empty, this moves one unit there."""
-
-    def labels_of(unit: _Unit) -> set[str]:
-        return {samples[row].label for row in unit.rows if samples[row].is_labelled}
-
     by_class: defaultdict[str, list[_Unit]] = defaultdict(list)
     for unit in units:
-        for label in labels_of(unit):
+        for label in set(unit.labels):
             by_class[label].append(unit)
 
     def can_spare(unit: _Unit) -> bool:
-        return all(
-            any(u.split == "train" and u is not unit for u in by_class[name]) for name in labels_of(unit)
-        )
+        others = (by_class[label] for label in set(unit.labels))
+        return all(any(u.split == "train" and u is not unit for u in members) for members in others)
 
     def fill(split: Split, candidates: list[_Unit], donors: tuple[Split, ...]) -> None:
         if all(unit.split != split for unit in candidates):
@@ -253,34 +239,35 @@ class Pin(NamedTuple):
     order: float
 
 
+@dataclass(frozen=True)
 class ContentDraws:
     """The draws of image files. They follow from content, never from names or labels."""
 
-    def __init__(
-        self, samples: Sequence[Sample], ids: Sequence[str], seed: int, pins: dict[int, Pin]
-    ) -> None:
-        self._samples, self._ids, self._seed, self._pins = samples, ids, seed, pins
+    samples: Sequence[Sample]
+    ids: Sequence[str]
+    seed: int
+    pins: dict[int, Pin]
 
     def for_split(self, rows: list[int]) -> float:
         """Of images that stay together."""
-        if pinned := [row for row in rows if row in self._pins]:
+        if pinned := [row for row in rows if row in self.pins]:
             # Test wins a tie, as for an image and its copy. With less than half, every clip would go there.
-            tested = [row for row in pinned if self._pins[row].split == "test"]
+            tested = [row for row in pinned if self.pins[row].split == "test"]
             row = self._original(tested if 2 * len(tested) >= len(pinned) else pinned)
-            _, low, high, _ = self._pins[row]
-            return low + (high - low) * draw(self._ids[row], self._seed)
-        groups = [group for row in rows if (group := named_group(self._samples[row])) is not None]
-        return draw(_shortest(groups) if groups else self._ids[self._original(rows)], self._seed)
+            _, low, high, _ = self.pins[row]
+            return low + (high - low) * draw(self.ids[row], self.seed)
+        groups = [group for row in rows if (group := named_group(self.samples[row])) is not None]
+        return draw(_shortest(groups) if groups else self.ids[self._original(rows)], self.seed)
 
     def for_limit(self, row: int) -> float:
-        return self._pins[row].order if row in self._pins else draw(f"limit {self._ids[row]}", self._seed)
+        return self.pins[row].order if row in self.pins else draw(f"limit {self.ids[row]}", self.seed)
 
     def _original(self, rows: list[int]) -> int:
         """The largest picture. A copy is usually smaller, so adding one leaves the unit's draw as it was."""
 
         def size(row: int) -> tuple[int, int, str]:
-            content = read_content(self._samples[row])
+            content = read_content(self.samples[row].content)
             width, height = open_image(content).size
-            return width * height, len(content), self._ids[row]
+            return width * height, len(content), self.ids[row]
 
-        return rows[0] if len({self._ids[row] for row in rows}) == 1 else max(rows, key=size)
+        return rows[0] if len({self.ids[row] for row in rows}) == 1 else max(rows, key=size)
