@@ -6,8 +6,8 @@ image's split. `preprocess` and `halftone label` both go through `GivenLabels`, 
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from json import dumps
 from typing import NamedTuple, Self
@@ -157,12 +157,6 @@ class GivenLabels(Versioned):
             return dumps(spelled, ensure_ascii=False)
         return TAG_SEPARATOR.join(spelled) or NO_LABELS
 
-    def check_renames(self, corrections: Mapping[str, Correction]) -> None:
-        classes = self.classes.union(*(row.labels or () for row in corrections.values())) - {UNLABELLED}
-        for old in self.rename:
-            if old not in classes:
-                raise HalftoneError(f"data.rename: {unknown_choice('class', old, sorted(classes)[:50])}")
-
     def read_corrections(
         self, content: bytes, name: str, source: Source | None = None
     ) -> dict[str, Correction]:
@@ -174,9 +168,8 @@ class GivenLabels(Versioned):
             return {}
         file_column = "file" if "file" in table.file_columns else table.file_column()
         others = [column for column in table.columns if column != file_column]
-        source_column = (
-            None if matching_column("source", self.label_columns) else matching_column("source", others)
-        )
+        gives_labels = matching_column("source", self.label_columns)
+        source_column = None if gives_labels else matching_column("source", others)
         column, other_tasks = self._label_column(table, [other for other in others if other != source_column])
         spellings = {label.casefold(): label for label in sorted(self._known)}
         has_answers = any(plain(other) in _ANSWERS for other in others)
@@ -196,11 +189,8 @@ class GivenLabels(Versioned):
             if dropped and row is table.rows[-1] and content.endswith(row.cells[0].encode()):
                 raise HalftoneError(f"{where} may be cut short. Give its label, or a comma to drop the file")
             _add_row(corrections, file, Correction(labels, dropped, how, row.line), where)
-        if (
-            source
-            and column
-            and (plain(column) == "label" or not matching_column(column, self.label_columns))
-        ):
+        is_tied = column and plain(column) != "label" and matching_column(column, self.label_columns)
+        if source and column and not is_tied:
             _check_made_for_these_labels(name, column, corrections, source)
         if source and passed_over:
             source.findings.notes.append(
@@ -297,17 +287,19 @@ def load_corrections(
     """`content` is that of the file that data.corrections names. Notes what it does in the findings."""
     given = GivenLabels.of(source, settings)
     corrections = given.read_corrections(content, settings.corrections or "", source)
-    given.check_renames(corrections)
+    classes = given.classes.union(*(row.labels or () for row in corrections.values())) - {UNLABELLED}
+    for old in given.rename:
+        if old not in classes:
+            raise HalftoneError(f"data.rename: {unknown_choice('class', old, sorted(classes)[:50])}")
     labels = [row.labels for row in corrections.values() if row.labels is not None and row.is_answer]
     given.multi_label |= any(len(names) != 1 for names in labels)
     dropped = sum(row.dropped for row in corrections.values())
+    notes = source.findings.notes
     if labels or dropped:
-        source.findings.notes.append(f"Corrections relabel {len(labels):,} file(s) and drop {dropped:,}.")
+        notes.append(f"Corrections relabel {len(labels):,} file(s) and drop {dropped:,}.")
     new = set[str]().union(*labels) - given.classes - {*given.rename, *given.rename.values()}
     if new and given.classes:
-        source.findings.notes.append(
-            f"Corrections add the class(es) {some_of(sorted(new))}. Check their spelling."
-        )
+        notes.append(f"Corrections add the class(es) {some_of(sorted(new))}. Check their spelling.")
     return given, corrections
 
 
@@ -329,9 +321,7 @@ def _add_row(corrections: dict[str, Correction], file: str, row: Correction, whe
     if not earlier.is_answer:
         corrections[file] = row
     elif earlier.labels == row.labels:
-        corrections[file] = Correction(
-            row.labels, row.dropped, f"{earlier.source} {row.source}".strip(), row.line
-        )
+        corrections[file] = replace(row, source=f"{earlier.source} {row.source}".strip())
     else:
         raise HalftoneError(f"{where} contradicts line {earlier.line} about {file}. Delete one of them")
 
@@ -400,25 +390,18 @@ class _Paths:
         if path in self._names:
             return [path]
         path = path.casefold()
-        # The images of that file name, each with and without its extension.
-        candidates = {
-            name: (name.casefold(), image_stem(name.casefold()))
-            for name in self._by_stem.get(image_stem(path).rpartition("/")[2], [])
-        }
-        found = [name for name, spellings in candidates.items() if path in spellings]
-        if not found and self._root:  # a path that starts above the dataset's folder
-            found = [
-                name
-                for name, spellings in candidates.items()
-                if any(f"/{path}".endswith(self._root + spelling) for spelling in spellings)
-            ]
+        candidates = self._by_stem.get(image_stem(path).rpartition("/")[2], [])
+
+        def matching(fits: Callable[[str], bool]) -> list[str]:
+            """The images of that file name whose path fits, with or without its extension."""
+            return [name for name in candidates if fits(name.casefold()) or fits(image_stem(name.casefold()))]
+
+        found = matching(lambda name: name == path)
+        if not found and (root := self._root):  # a path that starts above the dataset's folder
+            found = matching(lambda name: f"/{path}".endswith(root + name))
         # The end of a path will do, unless it could be the whole path of a file that is gone.
         if not found and _top_folder(path) not in self._top_folders:
-            found = [
-                name
-                for name, spellings in candidates.items()
-                if any(spelling.endswith(f"/{path}") for spelling in spellings)
-            ]
+            found = matching(lambda name: name.endswith(f"/{path}"))
         return found
 
 

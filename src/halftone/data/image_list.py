@@ -49,17 +49,10 @@ class ImageList(Versioned):
     def of(cls, prepared: Path) -> Self:
         test = counted_split(prepared, "test")
         # Validation is listed whole: it tells a review what a model may have seen.
-        parts = {
-            name: test if name == "test" else PackedSplit(prepared, name)
-            for name in SPLITS
-            if all(test.files.ids)
-        }
-        return cls.pack(
-            test.info.digest,
-            {name: list(zip(own.files.ids, own.label_names(), strict=True)) for name, own in parts.items()},
-            test.groups,
-            PackedSplit(prepared, "unlabelled").files.ids,
-        )
+        parts = {name: test if name == "test" else PackedSplit(prepared, name) for name in SPLITS}
+        images = {name: list(zip(p.files.ids, p.label_names(), strict=True)) for name, p in parts.items()}
+        unlabelled = PackedSplit(prepared, "unlabelled").files.ids
+        return cls.pack(test.info.digest, images if all(test.files.ids) else {}, test.groups, unlabelled)
 
     @classmethod
     def pack(
@@ -70,37 +63,32 @@ class ImageList(Versioned):
         unlabelled: Iterable[str] = (),
     ) -> Self:
         """From each image's id and labels. `groups` are the test images'."""
-        label_sets = sorted({tuple(sorted(labels)) for own in images.values() for _, labels in own})
+        label_sets = sorted({tuple(sorted(labels)) for split in images.values() for _, labels in split})
         numbers, splits = {labels: number for number, labels in enumerate(label_sets)}, {}
-        for name, own in images.items():
+        for name, listed in images.items():
+            places = [numbers[tuple(sorted(labels))] for _, labels in listed]
             splits[name] = SplitImages(
-                ids="".join(short_id(id) for id, _ in own),
-                labels=packed(
-                    np.array([numbers[tuple(sorted(each))] for _, each in own], narrowest(len(numbers)))
-                ),
+                ids="".join(short_id(id) for id, _ in listed),
+                labels=packed(np.array(places, narrowest(len(numbers)))),
                 groups=packed(np.array(groups, "<u4")) if groups and name == "test" else None,
             )
-        return cls(
-            data_digest=digest,
-            label_sets=label_sets,
-            splits=splits,
-            unlabelled="".join(map(short_id, unlabelled)),
-        )
+        waiting = "".join(map(short_id, unlabelled))
+        return cls(data_digest=digest, label_sets=label_sets, splits=splits, unlabelled=waiting)
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
-        for own in self.splits.values():
-            numbers = unpacked(own.labels, narrowest(len(self.label_sets)))
-            if len(numbers) * ID_LETTERS != len(own.ids) or numbers.max(initial=0) >= len(self.label_sets):
+        for split in self.splits.values():
+            numbers = unpacked(split.labels, narrowest(len(self.label_sets)))
+            if len(numbers) * ID_LETTERS != len(split.ids) or numbers.max(initial=0) >= len(self.label_sets):
                 raise ValueError("ids and labels do not match")
         return self
 
     def images(self, *splits: Split) -> list[tuple[str, Labels]]:
         """Each one's id and sorted labels, in the order of the rows."""
         return [
-            (own.ids[ID_LETTERS * row : ID_LETTERS * (row + 1)], self.label_sets[number])
-            for own in (self.splits[name] for name in splits)
-            for row, number in enumerate(unpacked(own.labels, narrowest(len(self.label_sets))).tolist())
+            (split.ids[ID_LETTERS * row : ID_LETTERS * (row + 1)], self.label_sets[number])
+            for split in (self.splits[name] for name in splits)
+            for row, number in enumerate(unpacked(split.labels, narrowest(len(self.label_sets))).tolist())
         ]
 
     @property

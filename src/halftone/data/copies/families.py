@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -29,6 +28,9 @@ TREES, LEAF = 4, 512
 LEAST_SIMILARITY = 0.83
 # The most candidates for one picture in one round of the search.
 NEAREST = 2
+
+# Two pictures, and the side of what the second shows as a share of the first's.
+Lookalike = tuple[int, int, float]
 
 _DOWN, _ACROSS = np.indices((FREQUENCIES, FREQUENCIES)).reshape(2, -1)[:, 1:]
 
@@ -61,13 +63,6 @@ def _confirmed(first: np.ndarray, second: np.ndarray, scale: float) -> bool:
     """Plain shapes, such as two trousers, fit at some scale and place, so they must match unaligned."""
     images = Image.fromarray(first), Image.fromarray(second)
     return are_the_same(*images) if any(map(is_plain, images)) else are_copies(*images, scale)
-
-
-class Lookalike(NamedTuple):
-    first: int
-    second: int
-    # The side of what the second shows, as a share of the first's.
-    scale: float
 
 
 def describe(picture: np.ndarray) -> np.ndarray:
@@ -112,7 +107,7 @@ def lookalikes(windows: np.ndarray, families: np.ndarray, searching: np.ndarray)
         listed[first := int(firsts[place])] += 1
         if listed[first] <= NEAREST:
             sides = WINDOWS[np.array([found[place], partners[found[place]]]) % len(WINDOWS), 0]
-            pairs.append(Lookalike(first, int(seconds[place]), float(sides[0] / sides[1])))
+            pairs.append((first, int(seconds[place]), float(sides[0] / sides[1])))
     return pairs
 
 

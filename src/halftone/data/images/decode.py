@@ -16,15 +16,8 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, PngImagePlugin, TiffImageP
 
 from halftone.core.errors import HalftoneError
 from halftone.core.machine import require_extra
-from halftone.data.images.deep import (
-    ValueRange,
-    colour_values,
-    fix_raw_modes,
-    is_deep_colour,
-    is_deep_grey,
-    to_bytes,
-    whole_range,
-)
+from halftone.data.images import deep
+from halftone.data.images.deep import ValueRange, is_deep_colour, is_deep_grey, whole_range
 
 MAX_PIXELS = 120_000_000
 
@@ -86,7 +79,7 @@ def decode_image(content: bytes, value_range: ValueRange | None = None) -> Decod
 
 def decode_opened(image: Image.Image, value_range: ValueRange | None = None) -> Decoded:
     with _as_bad_image():
-        fix_raw_modes(image)
+        deep.fix_raw_modes(image)
         remark, wide = _remark(image), any(";16" in str(tile.args) for tile in getattr(image, "tile", []))
         if is_deep_grey(image) or (value_range and is_deep_colour(image)):
             image, values = deep_values(image)
@@ -113,7 +106,7 @@ def deep_values(image: Image.Image) -> tuple[Image.Image, np.ndarray]:
         assert isinstance(image, ImageFile.ImageFile) and image.fp
         image.fp.seek(0)
         first, second = map(open_image, [image.fp.read()] * 2)
-        return first, colour_values(first, second)
+        return first, deep.colour_values(first, second)
 
 
 @contextmanager
@@ -193,7 +186,7 @@ def open_image(content: bytes) -> ImageFile.ImageFile:
     except Exception as error:
         raise BadImage(f"damaged image ({error})") from None
     check_size(*image.size)
-    fix_raw_modes(image)
+    deep.fix_raw_modes(image)
     return image
 
 
@@ -239,7 +232,7 @@ def _orientation(image: Image.Image) -> int:
 def _to_8_bits(image: Image.Image, values: np.ndarray, value_range: ValueRange | None) -> Image.Image:
     """Scale deep values, which Pillow's own conversion would clip to white."""
     _check_range(values, value_range)
-    pixels = to_bytes(values, value_range or whole_range(values))
+    pixels = deep.to_bytes(values, value_range or whole_range(values))
     if "transparency" in image.info:
         clear = values == image.info["transparency"]
         pixels[clear if clear.ndim == 2 else clear.all(2)] = 255

@@ -1,6 +1,7 @@
 """Reading zip and tar archives. No member is ever written under its own name."""
 
 import lzma
+import posixpath
 import re
 import tarfile
 import zipfile
@@ -146,17 +147,9 @@ def _tar_members(name: str, stream: IO[bytes], budget: ExpansionBudget, spool: S
 
 def _member_path(archive: str, member: str) -> str:
     path = printable(member).replace("\\", "/")
-    leaves = HalftoneError(f"{archive} is refused: the path {path!r} leaves the archive")
-    if re.match(r"/|[A-Za-z]:/", path):
-        raise leaves
-    parts: list[str] = []
-    for part in path.split("/"):
-        if part == "..":
-            if not parts:
-                raise leaves
-            parts.pop()
-        elif part not in ("", "."):
-            parts.append(part)
+    parts = posixpath.normpath(path).split("/")
+    if parts[0] == ".." or re.match(r"/|[A-Za-z]:/", path):
+        raise HalftoneError(f"{archive} is refused: the path {path!r} leaves the archive")
     if len(parts) > MAX_DEPTH + 1:
         raise HalftoneError(f"{archive} is refused: its folders nest deeper than the limit of {MAX_DEPTH}")
-    return "/".join(parts)
+    return "" if parts == ["."] else "/".join(parts)

@@ -1,15 +1,17 @@
 """Fetching one pinned file from its mirrors, resuming wherever an earlier attempt stopped."""
 
+import math
 import shutil
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from pathlib import Path
 
 import requests
 import urllib3
 from filelock import FileLock
+from urllib3 import HTTPResponse
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import file_sha256
@@ -33,9 +35,10 @@ class RetryPolicy:
 
 
 class _MirrorFailed(Exception):
-    def __init__(self, reason: str, *, worth_retrying: bool, retry_after: float = 0) -> None:
+    def __init__(self, reason: str, retry_after: float = math.inf) -> None:
+        """`retry_after` is in seconds. Without it, the mirror is not tried again."""
         super().__init__(reason)
-        self.worth_retrying, self.retry_after = worth_retrying, retry_after
+        self.retry_after = retry_after
 
 
 def fetch(file: PinnedFile, folder: Path, policy: RetryPolicy = RetryPolicy()) -> Path:
@@ -53,19 +56,17 @@ def fetch(file: PinnedFile, folder: Path, policy: RetryPolicy = RetryPolicy()) -
 def _try_mirrors(file: PinnedFile, partial: Path, policy: RetryPolicy) -> None:
     mirrors = list(dict.fromkeys(file.mirrors))
     failures: dict[str, _MirrorFailed] = {}
-    furthest = 0
-    rounds, failed_rounds, pause = 0, 0, 0.0
+    furthest, failed_rounds, pause = 0, 0, 0.0
+    patient = replace(policy, crawl_bytes_per_second=0)
     while mirrors and failed_rounds < policy.rounds:
         time.sleep(pause)
         had, asked = _size(partial), []
         for mirror in list(mirrors):
-            # After the first round a slow mirror is better than none.
-            leave_if_slow = rounds == 0 and len(mirrors) > 1
             try:
-                return _fetch_verified(file, mirror, partial, policy, leave_if_slow)
+                return _fetch_verified(file, mirror, partial, policy if len(mirrors) > 1 else patient)
             except _MirrorFailed as failure:
                 failures[mirror] = failure
-                if failure.worth_retrying and failure.retry_after <= policy.longest_wait_seconds:
+                if failure.retry_after <= policy.longest_wait_seconds:
                     asked.append(failure.retry_after)
                 else:
                     mirrors.remove(mirror)
@@ -73,8 +74,9 @@ def _try_mirrors(file: PinnedFile, partial: Path, policy: RetryPolicy) -> None:
                     print(f"{mirror}: {failure}", file=sys.stderr)
         # Only a new high counts as progress: a server that cannot resume starts again each time.
         furthest = max(furthest, had)
-        rounds, failed_rounds = rounds + 1, 0 if _size(partial) > furthest else failed_rounds + 1
+        failed_rounds = 0 if _size(partial) > furthest else failed_rounds + 1
         pause = max([policy.pause_seconds * 2 ** max(0, failed_rounds - 1), *asked])
+        policy = patient  # after the first round a slow mirror is better than none
     reasons = "".join(f"\n  {mirror}: {failure}" for mirror, failure in failures.items())
     raise HalftoneError(
         f"could not fetch {file.name}:{reasons}\nRun the same command to resume, correct the descriptor's "
@@ -93,27 +95,24 @@ def _retry_after(response: requests.Response) -> float:
         return 0
 
 
-def _fetch_verified(
-    file: PinnedFile, mirror: str, partial: Path, policy: RetryPolicy, leave_if_slow: bool
-) -> None:
+def _fetch_verified(file: PinnedFile, mirror: str, partial: Path, policy: RetryPolicy) -> None:
     resumed = False
     if is_url(mirror):
-        resumed = _transfer(file, mirror, partial, policy, leave_if_slow)
+        resumed = _transfer(file, mirror, partial, policy)
     elif Path(mirror).is_file():
         shutil.copyfile(mirror, partial)
     else:
-        raise _MirrorFailed("no such file", worth_retrying=False)
+        raise _MirrorFailed("no such file")
     if (found := file_sha256(partial)) == file.sha256:
         return
     partial.unlink()
     if not resumed:
-        reason = f"wrong checksum: its SHA-256 is {found}, not {file.sha256}"
-        raise _MirrorFailed(reason, worth_retrying=False)
+        raise _MirrorFailed(f"wrong checksum: its SHA-256 is {found}, not {file.sha256}")
     # The earlier bytes may be to blame rather than this mirror.
-    _fetch_verified(file, mirror, partial, policy, leave_if_slow)
+    _fetch_verified(file, mirror, partial, policy)
 
 
-def _transfer(file: PinnedFile, url: str, partial: Path, policy: RetryPolicy, leave_if_slow: bool) -> bool:
+def _transfer(file: PinnedFile, url: str, partial: Path, policy: RetryPolicy) -> bool:
     """Complete `partial`. Returns whether bytes from an earlier attempt were kept."""
     start = _size(partial)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
@@ -128,37 +127,29 @@ def _transfer(file: PinnedFile, url: str, partial: Path, policy: RetryPolicy, le
                 wait, reason = _retry_after(response), f"HTTP {status} {response.reason}"
                 if wait:
                     reason += f"; it asks to wait {wait:g} s"
-                raise _MirrorFailed(reason, worth_retrying=is_temporary, retry_after=wait)
+                raise _MirrorFailed(reason, retry_after=wait if is_temporary else math.inf)
             if status == HTTPStatus.OK:
                 start = 0
-            _receive(file, response.raw, partial, start, policy, leave_if_slow)
+            _receive(file, response.raw, partial, start, policy)
             return start > 0
     except requests.exceptions.SSLError:
         raise _MirrorFailed(
-            "no trusted TLS connection. Update `certifi`, or set REQUESTS_CA_BUNDLE to your CA file",
-            worth_retrying=False,
+            "no trusted TLS connection. Update `certifi`, or set REQUESTS_CA_BUNDLE to your CA file"
         ) from None
     except (requests.Timeout, urllib3.exceptions.TimeoutError):
-        raise _MirrorFailed(f"silent for {policy.timeout_seconds:g} s", worth_retrying=True) from None
+        raise _MirrorFailed(f"silent for {policy.timeout_seconds:g} s", retry_after=0) from None
     except requests.ConnectionError:
-        raise _MirrorFailed("cannot connect", worth_retrying=True) from None
+        raise _MirrorFailed("cannot connect", retry_after=0) from None
     except requests.RequestException as error:
-        raise _MirrorFailed(str(error), worth_retrying=False) from None
+        raise _MirrorFailed(str(error)) from None
     except urllib3.exceptions.HTTPError:
-        raise _MirrorFailed("the transfer broke off", worth_retrying=True) from None
+        raise _MirrorFailed("the transfer broke off", retry_after=0) from None
 
 
-def _receive(
-    file: PinnedFile,
-    body: urllib3.HTTPResponse,
-    partial: Path,
-    done: int,
-    policy: RetryPolicy,
-    leave_if_slow: bool,
-) -> None:
+def _receive(file: PinnedFile, body: HTTPResponse, partial: Path, done: int, policy: RetryPolicy) -> None:
     total = file.size if body.length_remaining is None else done + body.length_remaining
     if file.size not in (None, total):
-        raise _MirrorFailed(f"offers {total:,} bytes, not {file.size:,}", worth_retrying=False)
+        raise _MirrorFailed(f"offers {total:,} bytes, not {file.size:,}")
     window_start, window_done = time.monotonic(), done
     shown = progress(file.name, total, in_bytes=True, done=done)
     with partial.open("ab" if done else "wb") as output, shown as show:
@@ -167,11 +158,11 @@ def _receive(
             done += output.write(block)
             show(done)
             if total is not None and done > total:
-                raise _MirrorFailed(f"sends more than {total:,} bytes", worth_retrying=False)
+                raise _MirrorFailed(f"sends more than {total:,} bytes")
             if (elapsed := time.monotonic() - window_start) >= policy.crawl_seconds:
                 speed = (done - window_done) / elapsed
-                if leave_if_slow and speed < policy.crawl_bytes_per_second and done != total:
-                    raise _MirrorFailed(f"too slow ({speed / 1000:.0f} kB/s)", worth_retrying=True)
+                if speed < policy.crawl_bytes_per_second and done != total:
+                    raise _MirrorFailed(f"too slow ({speed / 1000:.0f} kB/s)", retry_after=0)
                 window_start, window_done = time.monotonic(), done
     if total is not None and done < total:
-        raise _MirrorFailed("the transfer broke off", worth_retrying=True)
+        raise _MirrorFailed("the transfer broke off", retry_after=0)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 
 from halftone.core.errors import HalftoneError
-from halftone.core.files import scratch_dir
+from halftone.core.files import file_sha256, scratch_dir
 
 # Spans share their file's position, as Windows has no pread. A span's file may itself be read from a span.
 _POSITION = threading.RLock()
@@ -64,14 +64,8 @@ class OnDisk:
     sha256: str
 
     def open(self) -> IO[bytes]:
-        stream = (self.root / self.path).open("rb")
-        try:
-            self._check(hashlib.file_digest(stream, "sha256").hexdigest())
-        except BaseException:
-            stream.close()
-            raise
-        stream.seek(0)
-        return stream
+        self._check(file_sha256(self.root / self.path))
+        return (self.root / self.path).open("rb")
 
     def read(self) -> bytes:
         content = (self.root / self.path).read_bytes()

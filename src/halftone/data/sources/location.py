@@ -142,11 +142,10 @@ def bring_in_data(dataset: Path, corrections: str | None) -> None:
     checkout = scratch_dir().parent
     for area in (checkout / ".dvc/tmp", scratch_dir() / "tune"):
         if Path.cwd().is_relative_to(area):
-            for path in (dataset, *([Path(corrections)] if corrections else [])):
-                _bring_in(path, checkout, area)
-            if is_descriptor(dataset) and (
-                folder := parse_yaml(dataset.read_bytes(), str(dataset)).get("folder")
-            ):
+            for path in filter(None, (dataset, corrections)):
+                _bring_in(Path(path), checkout, area)
+            descriptor = parse_yaml(dataset.read_bytes(), str(dataset)) if is_descriptor(dataset) else {}
+            if folder := descriptor.get("folder"):
                 _bring_in(beside(dataset, str(folder)), checkout, area)
 
 
@@ -158,13 +157,11 @@ def _bring_in(path: Path, checkout: Path, area: Path) -> None:
     if not place.is_relative_to(area):
         raise HalftoneError(unreachable)
     if place.is_relative_to(Path.cwd()):
-        files = [file for file in (walk_files(source) if source.is_dir() else [source]) if file.is_file()]
-        missing = {
-            file: target for file in files if not (target := place / file.relative_to(source)).exists()
-        }
+        files = filter(Path.is_file, walk_files(source) if source.is_dir() else [source])
+        missing = [file for file in files if not (place / file.relative_to(source)).exists()]
         if missing and not dvc_provides(path):
-            for file, target in missing.items():
-                link_or_copy(file.resolve(), target)
+            for file in missing:
+                link_or_copy(file.resolve(), place / file.relative_to(source))
     elif place.resolve() != source.resolve():
         if place.exists() and not place.is_symlink():
             raise HalftoneError(unreachable)

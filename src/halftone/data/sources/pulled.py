@@ -27,21 +27,15 @@ def pointers_of(data: Path) -> list[Path]:
     if not Path(".dvc").is_dir():
         return []
     place = Path(os.path.normpath(data.absolute()))
-    pointers = [
-        Path(name) for name in git("ls-files", "-z", check=False).split("\0") if name.endswith(".dvc")
-    ]
-    tracked = {pointer: pointer.absolute().with_suffix("") for pointer in pointers}
-    return [
-        p for p, target in tracked.items() if target.is_relative_to(place) or place.is_relative_to(target)
-    ]
+    names = git("ls-files", "-z", check=False).split("\0")
+    targets = {Path(name): Path(name).absolute().with_suffix("") for name in names if name.endswith(".dvc")}
+    return [p for p, path in targets.items() if path.is_relative_to(place) or place.is_relative_to(path)]
 
 
 def check_pulled(data: Path) -> None:
     for pointer in pointers_of(data):
-        committed, target = (
-            try_git("cat-file", "blob", f"HEAD:./{pointer.as_posix()}"),
-            pointer.with_suffix(""),
-        )
+        committed = try_git("cat-file", "blob", f"HEAD:./{pointer.as_posix()}")
+        target = pointer.with_suffix("")
         # DVC itself names data that is missing, or pulls it.
         if committed.returncode or not (target.exists() and pointer.is_file()):
             continue
@@ -95,11 +89,11 @@ def _listing(target: Path, entry: Entry) -> Listing | None:
     files, md5 = entry.get("files"), entry.get("md5", "")
     if files is None and not md5.endswith(".dir"):
         return {target: md5} if md5 else {}
-    if files is None and (stored := _cached(md5)):
+    if files is None:
+        if not (stored := _cached(md5)):
+            return None
         files = json.loads(stored.read_bytes())
-    return (
-        None if files is None else {target / file["relpath"]: file["md5"] for file in files if "md5" in file}
-    )
+    return {target / file["relpath"]: file["md5"] for file in files if "md5" in file}
 
 
 def _cached(md5: str) -> Path | None:

@@ -15,49 +15,39 @@ from halftone.data.sources.manifest import UNREADABLE, Manifest, encode_path
 
 
 def build_manifest(dataset: Path, downloads: Path) -> Manifest:
-    return _from_descriptor(dataset, downloads) if is_descriptor(dataset) else _from_path(dataset)
-
-
-def _from_path(path: Path) -> Manifest:
-    if path.is_dir():
-        return _from_folder(path)
-    return Manifest(root=encode_path(path.parent), files={encode_path(Path(path.name)): file_sha256(path)})
-
-
-def _from_descriptor(path: Path, downloads: Path) -> Manifest:
-    descriptor = load_descriptor(path)
-    reading = {
-        "class_names": descriptor.class_names,
-        "layout": descriptor.layout,
-        "exclude": descriptor.exclude,
-    }
-    if not descriptor.files and descriptor.folder is not None:
-        return _from_path(beside(path, descriptor.folder)).model_copy(update=reading)
-    root = downloads if descriptor.folder is None else beside(path, descriptor.folder)
+    if not is_descriptor(dataset):
+        return _from_path(dataset)
+    descriptor = load_descriptor(dataset)
+    root = downloads if descriptor.folder is None else beside(dataset, descriptor.folder)
     for file in descriptor.files:
         if descriptor.folder is None:
             from halftone.data.sources.fetch import fetch
 
-            mirrors = [mirror if is_url(mirror) else str(beside(path, mirror)) for mirror in file.mirrors]
+            mirrors = [mirror if is_url(mirror) else str(beside(dataset, mirror)) for mirror in file.mirrors]
             verified = fetch(file.model_copy(update={"mirrors": mirrors}), scratch_dir() / "downloads")
             link_or_copy(verified, root / file.name)
         elif (found := file_sha256(root / file.name)) != file.sha256:
             raise HalftoneError(
-                f"wrong checksum: {root / file.name} has SHA-256 {found}, but {path} expects {file.sha256}. "
-                f"Restore the file, or correct its `sha256`"
+                f"wrong checksum: {root / file.name} has SHA-256 {found}, but {dataset} expects "
+                f"{file.sha256}. Restore the file, or correct its `sha256`"
             )
     files = {encode_path(Path(file.name)): file.sha256 for file in descriptor.files}
-    return Manifest(root=encode_path(root), files=files).model_copy(update=reading)
+    manifest = Manifest(root=encode_path(root), files=files) if files else _from_path(root)
+    reading = {key: getattr(descriptor, key) for key in ("class_names", "layout", "exclude")}
+    return manifest.model_copy(update=reading)
 
 
-def _from_folder(folder: Path) -> Manifest:
-    files = files_in(folder)
+def _from_path(path: Path) -> Manifest:
+    if not path.is_dir():
+        name = encode_path(Path(path.name))
+        return Manifest(root=encode_path(path.parent), files={name: file_sha256(path)})
+    files = files_in(path)
     if not (visible := [file for file in files if not is_hidden(file.name)]):
-        raise HalftoneError(f"dataset: {folder} holds no files")
-    names = [encode_path(file.relative_to(folder)) for file in visible]
-    hidden = [encode_path(file.relative_to(folder)) for file in files if is_hidden(file.name)]
+        raise HalftoneError(f"dataset: {path} holds no files")
+    names = [encode_path(file.relative_to(path)) for file in visible]
+    hidden = [encode_path(file.relative_to(path)) for file in files if is_hidden(file.name)]
     digests = dict(zip(names, checksums(visible), strict=True))
-    return Manifest(root=encode_path(folder), files=digests, hidden=hidden)
+    return Manifest(root=encode_path(path), files=digests, hidden=hidden)
 
 
 def files_in(folder: Path) -> list[Path]:
