@@ -142,7 +142,7 @@ def bring_in_data(dataset: Path, corrections: str | None) -> None:
     checkout = scratch_dir().parent
     for area in (checkout / ".dvc/tmp", scratch_dir() / "tune"):
         if Path.cwd().is_relative_to(area):
-            for path in filter(None, (dataset, corrections)):
+            for path in filter(None, (str(dataset), corrections)):
                 _bring_in(Path(path), checkout, area)
             descriptor = parse_yaml(dataset.read_bytes(), str(dataset)) if is_descriptor(dataset) else {}
             if folder := descriptor.get("folder"):
