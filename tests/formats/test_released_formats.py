@@ -37,6 +37,7 @@ EXAMPLES = {
     "DataReport": "data.json",
     "DatasetInfo": "prepared/dataset.json",
     "Extraction": None,
+    "GivenLabels": "labels.json",
     "HeldOutAnswers": None,
     "ImageList": "images.json",
     "Leaks": "leaks.json",
