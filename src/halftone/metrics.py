@@ -49,7 +49,8 @@ class Metric:
     over_classes: bool = False
     # With fewer classes it says nothing, and reports leave it out.
     least_classes: int = 2
-    in_summary: bool = True
+    # The tasks for which it is a row of `dvc metrics diff`, which should stay short.
+    in_summary: tuple[Task, ...] = (SINGLE_LABEL, MULTI_LABEL)
 
     def answers(self, labels: np.ndarray, logits: np.ndarray, predictions: np.ndarray) -> np.ndarray:
         return self.from_logits(labels, logits) if self.from_logits else predictions
@@ -194,7 +195,7 @@ METRICS = {
         from_logits=lambda labels, logits: SINGLE_LABEL.in_top(logits, labels, 5),
         dtype="u1",
         least_classes=6,
-        in_summary=False,
+        in_summary=(),
     ),
     "balanced_top1": Metric(
         "balanced top-1",
@@ -203,7 +204,9 @@ METRICS = {
         influence=_balanced_top1_influence,
         over_classes=True,
     ),
-    "macro_f1": Metric("macro-F1", _macro_f1, influence=_macro_f1_influence, over_classes=True),
+    "macro_f1": Metric(
+        "macro-F1", _macro_f1, influence=_macro_f1_influence, over_classes=True, in_summary=(MULTI_LABEL,)
+    ),
 }
 WITH_LOSS = {"loss": _mean_over_images("loss", _as_given, from_logits=_losses), **METRICS}
 

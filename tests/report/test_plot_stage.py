@@ -70,7 +70,6 @@ def test_the_summary_holds_the_mean_over_seeds(plotted):
         "images_per_s": 1230,
         "peak_memory_mb": 812,
         "balanced_top1": round(np.mean([run.test.balanced_top1 for run in runs]), 4),
-        "macro_f1": round(np.mean([run.test.macro_f1 for run in runs]), 4),
     }
 
 

@@ -32,7 +32,7 @@ def _figures(results: Results, runs: SeedRuns) -> dict[str, float]:
         "size_mb": runs.main.size_mb,
     }
     for name in metrics_of(results.task):
-        if METRICS[name].in_summary or name == runs.main.training.metric:
+        if results.task in METRICS[name].in_summary or name == runs.main.training.metric:
             figures[name] = runs.on_test(name)
     for name in ("top1", headline(results.task)):
         figures[f"val_{name}"] = runs.on_validation(name)
