@@ -1,4 +1,4 @@
-"""Made-up training runs with a known true difference. Run it to print the table in docs/review.md."""
+"""Made-up training runs with a known true difference. Run it to print the table in docs/measurements.md."""
 
 import numpy as np
 

@@ -28,7 +28,7 @@ def test_the_daily_workflow(dvc_project):
     expected += ["teach", "profile", "plot"]
     assert sorted(stages_run(project, "repro")) == sorted(expected)
     released = {"top1", "loss", "images_per_s", "peak_memory_mb"}
-    assert set(summary(project)["tiny"]) == released | {"val_top1", "balanced_top1"}
+    assert set(summary(project)["tiny"]) == released | {"val_top1", "balanced_top1", "size_mb"}
     fp32 = weights_bytes(project / "models/tiny")
     commit(project)
     change(project, {"runtime.log_every": 3, "runtime.checkpoint_seconds": 7})
@@ -51,9 +51,9 @@ def test_the_daily_workflow(dvc_project):
     assert stages_run(project, "exp", "run", "-S", "precision=fp32") == ["plan", "plot"]
     assert weights_bytes(project / "models/tiny") == fp32
 
-    # The README's way back to the baseline.
+    # The manual's way back to the baseline.
     run(project, "dvc", "exp", "run", "-S", "extra_seeds=[1]")
-    (undo,) = re.findall(r"(?m)^git restore .*", (ROOT / "README.md").read_text())
+    (undo,) = re.findall(r"(?m)^git restore .*", (ROOT / "docs/pipeline.md").read_text())
     run(project, "bash", "-c", undo)
     assert run(project, "git", "status", "--porcelain").stdout == ""
     assert stages_run(project, "repro") == []
