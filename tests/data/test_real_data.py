@@ -94,7 +94,8 @@ def test_a_messy_copy_gives_the_same_classes_and_counts(project, real_data, tmp_
     messy = project.run(photos, on_bad_image="skip", val_fraction=0)
     assert (messy.classes, messy.class_counts) == (clean.classes, clean.class_counts)
     assert messy.images["test"] == 500
-    assert messy.skipped + messy.files_without_rows == 25
+    # A file without a row is an unlabelled photo, so it is decoded too.
+    assert (messy.skipped, messy.files_without_rows) == (25, 25 if layout == "table" else 0)
     if layout == "folders":
         test = project.split("test")
         for row, grey in enumerate(greys):

@@ -48,11 +48,13 @@ class ImageList(Versioned):
     @classmethod
     def of(cls, prepared: Path) -> Self:
         test = counted_split(prepared, "test")
+        if not all(test.files.ids):  # release 0.1 stored no ids
+            return cls.pack(test.info.digest, {}, test.groups)
         # Validation is listed whole: it tells a review what a model may have seen.
         parts = {name: test if name == "test" else PackedSplit(prepared, name) for name in SPLITS}
         images = {name: list(zip(p.files.ids, p.label_names(), strict=True)) for name, p in parts.items()}
         unlabelled = PackedSplit(prepared, "unlabelled").files.ids
-        return cls.pack(test.info.digest, images if all(test.files.ids) else {}, test.groups, unlabelled)
+        return cls.pack(test.info.digest, images, test.groups, unlabelled)
 
     @classmethod
     def pack(
