@@ -27,7 +27,9 @@ from tests.support import (
 
 
 def loaders_of(process):
-    return [child for child in psutil.Process(process).children() if "core.pool" in " ".join(child.cmdline())]
+    # Earlier tests may have left ended children, whose command lines cannot be read.
+    children = [child.as_dict(["pid", "cmdline"], ()) for child in psutil.Process(process).children()]
+    return [psutil.Process(child["pid"]) for child in children if "core.pool" in " ".join(child["cmdline"])]
 
 
 def test_batches_do_not_depend_on_the_processes_which_import_no_torch(photo_data, monkeypatch):
