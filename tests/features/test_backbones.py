@@ -52,7 +52,8 @@ def test_a_dinov2_folder_gives_the_features_that_transformers_does(tiny_dinov2, 
 
 
 @pytest.mark.slow
-def test_the_published_dinov2_does_so_too():
+def test_the_published_dinov2_does_so_too(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # its commit is pinned in the working folder
     check_against_transformers("facebook/dinov2-small", 224)
 
 
