@@ -228,7 +228,8 @@ def test_an_upstream_stage_may_make_the_dataset(dvc_project, photos):
     change(project, {"dataset": "data/made"})
     run(project, "dvc", "repro", "--single-item", "plan")
     stages = stages_run(project, "repro", "preprocess")
-    assert stages == ["collect", "watch@inputs", "download", "preprocess"]
+    # Neither of the first two depends on the other, so DVC may take them in either order.
+    assert (set(stages[:2]), stages[2:]) == ({"collect", "watch@inputs"}, ["download", "preprocess"])
 
 
 def test_awkward_values_pass_when_quoted_as_the_manual_says(dvc_project, photos, tmp_path):

@@ -30,7 +30,8 @@ def replace(file, old, new):
 def cached_work(project):
     """Each decoded photo and each computed part of a feature table, with the time that it was written."""
     files = [file for name in ("decoded", "features") for file in (project / ".work" / name).rglob("*.*")]
-    return {file: file.stat().st_mtime_ns for file in files}
+    # copies.json is the result of the search for copies, which reads no photo again.
+    return {file: file.stat().st_mtime_ns for file in files if file.name != "copies.json"}
 
 
 def rerun(project):
