@@ -112,7 +112,7 @@ def test_cpu_convolutions_agree_with_torch(either_cpu, channels, height, width, 
 
 @pytest.mark.parametrize(
     ("channels", "filters", "stride"),
-    [(260, (256, 260, 1, 1), 1), (8, (8, 1, 5, 5), 2), (8, (8, 1, 7, 7), 1)],
+    [(260, (256, 260, 1, 1), 1), (8, (8, 1, 3, 3), 2), (8, (8, 1, 5, 5), 2), (8, (8, 1, 7, 7), 1)],
 )
 def test_bf16_convolutions_agree_with_torch(channels, filters, stride):
     torch.manual_seed(0)

@@ -42,7 +42,8 @@ def conv2d(
         half, wide = input.dtype == torch.bfloat16, min(weight.shape[:2]) >= WIDE_CHANNELS
         if half and wide and weight.shape[2:] == (1, 1) and layout == ((1, 1), (0, 0), 1):
             return functional.linear(input.permute(0, 2, 3, 1), weight.flatten(1)).permute(0, 3, 1, 2)
-        if groups == len(weight) == input.shape[1] and weight.shape[2] > (3 if half or HAS_AVX512 else 1):
+        slow = weight.shape[2] > (3 if half or HAS_AVX512 else 1) or (half and layout[0] != (1, 1))
+        if groups == len(weight) == input.shape[1] and slow:
             return _Depthwise.apply(input, weight, *layout)
         # Under AVX-512, oneDNN's fp32 kernels outrun the matrix products that ours are made of.
         if not HAS_AVX512 and input.dtype == torch.float32 and weight.shape[2] > 1:
@@ -75,7 +76,7 @@ class _Convolution(torch.autograd.Function):
 
 
 class _Depthwise(torch.autograd.Function):
-    """Gradients in fp32: for kernels over 3×3, oneDNN has only reference code in bf16."""
+    """Gradients in fp32: for strides, and for kernels over 3×3, oneDNN has only reference code in bf16."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, stride: Pair, padding: Pair, groups: int) -> Tensor:
