@@ -17,6 +17,7 @@ SHORTENED = {
     "resnext29": {"epochs": 1, "batch_size": 16},
     "probe": {"data.image_size": 42},
     "finetune": {"epochs": 1, "data.image_size": 42},
+    "student": {"epochs": 2, "data.image_size": 42},
     "vgg16_224": {"epochs": 4, "batch_size": 32, "data.image_size": 32},
     "vgg16_imagenet": {"epochs": 8, "batch_size": 16},
 }
@@ -32,7 +33,8 @@ def thousand_images(tmp_path_factory):
 def test_the_recipe_learns(thousand_images, monkeypatch, variant):
     monkeypatch.chdir(thousand_images.parents[1])
     changes = SHORTENED.get(variant, {"epochs": 3, "batch_size": 32})
-    run_stages(small({"precision": "bf16", "variants": [variant], **changes}), "features", f"train@{variant}")
+    params = small({"precision": "bf16", "variants": [variant], **changes})
+    run_stages(params, "features", "teach", f"train@{variant}")
     model = load_model(f"models/{variant}", "cpu")
     test = PackedSplit(thousand_images, "test")
     accuracy = (split_outputs(model, test)[1].argmax(1) == test.labels).mean()
