@@ -5,6 +5,7 @@ Where people keep files of their own, beside a model, its scores or the plots, t
 
 import os
 import re
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -19,6 +20,8 @@ _SCORES = ("run.json", "predictions.csv", "numerics.json", "heat-maps")
 # Every project has these. The other plots are listed in metrics/plots.dvc.
 CONSTANT_PLOTS = ("accuracy-speed.png", "calibration.png", "curves.png", "predictions.png")
 NO_NUMERICS = "null\n"
+# A safetensors file that holds nothing: the length of its header, and the header.
+NO_TENSORS = (8).to_bytes(8, "little") + b"{}".ljust(8)
 
 # As in dvc.yaml, with * for a run's name.
 OUTPUTS = (
@@ -30,15 +33,15 @@ OUTPUTS = (
     *("metrics/data.json", "metrics/summary.json", "metrics/report.md", "metrics/report.html"),
     *("metrics/images.json", "metrics/profile/steps.json", "metrics/sources.json"),
 )
-# DVC has no optional outputs, and warns of empty folders. These fill in for what a run did not write.
+# DVC has no optional outputs, and warns of empty ones. These fill in for what a run did not write.
 _PLACEHOLDERS = {
     "train": {
-        "models/*/reference.safetensors": "",
-        "models/*/out_of_fold.safetensors": "",
-        "models/*/code/.keep": "",
-        "models/*/snapshots/.keep": "",
+        "models/*/reference.safetensors": NO_TENSORS,
+        "models/*/out_of_fold.safetensors": NO_TENSORS,
+        "models/*/code/.keep": b"",
+        "models/*/snapshots/.keep": b"",
     },
-    "evaluate": {"data/scores/*/numerics.json": NO_NUMERICS, "data/scores/*/heat-maps/.keep": ""},
+    "evaluate": {"data/scores/*/numerics.json": NO_NUMERICS.encode(), "data/scores/*/heat-maps/.keep": b""},
 }
 
 
@@ -56,13 +59,18 @@ def declared_outputs() -> set[str]:
 
 
 def complete_outputs(stage: str, run: RunName) -> None:
-    for pattern, text in _PLACEHOLDERS[stage].items():
+    for pattern, content in _PLACEHOLDERS[stage].items():
         path = Path(pattern.replace("*", str(run)))
         if not (any(path.parent.glob("*")) if path.name == ".keep" else path.exists()):
             path.parent.mkdir(parents=True, exist_ok=True)
-            # Opened for appending, since another rank of torchrun may just have written the real file.
-            with path.open("a") as file:
-                file.write(text)
+            # Another rank of torchrun may just have written the real file.
+            with suppress(FileExistsError), path.open("xb") as file:
+                file.write(content)
+
+
+def has_tensors(path: Path) -> bool:
+    """False for a safetensors file that is missing, or only a placeholder."""
+    return path.is_file() and (path.stat().st_size != len(NO_TENSORS) or path.read_bytes() != NO_TENSORS)
 
 
 def checkouts() -> list[Path]:

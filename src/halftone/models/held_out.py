@@ -7,6 +7,7 @@ import numpy as np
 from safetensors import safe_open
 
 from halftone.core.arrays import packed, unpacked
+from halftone.core.outputs import has_tensors
 from halftone.core.versioned import Versioned
 from halftone.data.packed import DatasetInfo
 from halftone.models.model_card import REFERENCE_FILE
@@ -52,7 +53,7 @@ class HeldOutAnswers(Versioned):
 def load_held_out(folder: Path) -> HeldOutAnswers | None:
     """None for a snapshot, a model of release 0.2 or earlier, or one trained without validation images."""
     path = folder / REFERENCE_FILE
-    if not path.is_file() or not path.stat().st_size:
+    if not has_tensors(path):
         return None
     with safe_open(path, "np") as file:
         if TENSOR_NAME not in file.keys():  # noqa: SIM118

@@ -18,6 +18,7 @@ from safetensors.numpy import save
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import write_bytes
+from halftone.core.outputs import has_tensors
 from halftone.core.versioned import Versioned
 from halftone.models.held_out import TENSOR_NAME, HeldOutAnswers
 from halftone.models.model_card import REFERENCE_FILE
@@ -142,9 +143,9 @@ _TENSORS = [field.name for field in fields(OodIndex) if field.name != "usual"]
 
 
 def load_ood_index(folder: Path) -> OodIndex | None:
-    """DVC has no optional outputs, so a model without an index may have an empty file in its place."""
+    """None for a snapshot, or a model that was trained without validation images."""
     path = folder / REFERENCE_FILE
-    if not path.is_file() or not path.stat().st_size:
+    if not has_tensors(path):
         return None
     try:
         with safe_open(path, "np") as file:

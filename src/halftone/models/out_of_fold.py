@@ -11,6 +11,7 @@ from safetensors.numpy import save
 
 from halftone.core.errors import HalftoneError
 from halftone.core.files import write_bytes
+from halftone.core.outputs import has_tensors
 from halftone.core.versioned import Versioned
 from halftone.models.model_card import OUT_OF_FOLD_FILE
 
@@ -45,7 +46,7 @@ class OutOfFold:
     def load(cls, folder: Path) -> Self | None:
         """None for a model that has none."""
         path = folder / OUT_OF_FOLD_FILE
-        if not path.is_file() or not path.stat().st_size:
+        if not has_tensors(path):
             return None
         try:
             with safe_open(path, "np") as file:

@@ -8,7 +8,9 @@ from tests.support import params_with, run, write_params
 
 
 def stages_run(project, *command, env=None):
-    return re.findall(r"Running stage '(.+?)'", run(project, "dvc", *command, env=env).stdout)
+    shown = run(project, "dvc", *command, env=env).stdout
+    assert not re.findall(r"WARNING: '.*' is empty", shown)
+    return re.findall(r"Running stage '(.+?)'", shown)
 
 
 def trained(project, *command, env=None):

@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import pytest
+from safetensors.numpy import save
 
 from halftone import api
 from halftone.core.params import load_params
@@ -58,7 +59,7 @@ def test_a_project_upgrades_with_its_values_test_images_results_and_baseline(tmp
     shutil.rmtree(project / "models")
     shutil.rmtree(project / "metrics/plots")
     run(project, "dvc", "checkout", "--allow-missing")
-    results["models"]["probe/out_of_fold.safetensors"] = b""  # the placeholder for an output that is new
+    results["models"]["probe/out_of_fold.safetensors"] = save({})  # stands in for an output that is new
     assert {folder: files_in(project / folder) for folder in results} == results
 
     assert trained(project, "repro") == ["train@probe"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from halftone.core.listed_outputs import PLOTS_DIR, list_entry, list_file, list_text
-from halftone.core.outputs import NO_NUMERICS, OUTPUTS, declared_outputs
+from halftone.core.outputs import NO_NUMERICS, NO_TENSORS, OUTPUTS, declared_outputs
 from halftone.core.params import editable_yaml, yaml_text
 from halftone.data.images.files import is_hidden, walk_files
 from halftone.train.diagnostics import PROFILE_DIR
@@ -72,7 +72,8 @@ def _entry(cache: Any, output: Path, listing: list[dict[str, str]]) -> dict[str,
     if md5 is None:
         inside = [item for item in listing if item["relpath"].startswith(f"{output.name}/")]
         tree = [{"md5": item["md5"], "relpath": item["relpath"].partition("/")[2]} for item in inside]
-        content = {"": json.dumps(tree), ".json": NO_NUMERICS}.get(output.suffix, "").encode()
+        fillers = {"": json.dumps(tree).encode(), ".json": NO_NUMERICS.encode(), ".safetensors": NO_TENSORS}
+        content = fillers.get(output.suffix, b"")
         md5 = hashlib.md5(content).hexdigest() + ("" if output.suffix else ".dir")
         if not cache.exists(md5):
             cache.add_bytes(md5, content)
