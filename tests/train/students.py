@@ -21,7 +21,7 @@ STUDENT = {
     "network": {"model": "test_resnet", "download": False},
     "epochs": 2,
     "batch_size": 11,
-    "optimizer": {"lr": 0.001},
+    "optimizer": {"lr": 0.001, "batch_norm_lr_scale": 1},
 }
 
 

@@ -140,7 +140,22 @@ def test_the_student_starts_from_ridge_regression_and_moves_towards_its_teacher(
 
     _, history = trained(params)
     assert history[-1]["train_loss"] < 0.9 * history[0]["train_loss"]
-    assert history[-1]["step"] == 12 * -(-len(images) // 11)
+    assert history[-1]["step"] == 12 * (len(images) // 11)
+
+
+@pytest.mark.parametrize("follows", [True, False])
+def test_batch_norm_follows_the_data_only_in_trained_layers_that_see_several_pixels(taught, follows):
+    changes = {"recipes.student.distil.batch_statistics": follows, "data.val_fraction": 0}
+    trained(taught({**changes, "recipes.student.network.frozen": 0.2}))
+    weights = load_file("models/student/model.safetensors")
+    # A new layer's means are zero. At 28 px, the maps are 1×1 from the middle of layer4 on.
+    moved = {
+        name.removeprefix("body.").removesuffix(".running_mean")
+        for name, means in weights.items()
+        if name.endswith("running_mean") and means.any()
+    }
+    wide = {"layer2.0.bn1", "layer2.0.bn2", "layer3.0.bn1", "layer3.0.bn3"}
+    assert (wide <= moved and moved.isdisjoint({"bn1", "layer4.0.bn2"})) if follows else not moved
 
 
 def test_nothing_that_is_held_out_or_like_it_reaches_the_student(taught, dataset):
@@ -271,8 +286,9 @@ def test_a_student_learns_several_labels_an_image(dataset, tiny_dinov2):
 @pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["local", pytest.param("ray", marks=pytest.mark.long)])
 def test_two_workers_train_the_student_that_one_does(taught, launcher):
-    # Adam would blow up the rounding in gradients that are nearly zero.
-    params = taught({**MIXING, "recipes.student.optimizer": {"name": "sgd", "lr": 0.01}})
+    # Adam would blow up the rounding in gradients that are nearly zero, and BatchNorm sees each worker's part.
+    changes = {"optimizer": {"name": "sgd", "lr": 0.01}, "distil": {"batch_statistics": False}}
+    params = taught(MIXING | {f"recipes.student.{key}": value for key, value in changes.items()})
     _, alone = trained(params)
     params["runtime"] |= {"workers": 2, "launcher": launcher}
     write_params(Path(), params)

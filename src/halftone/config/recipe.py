@@ -127,6 +127,9 @@ class Distil(Settings):
     """The weight of the usual loss, on the images that have a label."""
     feature_weight: NonNegativeFloat = 8.0
     """The weight of the cosine distance to the teacher's features."""
+    batch_statistics: bool = True
+    """BatchNorm's statistics follow the data in the layers that are trained. `false` keeps the pretrained
+    ones, and needs a learning rate about a fifth as high."""
 
 
 class Recipe(Settings):

@@ -1,6 +1,7 @@
 """A pretrained backbone with a linear head on its standardised features."""
 
 import math
+from contextlib import ExitStack
 from typing import Any, Self
 
 import torch
@@ -16,6 +17,7 @@ class FittedNetwork(nn.Module):
         from timm.models import VisionTransformer
 
         self.body: Any = body
+        self._adapting: list[nn.Module] = []
         self.reads_tokens = class_token or (
             isinstance(body, VisionTransformer) and body.global_pool == "token"
         )
@@ -29,13 +31,34 @@ class FittedNetwork(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """BatchNorm keeps its pretrained statistics, since the head was fitted to the features they give.
 
-        With a batch's own statistics, a small network's features move so far that it never recovers.
+        With a batch's own statistics, a small network's features move so far that a few labels cannot
+        bring it back. A teacher can, so a student calls `use_batch_statistics`.
         """
         super().train(mode)
-        for module in self.modules():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
-                module.eval()
+        for norm in self._batch_norms():
+            norm.train(mode and norm in self._adapting)
         return self
+
+    @torch.no_grad()
+    def use_batch_statistics(self, image_size: int) -> None:
+        """For the BatchNorm layers that are trained, but not those that get one value from each image.
+
+        A worker's few images would give those too rough a mean.
+        """
+        was_training, self._adapting = self.training, []
+
+        def note(norm: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            if inputs[0].shape[2:].numel() > 1 and any(weight.requires_grad for weight in norm.parameters()):
+                self._adapting.append(norm)
+
+        with ExitStack() as hooks:
+            for norm in self._batch_norms():
+                hooks.enter_context(norm.register_forward_pre_hook(note))
+            self.eval().features(self.centre.new_zeros(1, 3, image_size, image_size))
+        self.train(was_training)
+
+    def _batch_norms(self) -> list[nn.Module]:
+        return [module for module in self.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
     def features(self, images: Tensor) -> Tensor:
         """Of a ViT or DINOv3: its class token, and the patches' mean at the end and two thirds of the way.

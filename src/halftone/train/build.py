@@ -19,6 +19,7 @@ from halftone.data.loader.train_loader import TrainLoader
 from halftone.data.packed import PackedSplit
 from halftone.metrics import check_recipe
 from halftone.models.build import build_network, to_device
+from halftone.models.fitted import FittedNetwork
 from halftone.models.start_weights import load_start_weights
 from halftone.models.whitening import Whitening
 from halftone.task import TASKS
@@ -106,6 +107,9 @@ def initial_network(job: Job, classes: list[str], size: int) -> nn.Module:
 
 def start_network(job: Job, recipe: TrainedRecipe, loader: TrainLoader) -> nn.Module:
     network = initial_network(job, loader.split.info.classes, loader.phases[-1].view.input_size)
+    if recipe.teacher and recipe.distil.batch_statistics:
+        assert isinstance(network, FittedNetwork)
+        network.use_batch_statistics(min(phase.view.input_size for phase in loader.phases))
     to_device(network, loader.device)
     if recipe.init.whitening_images and not job.inputs["start"]:
         whitening = network.whitening

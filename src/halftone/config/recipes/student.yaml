@@ -5,8 +5,9 @@ network:
   model: timm/mobilenetv4_conv_small.e2400_r224_in1k@331fb803779522b685cf942e15f914fb6741c1eb
   head: fitted
   frozen: 0.25
-epochs: 15
+epochs: 40
 batch_size: 32
+drop_last: true
 image_size: 192
 enlarge: true
 fit: auto
@@ -14,11 +15,13 @@ clip_norm: 1
 optimizer:
   name: adamw
   lr: 0.0001
+  # BatchNorm's statistics follow the data, so they absorb a larger step.
+  batch_norm_lr_scale: 5
   weight_decay: 0.01
   no_decay: [norm, bias]
 schedule:
   name: cosine
-  warmup_epochs: 0.5
+  warmup_epochs: 1
 augment:
   crop: resized
   min_area: 0.5
