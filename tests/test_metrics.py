@@ -11,7 +11,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from halftone.data.loader.sampling import balanced_order
 from halftone.evaluate.run_record import LabelSets
 from halftone.evaluate.scores import score
-from halftone.metrics import measure
+from halftone.metrics import judging_metric, measure
 from halftone.task import MULTI_LABEL, SINGLE_LABEL
 
 seeds = st.integers(0, 2**32 - 1)
@@ -105,3 +105,17 @@ def test_balanced_sampling_gives_each_class_its_share_and_each_image_its_turn(se
     assert set(turns[:270]) == {0, 1} and set(turns[270:294]) <= {4, 5} and set(turns[294:]) <= {16, 17}
     assert np.abs(np.bincount(labels[rows]) - 100).max() <= 12
     assert (rows != balanced_order(seed, 1, SINGLE_LABEL.sampling_shares(labels))).any()
+
+
+@pytest.mark.parametrize(
+    ("task", "balance", "asked", "expected"),
+    [
+        (SINGLE_LABEL, "none", None, "top1"),
+        (SINGLE_LABEL, "loss", None, "balanced_top1"),
+        (MULTI_LABEL, "none", None, "map"),
+        (MULTI_LABEL, "loss", None, "map"),
+        (MULTI_LABEL, "none", "loss", "loss"),
+    ],
+)
+def test_a_probe_is_judged_by_its_tasks_score_unless_the_user_asks_for_loss(task, balance, asked, expected):
+    assert judging_metric("loss", task, balance, {"training": {"metric": asked}}) == expected
