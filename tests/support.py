@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
 import time
-from contextlib import chdir, suppress
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +116,19 @@ def wait_for(condition, process, pause=0.002):
         assert process.poll() is None and time.monotonic() < deadline, process.log.read_text()
         time.sleep(pause)
     return result
+
+
+@contextmanager
+def server(folder, *command, env=None, stop=signal.SIGKILL):
+    """Yields the process, once it has printed its `address`. By default it is killed at the end."""
+    process = start(folder, *command, env=env)
+    try:
+        found = wait_for(lambda: re.search(r" at (http://\S+)\s", process.log.read_text()), process, 0.05)
+        process.address = found[1]
+        yield process
+    finally:
+        process.send_signal(stop)
+        process.wait(60)
 
 
 def have_ended(processes):

@@ -3,7 +3,6 @@
 import re
 import signal
 import tarfile
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -11,7 +10,7 @@ import requests
 from huggingface_hub.constants import HF_HOME
 
 from tests.project.scaffold.test_init import install
-from tests.support import ROOT, run, start, wait_for
+from tests.support import ROOT, run, server
 
 PHOTOS_A_CLASS, CLASSES, BATCHES = 40, 4, 3
 
@@ -29,14 +28,8 @@ def flat_folder(archive, folder):
     return truth
 
 
-@contextmanager
 def until_ctrl_c(project, line, env):
-    process = start(project, "bash", "-c", f"exec {line}", env=env)
-    try:
-        yield wait_for(lambda: re.search(r" at (http://127\S+)", process.log.read_text()), process, 0.2)[1]
-    finally:
-        process.send_signal(signal.SIGINT)
-        process.wait()
+    return server(project, "bash", "-c", f"exec {line}", env=env, stop=signal.SIGINT)
 
 
 @pytest.mark.slow
@@ -51,7 +44,8 @@ def test_the_walk_from_unlabelled_photos_to_a_served_file(tmp_path, real_data):
     run(project, "git", "config", "--global", "user.name", "Test", env=env)
     run(project, "git", "config", "--global", "user.email", "test@example.org", env=env)
 
-    with until_ctrl_c(project, label, env) as address:
+    with until_ctrl_c(project, label, env) as page:
+        address = page.address
         for _ in range(BATCHES):
             sections = requests.post(f"{address}api/page", json={"view": "label"}).json()["sections"]
             files = [card["file"] for section in sections for card in section["cards"]]
@@ -63,8 +57,8 @@ def test_the_walk_from_unlabelled_photos_to_a_served_file(tmp_path, real_data):
 
     assert (project / "exports/model.onnx").stat().st_size <= 12e6
     unlabelled = [file for file in truth if file not in (project / "corrections.csv").read_text()]
-    with until_ctrl_c(project, serve, env) as address:
+    with until_ctrl_c(project, serve, env) as served:
         files = [("files", (file, (home / "photos" / file).read_bytes())) for file in unlabelled]
-        answers = requests.post(f"{address}predict", files=files).json()
+        answers = requests.post(f"{served.address}predict", files=files).json()
     assert len(answers) == CLASSES * PHOTOS_A_CLASS - 32 * BATCHES
     assert sum(answer["label"] == truth[answer["path"]] for answer in answers) >= 0.9 * len(answers)

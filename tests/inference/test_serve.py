@@ -3,8 +3,8 @@
 import http.client
 import io
 import json
-import re
 import shutil
+import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +20,8 @@ from PIL import Image
 from halftone import api
 from halftone.data.packed import PackedSplit
 from halftone.inference import server
-from tests.support import ROOT, run, start, wait_for
+from tests import support
+from tests.support import ROOT, run
 
 RELEASE = ROOT / "tests/formats/v2"
 FILE = RELEASE / "model.onnx"
@@ -31,17 +32,9 @@ CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 @contextmanager
 def serving(folder, model, code=WITHOUT_TORCH):
     (folder := folder / "work").mkdir()
-    process = start(
-        folder, sys.executable, "-c", code, "serve", model, "--port", 0, env={"OMP_NUM_THREADS": "2"}
-    )
-    try:
-        process.address = wait_for(lambda: re.search(r"http://\S+", process.log.read_text()), process, 0.05)[
-            0
-        ]
+    command = sys.executable, "-c", code, "serve", model, "--port", 0
+    with support.server(folder, *command, env={"OMP_NUM_THREADS": "2"}, stop=signal.SIGTERM) as process:
         yield process
-    finally:
-        process.terminate()
-        process.wait(30)
     assert "Traceback" not in process.log.read_text()
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ from benchmarks.workspace import params_with
 from halftone.core.params import load_params
 from tests.label.projects import CLASSES, Tab, rows, write_photos
 from tests.report.test_browser import CHROMIUM, QUIET
-from tests.support import run, small, start, wait_for, write_params
+from tests.support import run, server, small, write_params
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH")]
 
@@ -25,17 +24,6 @@ PRESS_ENTER_TWICE = """async () => {
     await new Promise(requestAnimationFrame).then(() => new Promise(requestAnimationFrame));
   }
 }"""
-
-
-@contextmanager
-def server(project, *command):
-    """Yields the address. The server is killed at the end, with no chance to save anything."""
-    process = start(project, *command)
-    try:
-        yield wait_for(lambda: re.search(r"Labelling at (\S+)", process.log.read_text()), process, 0.1)[1]
-    finally:
-        process.kill()
-        process.wait()
 
 
 class Person:
@@ -95,7 +83,8 @@ def test_from_a_flat_folder_to_a_review(tmp_path, tiny_dinov2, person):
     write_params(project, params_with(changes, load_params(project / "params.yaml")))
     corrections = project / "corrections.csv"
 
-    with server(project, *HALFTONE, "label", "--port", "0", "--no-browser") as address:
+    with server(project, *HALFTONE, "label", "--port", "0", "--no-browser") as process:
+        address = process.address
         person.open(address)
         typical, drawn = person.files(".typical"), person.files(".random")
         expected = {
@@ -176,7 +165,8 @@ def test_from_a_flat_folder_to_a_review(tmp_path, tiny_dinov2, person):
 def test_several_labels_the_large_view_and_a_killed_server(truth, person):
     write_params(Path(), small({"data.corrections": "corrections.csv"}))
     project, page = Path.cwd(), person.page
-    with server(project, sys.executable, "-c", WITHOUT_STAGES.format(0)) as address:
+    with server(project, sys.executable, "-c", WITHOUT_STAGES.format(0)) as process:
+        address = process.address
         person.open(address)
         first, second, third, fourth = person.files()[:4]
         page.get_by_label("Several labels a photo").check()
@@ -205,7 +195,8 @@ def test_enter_accepts_no_photo_that_nobody_has_seen(truth, person):
     Tab().label_batch(truth)
     write_params(Path(), small({"data.corrections": "corrections.csv"}))
     person.page.set_viewport_size({"width": 900, "height": 600})
-    with server(Path.cwd(), sys.executable, "-c", WITHOUT_STAGES.format(0)) as address:
+    with server(Path.cwd(), sys.executable, "-c", WITHOUT_STAGES.format(0)) as process:
+        address = process.address
         person.open(address)
         suggested = person.files(".suggested")
         person.page.wait_for_timeout(450)
