@@ -83,6 +83,7 @@ def test_pixels_tell_a_copy_from_another_picture_of_the_same_kind(alteration):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_planted_copies_of_leaves_are_listed_and_the_rest_are_not(tmp_path, monkeypatch, real_data):
     with tarfile.open(real_data / "coffee-leaves.tgz") as archive:
         leaves = [member for member in archive if member.name.endswith(".jpg")][::12]

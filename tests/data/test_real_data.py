@@ -64,7 +64,7 @@ def spoilt(path, number):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("layout", ["folders", "table"])
+@pytest.mark.parametrize("layout", ["folders", pytest.param("table", marks=pytest.mark.long)])
 def test_a_messy_copy_gives_the_same_classes_and_counts(project, real_data, tmp_path, photos, layout):
     archive = real_data / "imagenette-160-subset.tgz"
     # A cut split follows the pixels, which saving with loss changes.
@@ -102,6 +102,7 @@ def test_a_messy_copy_gives_the_same_classes_and_counts(project, real_data, tmp_
             assert np.abs(np.asarray(test.image(row).convert("L")) - grey).mean() < 10
 
 
+@pytest.mark.slow
 def test_the_coffee_leaves_have_several_labels_each(project, real_data):
     if not (archive := real_data / "coffee-leaves.tgz").is_file():
         pytest.skip("no coffee leaves")

@@ -38,6 +38,8 @@ EVERY_AUGMENTATION = {
     **{"brightness": 0.3, "contrast": 0.3, "saturation": 0.3, "hue": 0.1, "mixup": 0.4, "cutmix": 1},
 }
 SHORT = {"epochs": 1, "batch_size": 16, "drop_last": True, "schedule": {"name": "constant"}}
+# With the number of workers. Compiling takes long, so the other cases are left to `make test-all`.
+IN_CI = {("augmented", 1), ("muon", 2)}
 CASES = {
     "augmented": {
         "precision": "fp16",
@@ -131,7 +133,7 @@ def case(request, tmp_path_factory):
 @pytest.mark.parametrize(
     ("case", "workers"),
     [
-        pytest.param(name, workers, marks=[pytest.mark.long] * ((name, workers) == ("transformer", 2)))
+        pytest.param(name, workers, marks=[pytest.mark.long] * ((name, workers) not in IN_CI))
         for name in CASES
         for workers in (1, 2)
     ],

@@ -39,6 +39,7 @@ def test_the_whole_step_of_the_record_recipe_builds(project):
     assert batch and min(forward, backward, update) > 5
 
 
+@pytest.mark.long
 def test_a_step_with_every_augmentation_of_resident_photos_and_dropout_builds(photo_project):
     recipe = {**STATEFUL, "phases": [], "image_size": 64, "augment": EVERY_AUGMENTATION, "balance": "loss"}
     batch, forward, backward = built(photo_project, {"recipes.tiny": recipe, "precision": "bf16"})

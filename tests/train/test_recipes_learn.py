@@ -29,7 +29,9 @@ def thousand_images(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("variant", RECIPE_FILES)
+@pytest.mark.parametrize(
+    "variant", [pytest.param(name, marks=[pytest.mark.long] * (name == "finetune")) for name in RECIPE_FILES]
+)
 def test_the_recipe_learns(thousand_images, monkeypatch, variant):
     monkeypatch.chdir(thousand_images.parents[1])
     changes = SHORTENED.get(variant, {"epochs": 3, "batch_size": 32})

@@ -181,6 +181,7 @@ def test_a_terminal_gets_a_bar_and_the_log_gets_the_settings(project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_compiled_run_matches_an_eager_one(project):
     # At a violent rate, one tie that a pool breaks the other way sends the runs apart.
     changes = {"epochs": 1, "recipes.tiny.drop_last": True, "training.lr": 0.02}

@@ -65,6 +65,7 @@ def test_the_start_is_still_the_best_after_a_resume_and_a_target(project, capsys
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_two_workers_end_at_the_same_start(project):
     run_stages(params := finetune(HARMFUL), "train@finetune")
     expected = weights_bytes(MODEL)

@@ -60,6 +60,7 @@ def test_the_daily_workflow(dvc_project):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_week_with_ones_own_photos(tmp_path, photos, tiny_dinov2):
     create_project(project := tmp_path / "project", photos)
     change(project, {"recipes.probe.network.model": str(tiny_dinov2), "data.image_size": 28})

@@ -39,6 +39,7 @@ def test_a_failure_lets_the_others_finish_and_the_result_is_repros(dvc_project):
 
 
 @pytest.mark.skipif(not torch.version.cuda or torch.cuda.is_available(), reason="needs the simulated card")
+@pytest.mark.long
 def test_three_variants_on_two_cards_never_share_one(dvc_project, tmp_path):
     (cards := tmp_path / "cards").mkdir()
     for name in "01":
@@ -57,6 +58,7 @@ def test_three_variants_on_two_cards_never_share_one(dvc_project, tmp_path):
     assert all("CUDA graph" in log and "warning" not in log for log in logs)
 
 
+@pytest.mark.long
 def test_dvc_shows_a_growing_curve_that_a_resume_leaves_unbroken(dvc_project):
     project = dvc_project
     change(project, {"recipes.tiny": STATEFUL, "epochs": 2000, "runtime.checkpoint_seconds": 0.2})

@@ -126,7 +126,7 @@ def wheel(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_an_installed_package_takes_photos_to_a_model(tmp_path, photos, tiny_dinov2, source):
     env = install(wheel(tmp_path) if source == "wheel" else f"git+{ROOT.as_uri()}", tmp_path / "env")
     where = run(tmp_path, "python", "-c", "import halftone; print(halftone.__file__)", env=env).stdout
