@@ -264,7 +264,8 @@ def test_a_student_that_only_gets_worse_stays_as_it_started(taught, monkeypatch)
 
 
 def test_a_student_keeps_its_last_epoch_that_is_not_below_its_start(taught):
-    trained(taught({"epochs": 8}))
+    # A random network's statistics are unlike any batch's, so with those it would not regain its start.
+    trained(taught({"epochs": 8, "recipes.student.distil.batch_statistics": False}))
     record = training_record(Path("models/student"))
     ranks = [(record.start["top1"], -record.start["loss"])]
     ranks += [(row.val_top1, -row.val_loss) for row in record.history]
