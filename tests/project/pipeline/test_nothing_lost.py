@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sys
+from hashlib import md5
 
 import psutil
 import pytest
@@ -191,7 +192,10 @@ def test_stages_run_by_hand_never_write_through_links_into_the_cache(dvc_project
     append(project / "custom/nets.py")
     for command in ("download", "preprocess", "train tiny", "evaluate tiny", "profile_steps", "plot"):
         run(project, *stage(*command.split()))
-    assert card(project)["seed"] == 1 and files_in(project / ".dvc/cache") == before
+    after = files_in(project / ".dvc/cache")
+    assert card(project)["seed"] == 1 and before.items() <= after.items()
+    # `plot` and `profile` cache the files that they list.
+    assert all(md5(after[path]).hexdigest() == path.parent.name + path.name for path in after.keys() - before)
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
