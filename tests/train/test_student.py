@@ -23,6 +23,7 @@ from halftone.evaluate.run_record import RunRecord
 from halftone.features.linear import Head
 from halftone.features.tables import FeatureTable, TableList, tables_of
 from halftone.inference.export.write import Options, export_onnx
+from halftone.models.fitted import FittedNetwork
 from halftone.project.plan.checks import checked_runs
 from halftone.project.plan.plans import LivePlan
 from halftone.review.staleness import run_problems
@@ -261,6 +262,19 @@ def test_a_student_that_only_gets_worse_stays_as_it_started(taught, monkeypatch)
     record = training_record(Path("models/student"))
     assert record.kept_epoch == 0 and all(row.val_loss > record.start["loss"] for row in record.history)
     assert (load_file("models/student/model.safetensors")["head.weight"] == start["head.weight"]).all()
+
+
+@pytest.mark.parametrize("scale", [0, -1e4])
+def test_a_students_explosion_is_judged_on_the_scale_of_its_own_loss(taught, monkeypatch, scale):
+    params = taught({"epochs": 1, "recipes.student.distil.feature_weight": 100})
+    classify = FittedNetwork.classify
+    monkeypatch.setattr(FittedNetwork, "classify", lambda *arguments: scale * classify(*arguments))
+    if scale:
+        with pytest.raises(HalftoneError, match="where guessing gives 105"):  # 4.3 ln 3 + 100
+            trained(params)
+    else:  # it only guesses, though without a teacher such a loss would be an explosion
+        _, [epoch] = trained(params)
+        assert epoch["train_loss"] > 10 * np.log(3) and epoch["train_top1"] < 0.1 + 1 / 3
 
 
 def test_a_student_keeps_its_last_epoch_that_is_not_below_its_start(taught):

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, linear
 
-from halftone.config.recipe import TrainedRecipe
+from halftone.config.recipe import Distil, TrainedRecipe
 from halftone.core.device.select import upload
 from halftone.core.files import write_bytes
 from halftone.data.packed import PackedSplit, unlabelled_training
@@ -102,6 +102,11 @@ def _standardise(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     features -= centre
     features /= spread
     return centre, spread
+
+
+def guessing_loss(weights: Distil, task_loss: float) -> float:
+    """What even probabilities and unrelated features cost at most. `task_loss` is their usual loss."""
+    return (weights.temperature**2 + weights.label_weight) * task_loss + weights.feature_weight
 
 
 class Distillation:

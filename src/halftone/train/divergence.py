@@ -12,6 +12,7 @@ from halftone.data.loader.step_schedule import Step
 from halftone.models.training_record import EpochRow
 from halftone.task import Batch
 from halftone.train.build import Run
+from halftone.train.distil import guessing_loss
 from halftone.train.step import TrainStep
 
 # A loss of this many times that of guessing has exploded.
@@ -76,11 +77,13 @@ def diverged(run: Run, step: Step) -> Diverged:
 def check_best_epoch(run: Run, row: EpochRow) -> None:
     """Weights can explode and stay finite. A later epoch that does so is simply not chosen as the best."""
     classes = run.loader.task.outcomes(len(run.train.info.classes))
-    loss = row.metric("train", "loss") or 0
+    loss, guessing = row.metric("train", "loss") or 0, math.log(classes)
+    if run.recipe.teacher:
+        guessing = guessing_loss(run.recipe.distil, guessing)
     if row.validated and row.metric("val", "loss") is None:
         symptom = "the validation loss was never finite"
-    elif loss > EXPLODED * math.log(classes) and (row.metric("train", "top1") or 0) < 0.1 + 1 / classes:
-        symptom = f"its training loss is {loss:.3g}, where guessing gives {math.log(classes):.3g}"
+    elif loss > EXPLODED * guessing and (row.metric("train", "top1") or 0) < 0.1 + 1 / classes:
+        symptom = f"its training loss is {loss:.3g}, where guessing gives {guessing:.3g}"
     else:
         return
     key = f"recipes.{run.job.variant}"
