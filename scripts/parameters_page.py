@@ -52,7 +52,7 @@ def described(model: Model, prefix: str = "", skip: Any = ()) -> Iterator[tuple[
 
 def default(field: Any, text: str) -> str:
     """With the other choices, unless the description names them all."""
-    value = None if field.is_required() else field.get_default(call_default_factory=True)
+    value = None if field.is_required() else field.get_default(call_default_factory=True, validated_data={})
     shown = (value or '""') if isinstance(value, str) else json.dumps(value).replace('"', "")
     others = [choice for choice in choices(field.annotation) if choice != value]
     listed = (

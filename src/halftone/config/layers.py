@@ -67,7 +67,10 @@ def _merge(base: Params, top: Params) -> Params:
     for key in ("network", "optimizer", "schedule"):
         old, new = (keys_of_kind(key, _kind(side, key)) for side in (base, top))
         if old and new and _kind(base, key) != _kind(top, key):
-            inherited = {name: field.get_default(call_default_factory=True) for name, field in old.items()}
+            inherited = {
+                name: field.get_default(call_default_factory=True, validated_data={})
+                for name, field in old.items()
+            }
             inherited |= base[key]
             block[key] = {
                 name: value

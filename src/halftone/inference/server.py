@@ -11,6 +11,7 @@ from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
+from python_multipart.exceptions import FormParserError
 from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
@@ -134,6 +135,8 @@ async def _uploaded(request: Request) -> list[tuple[str | None, bytes]]:
                         "curl -F files=@photo.jpg. Options go in the address: /predict?top=3"
                     )
                 return [(part.filename or None, await part.read()) for part in parts]
+    except FormParserError:  # older versions of Starlette let this through
+        raise HTTPException(400, "Invalid multipart data.") from None
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, f"the upload did not arrive within {SECONDS_TO_UPLOAD} seconds") from None
 
