@@ -14,11 +14,12 @@ from packaging.requirements import Requirement
 from PIL import Image
 
 from benchmarks.kit import pack
+from benchmarks.kit.__main__ import TEST_FOLDERS
 from benchmarks.kit.jobs import jobs
 from benchmarks.kit.photos import photo
 from benchmarks.kit.results import Results
 from benchmarks.kit.sheets import write_batches, write_sheets
-from tests.support import ROOT, start
+from tests.support import ROOT, run, start
 
 SCRIPT = """
 import torch
@@ -78,11 +79,11 @@ def test_the_limit_is_for_the_kit_and_the_checkout_together(tmp_path, monkeypatc
     assert not (tmp_path / "full").exists()
 
 
-def bare_python(folder):
+def bare_python(folder, packages=pack.EXPECTED):
     """With the packages that the kit expects, what those require, and nothing else."""
     venv.create(folder, symlinks=True)
     (site,), seen = folder.glob("lib/*/site-packages"), set()
-    wanted = [(name, "") for name in pack.EXPECTED]
+    wanted = [(name, "") for name in packages]
     while wanted:
         name, extra = wanted.pop()
         seen.add((name, extra))
@@ -102,6 +103,14 @@ def fresh_copy(folder, kit):
         shutil.copy(file, folder / file.relative_to(ROOT))
     shutil.copytree(kit, folder / ".work/kit")
     return folder
+
+
+@pytest.mark.slow
+def test_the_kits_machine_can_import_the_tests_that_it_is_given(tmp_path):
+    python = bare_python(tmp_path, pack.EXPECTED + pack.WHEELS)
+    options = "--collect-only", "--quiet", "-m", "gpu and not slow"
+    found = run(ROOT, python, "-m", "pytest", *options, *TEST_FOLDERS, env={"PYTHONPATH": str(ROOT / "src")})
+    assert "test_a_captured_student" in found.stdout
 
 
 @pytest.mark.slow

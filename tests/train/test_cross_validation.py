@@ -4,9 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import average_precision_score
-from sklearn.preprocessing import scale
 
 from halftone.evaluate.learning_curve import cross_validation
 from halftone.models.out_of_fold import OutOfFold
@@ -27,6 +24,10 @@ def pool(images=240, signal=1.5, width=10, seed=0, multi_label=False, **changes)
 
 
 def test_the_answers_are_scikit_learns():
+    # A GPU kit's machine collects this file, and may lack scikit-learn.
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import scale
+
     data = pool(splits=np.zeros(240, np.uint8))
     answers, features = cross_validate(data, HeadSettings(decay=0.05)), scale(data.features.astype(float))
     for fold in range(FOLDS):
@@ -41,6 +42,8 @@ def test_the_answers_are_scikit_learns():
 
 
 def test_several_labels_get_map_and_survive_the_file(tmp_path):
+    from sklearn.metrics import average_precision_score
+
     cross_validate(data := pool(multi_label=True)).save(tmp_path)
     answers = OutOfFold.load(tmp_path)
     expected = average_precision_score(data.labels, answers.logits)

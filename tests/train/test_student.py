@@ -10,7 +10,6 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.numpy import load_file
-from sklearn.linear_model import Ridge
 from torch import nn
 from torch.distributions import Bernoulli, kl_divergence
 from torch.nn import functional
@@ -129,6 +128,8 @@ def test_each_row_of_the_lesson_is_what_the_teacher_predicts_for_that_file(taugh
 
 
 def test_the_student_starts_from_ridge_regression_and_moves_towards_its_teacher(taught, dataset):
+    from sklearn.linear_model import Ridge  # a GPU kit's machine collects this file, and may lack it
+
     params = taught({"epochs": 12})
     lesson, head = lesson_of(params)
     images = lesson.images(PREPARED_DIR)
