@@ -138,7 +138,7 @@ def test_only_what_changed_reruns(dvc_project):
     assert stages_run(project, "repro") == ["plan"]
     (project / "src/halftone/.cli.py.swp").write_bytes(b"Vim")
     assert stages_run(project, "repro") == []
-    append(project / "src/halftone/report/outputs.py")
+    append(project / "src/halftone/report/summary.py")
     assert stages_run(project, "repro") == ["plan", "plot"]
     append(project / "src/halftone/models/families/speedrun.py")
     assert trained(project, "repro") == ["train@tiny"]
