@@ -25,6 +25,15 @@ PRESS_ENTER_TWICE = """async () => {
   }
 }"""
 
+# With no frame drawn between the keys, as on a busy machine.
+NAME_A_CLASS_AND_TYPE_ON = """keys => {
+  document.activeElement.value = "rust";
+  document.activeElement.dispatchEvent(new Event("input"));
+  for (const key of keys) {
+    document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
+  }
+}"""
+
 
 class Person:
     def __init__(self, page):
@@ -189,6 +198,17 @@ def test_several_labels_the_large_view_and_a_killed_server(truth, person):
             first: "miner;rust",
             second: "miner;rust",
         }
+
+
+def test_the_class_dialog_takes_no_key_once_it_has_closed(truth, person):
+    write_params(Path(), small({"data.corrections": "corrections.csv"}))
+    with server(Path.cwd(), sys.executable, "-c", WITHOUT_STAGES.format(0)) as process:
+        person.open(process.address)
+        first, second = person.files()[:2]
+        person.press("x", "n")
+        person.page.evaluate(NAME_A_CLASS_AND_TYPE_ON, ["Enter", "Enter", " "])
+        person.settle()
+        assert list(rows()) == [first] and second in person.page.locator("#large").inner_text()
 
 
 def test_enter_accepts_no_photo_that_nobody_has_seen(truth, person):

@@ -38,6 +38,8 @@ input.addEventListener("input", () => {
 });
 
 input.addEventListener("keydown", (event) => {
+  // A dialog that has closed keeps the focus until the next frame is drawn.
+  if (!$("#picker").open) return;
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (event.isComposing || !options.length || !(step || event.key === "Enter")) return;
   event.preventDefault();
