@@ -41,6 +41,8 @@ from tests.train.students import (
 )
 
 MIXING = {"training.mixup": 0.4, "training.accumulation": 2}
+# The random network's statistics are unlike any batch's. With a batch's, it takes long to regain its start.
+OWN_STATISTICS = {"recipes.student.distil.batch_statistics": False}
 
 
 @pytest.fixture
@@ -279,8 +281,7 @@ def test_a_students_explosion_is_judged_on_the_scale_of_its_own_loss(taught, mon
 
 
 def test_a_student_keeps_its_last_epoch_that_is_not_below_its_start(taught):
-    # A random network's statistics are unlike any batch's, so with those it would not regain its start.
-    trained(taught({"epochs": 8, "recipes.student.distil.batch_statistics": False}))
+    trained(taught({"epochs": 8, **OWN_STATISTICS}))
     record = training_record(Path("models/student"))
     ranks = [(record.start["top1"], -record.start["loss"])]
     ranks += [(row.val_top1, -row.val_loss) for row in record.history]
@@ -291,7 +292,7 @@ def test_a_student_keeps_its_last_epoch_that_is_not_below_its_start(taught):
 def test_a_student_learns_several_labels_an_image(dataset, tiny_dinov2):
     photos = write_partly_labelled(dataset.with_name("tagged"), several_labels=True)
     changes = {"epochs": 6, "training.balance": "loss", "data.label_separator": ";", **MIXING}
-    params = student_params(tiny_dinov2, photos, changes)
+    params = student_params(tiny_dinov2, photos, changes | OWN_STATISTICS)
     run_stages(params, *BEFORE_TRAINING, "train@student", "evaluate@student")
     assert len(json.loads(Path("models/student/model.json").read_text())["thresholds"]) == 3
     record = training_record(Path("models/student"))
