@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import struct
 from contextlib import chdir
 from pathlib import Path
 
@@ -15,12 +16,15 @@ from typer.testing import CliRunner
 
 from halftone import api
 from halftone.cli import app
-from halftone.data.images.decode import BadImage, decode_image
+from halftone.core.errors import HalftoneError
+from halftone.data.images import deep
+from halftone.data.images.decode import BadImage, decode_image, read_image
 from halftone.data.packed import SPLITS, PackedSplit
+from halftone.data.prepare.conversion import Storage
 from halftone.data.prepare.value_range import choose_range, extent_of
 from halftone.inference.predict import open_classifier, predict_images
 from halftone.inference.split_outputs import split_outputs
-from tests.data.datasets import encoded, picture, write
+from tests.data.datasets import encoded, picture, write, write_pictures
 from tests.data.deep_files import deep_png, deep_ppm, deep_tiff
 from tests.inference.export.manual import manuals_caller
 from tests.support import ROOT, prepare, run_stages, small
@@ -63,6 +67,38 @@ def test_deep_transparency_is_white_and_a_missing_value_black():
 def test_an_image_that_the_range_would_leave_blank_is_refused(values):
     with pytest.raises(BadImage, match="would be blank: the data's value range is 0 to 4096"):
         decode_image(encoded(values, "TIFF"), (0, 4096))
+
+
+def compressed_planes(scale):
+    """Flat, so that the file is small enough to be stored as it is."""
+    return deep_tiff(np.full((80, 80, 3), (250, 100, 40), np.uint16) * scale, planar=True, deflate=True)
+
+
+def test_compressed_planes_that_would_be_nearly_black_are_refused(project, photos):
+    assert (decode_image(compressed_planes(256)).pixels == (250, 100, 40)).all()
+    write_pictures(photos, [f"{label}/{n}.png" for label in "ab" for n in range(6)])
+    path = write(photos / "a/dark.tif", compressed_planes(16))
+    with pytest.raises(HalftoneError, match=r"dark\.tif.*12 bits"):
+        project.run(photos)
+    with pytest.raises(HalftoneError, match=r"dark\.tif.*12 bits"):
+        read_image(path)
+
+
+def test_a_dark_bmp_of_16_bits_a_pixel_is_no_deep_image():
+    header = struct.pack("<2s3I3I2H6I", b"BM", 70, 0, 66, 40, 2, 1, 1, 16, 3, 4, 0, 0, 0, 0)
+    masks_and_pixels = struct.pack("<3I2H", 0xF800, 0x07E0, 0x001F, 1, 1)
+    assert (decode_image(header + masks_and_pixels).pixels == (0, 0, 8)).all()
+
+
+def test_such_planes_in_prepared_data_still_open(project, photos, monkeypatch):
+    write_pictures(photos, [f"{label}/{n}.png" for label in "ab" for n in range(6)])
+    write(photos / "a/dark.tif", compressed_planes(16))
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(deep, "loses_low_bytes", lambda image: False)
+        earlier_release.setattr(Storage, "form", lambda *_: "lossless")
+        project.run(photos)
+    shutil.rmtree(".work")
+    assert (stored(project)["a/dark.tif"][1] == (15, 6, 2)).all()
 
 
 def frame(seed, low, high, dtype=np.uint16, side=32):

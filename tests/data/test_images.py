@@ -14,7 +14,6 @@ from halftone.core.errors import HalftoneError
 from halftone.data.images.decode import BadImage, decode_image, read_image, shrink
 from halftone.data.images.files import find_images
 from tests.data.datasets import encoded, picture, write, write_pictures
-from tests.data.deep_files import deep_tiff
 
 
 @pytest.mark.parametrize("kind", ["PNG", "BMP", "TIFF", "PPM", "WEBP"])
@@ -199,12 +198,11 @@ def test_heic_without_its_extra_stops_the_run_and_is_never_skipped(project, phot
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (deep_tiff(picture(1).astype(np.uint16) * 16, planar=True, deflate=True), "12 bits"),
         (encoded(picture(1) // 20), None),
         (encoded(smooth(), "TIFF", save_all=True, append_images=[smooth()]), "several pages"),
         (encoded(smooth(), "TIFF", tiffinfo={254: 1}), "preview"),
     ],
-    ids=["compressed planes", "merely dark", "pages", "preview"],
+    ids=["merely dark", "pages", "preview"],
 )
 def test_pixels_that_may_misrepresent_their_file_get_a_remark(content, words):
     remark = decode_image(content).remark

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 from halftone.core.errors import HalftoneError
 from halftone.core.files import json_sha256
 from halftone.core.versioned import Versioned
-from halftone.data.images.decode import decode_image, shrink
+from halftone.data.images.decode import decode_stored, shrink
 from halftone.data.images.pixel_cache import PixelCache
 
 PREPARED_DIR = Path("data/prepared")
@@ -253,7 +253,7 @@ class PackedSplit:
     def _decoded(self, row: int) -> Image.Image:
         encoding = int(self.index["encoding"][row])
         if encoding == Encoding.ORIGINAL:
-            return Image.fromarray(shrink(decode_image(self.record(row)).pixels, self.info.stored_size))
+            return Image.fromarray(shrink(decode_stored(self.record(row)), self.info.stored_size))
         image = Image.open(io.BytesIO(self.record(row)), formats=[Encoding(encoding).name])
         return image if image.mode == "RGB" else image.convert("RGB")
 

@@ -77,19 +77,34 @@ def decode_image(content: bytes, value_range: ValueRange | None = None) -> Decod
         return decode_opened(image, value_range)
 
 
+def decode_stored(content: bytes) -> np.ndarray:
+    """An original in prepared data, which must open even if it would be refused as a new image."""
+    with open_image(content) as image:
+        return _decode(image, None).pixels
+
+
 def decode_opened(image: Image.Image, value_range: ValueRange | None = None) -> Decoded:
     with _as_bad_image():
         deep.fix_raw_modes(image)
-        remark, wide = _remark(image), any(";16" in str(tile.args) for tile in getattr(image, "tile", []))
+        loses_low_bytes = deep.loses_low_bytes(image)
+    decoded = _decode(image, value_range)
+    if loses_low_bytes and 0 < np.asarray(image.convert("RGB")).max() < 16:
+        raise BadImage(
+            "it uses at most 12 bits of 16, and of this kind of file only the upper 8 can be read, which "
+            "leaves it nearly black: save it as a 16-bit RGB PNG"
+        )
+    return decoded
+
+
+def _decode(image: Image.Image, value_range: ValueRange | None) -> Decoded:
+    with _as_bad_image():
+        remark = _remark(image)
         if is_deep_grey(image) or (value_range and is_deep_colour(image)):
             image, values = deep_values(image)
             narrow = _to_8_bits(image, values, value_range)
         else:
-            narrow, known = image, is_deep_colour(image)
+            narrow = image
             _load(image)
-            # Of the rarer kinds of 16-bit colour, Pillow gives only the high byte.
-            if wide and not known and 0 < np.asarray(image.convert("RGB")).max() < 16:
-                remark = "use at most 12 bits of 16 and come out nearly black; save them as RGB PNG"
         turn = _UPRIGHT.get(_orientation(image))
         coloured = _in_srgb(narrow)
         plain_jpeg = image.format == "JPEG" and image.mode in ("RGB", "L") and coloured is image

@@ -47,6 +47,13 @@ def is_deep_colour(image: Image.Image) -> bool:
     return bool(_WIDE_COLOUR.fullmatch(str(_raw_mode(tiles[0]))))
 
 
+def loses_low_bytes(image: Image.Image) -> bool:
+    """Of the rarer kinds of 16-bit colour, Pillow gives only the high byte. Ask before it is loaded."""
+    if not isinstance(image, TiffImageFile) or is_deep(image):
+        return False
+    return any(";16" in _raw_mode(tile) for tile in image.tile)
+
+
 def whole_range(values: np.ndarray) -> ValueRange:
     return (0, 1) if values.dtype.kind == "f" else (0, 65535)
 
