@@ -304,8 +304,7 @@ def test_a_student_learns_several_labels_an_image(dataset, tiny_dinov2):
 @pytest.mark.parametrize("launcher", ["local", pytest.param("ray", marks=pytest.mark.long)])
 def test_two_workers_train_the_student_that_one_does(taught, launcher):
     # Adam would blow up the rounding in gradients that are nearly zero. BatchNorm sees each worker's part.
-    changes = {"optimizer": {"name": "sgd", "lr": 0.01}, "distil": {"batch_statistics": False}}
-    params = taught(MIXING | {f"recipes.student.{key}": value for key, value in changes.items()})
+    params = taught(MIXING | OWN_STATISTICS | {"recipes.student.optimizer": {"name": "sgd", "lr": 0.01}})
     _, alone = trained(params)
     params["runtime"] |= {"workers": 2, "launcher": launcher}
     write_params(Path(), params)

@@ -97,7 +97,9 @@ document.addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   if ($("#picker").open || $("#help").open || event.altKey) return;
   if ((event.ctrlKey || event.metaKey) && (key !== "z" || event.shiftKey)) return;
-  if ((key === "enter" || key === " ") && event.target.matches(":is(button, input):not(dialog:not([open]) *)")) return;
+  // A control in a dialog that has just closed still has the focus, but takes no keys.
+  const onControl = event.target.matches("button, input") && !event.target.closest("dialog:not([open])");
+  if ((key === "enter" || key === " ") && onControl) return;
   // By the key's place too, since on some layouts the digits need Shift.
   const digit = KEYS.includes(key) ? key : !event.shiftKey && event.code.match(/^Digit(\d)$/)?.[1];
   const command = COMMAND_KEYS[key];
